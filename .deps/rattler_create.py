@@ -1,0 +1,15 @@
+"""Create a conda-forge environment on a machine with no conda tool: PREFIX SPEC..."""
+
+import asyncio
+import sys
+
+from rattler import VirtualPackage, install, solve
+
+
+async def create(prefix: str, specs: list[str]) -> None:
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(create(sys.argv[1], sys.argv[2:]))

@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(Backplane VERSION 1.0.0 LANGUAGES C CXX)
+
+option(BACKPLANE_TESTS "Build the tests" OFF)
+option(BACKPLANE_SAMPLES "Build the samples" OFF)
+option(BACKPLANE_WERROR "Treat compiler warnings as errors" OFF)
+set(BACKPLANE_PLUGINS "reference;cpu;sim;cuda;opencl" CACHE STRING
+    "The plugins to build. One whose toolkit is missing is left out with a notice.")
+set(BACKPLANE_SANITIZE "" CACHE STRING "The value for -fsanitize, if any")
+
+include(sdk/cmake/Build.cmake)
+
+add_subdirectory(core)
+foreach(folder IN LISTS BACKPLANE_PLUGINS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/plugins/${folder}/CMakeLists.txt)
+    add_subdirectory(plugins/${folder})
+  endif()
+endforeach()
+if(EXISTS ${PROJECT_SOURCE_DIR}/sdk/CMakeLists.txt)
+  add_subdirectory(sdk)
+endif()
+if(BACKPLANE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(BACKPLANE_SAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/samples/CMakeLists.txt)
+  add_subdirectory(samples)
+endif()

@@ -1,0 +1,30 @@
+# All of these are used header-only, and stay hidden inside the library.
+find_path(BACKPLANE_BOOST_INCLUDE boost/dll/shared_library.hpp REQUIRED)
+find_path(BACKPLANE_SPDLOG_INCLUDE spdlog/logger.h REQUIRED)
+find_path(BACKPLANE_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+set(api_sources ${sources})
+list(FILTER api_sources INCLUDE REGEX "/core/api/")
+list(FILTER sources EXCLUDE REGEX "/core/api/")
+
+# Everything under the C API. Tests of the internals link this too.
+add_library(backplane_internals STATIC ${sources})
+target_include_directories(backplane_internals PUBLIC . include)
+target_include_directories(backplane_internals SYSTEM PUBLIC
+  ${BACKPLANE_BOOST_INCLUDE} ${BACKPLANE_SPDLOG_INCLUDE} ${BACKPLANE_DLPACK_INCLUDE})
+target_compile_definitions(backplane_internals PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
+target_link_libraries(backplane_internals PUBLIC
+  Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(backplane SHARED ${api_sources})
+add_library(Backplane::backplane ALIAS backplane)
+target_include_directories(backplane PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_definitions(backplane PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(backplane PRIVATE backplane_internals)
+# The library stays loaded, because plugins and its threads may outlive a host's dlclose.
+target_link_options(backplane PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete)
+set_target_properties(backplane PROPERTIES SOVERSION 1)

@@ -1,0 +1,59 @@
+#include "api/boundary.hpp"
+
+#include <cstring>
+#include <new>
+
+namespace bp {
+namespace {
+
+thread_local std::string last_message;
+thread_local const char* last_error = "";
+
+bp_status keep(bp_status status, const char* message) noexcept {
+  try {
+    last_message = message;
+    last_error = last_message.c_str();
+  } catch (const std::bad_alloc&) {
+    last_error = "out of host memory";
+  }
+  return status;
+}
+
+}  // namespace
+
+bp_status current_status() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return keep(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return keep(BP_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return keep(BP_FAILED, error.what());
+  } catch (...) {
+    return keep(BP_FAILED, "an exception of unknown type");
+  }
+}
+
+Options to_options(const bp_option* options, size_t count) {
+  Options result;
+  for (const bp_option& option : required(options, count, "options")) {
+    result[&required(option.key, "key")] = &required(option.value, "value");
+  }
+  return result;
+}
+
+char* to_text(const std::string& text) {
+  char* copy = new char[text.size() + 1];
+  std::memcpy(copy, text.c_str(), text.size() + 1);
+  return copy;
+}
+
+}  // namespace bp
+
+const char* bp_version(void) { return BACKPLANE_VERSION; }
+
+const char* bp_last_error(void) { return bp::last_error; }
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the caller gives the text up.
+void bp_text_release(char* text) { delete[] text; }

@@ -1,0 +1,19 @@
+// The objects behind the C API's opaque types for runtimes and tensors.
+#pragma once
+
+#include "device/runtime.hpp"
+#include "device/tensor.hpp"
+
+namespace bp {
+class EagerOps;
+std::shared_ptr<EagerOps> make_eager_ops(const RuntimePtr& runtime);
+}  // namespace bp
+
+struct bp_runtime {
+  bp::RuntimePtr runtime;
+  std::shared_ptr<bp::EagerOps> eager;
+};
+
+struct bp_tensor {
+  bp::Tensor tensor;
+};

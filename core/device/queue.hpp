@@ -1,0 +1,44 @@
+// Ordering the work of a device.
+#pragma once
+
+#include "device/device.hpp"
+
+namespace bp {
+
+/// A point in a queue. Thread-safe.
+class Event {
+ public:
+  /// Blocks until the work before it is done, and throws if that work failed.
+  void wait() const;
+};
+
+/// Null stands for an event that has already passed.
+using EventPtr = std::shared_ptr<const Event>;
+
+/// One end of a copy.
+struct Address {
+  Device* device = nullptr;  ///< Null for host memory.
+  void* buffer = nullptr;
+  size_t offset = 0;
+};
+
+/// For one thread at a time. For a plugin without queues, everything is done at once.
+class Queue {
+ public:
+  explicit Queue(DevicePtr device, void* native = nullptr);
+  /// Waits for the queued work.
+  ~Queue();
+
+  Device& device() const;
+  void* handle() const;
+  EventPtr record();
+  /// Later work waits for the event: on the device if the plugin is the same, else by blocking.
+  void wait(const EventPtr& event);
+  /// Blocks until the queue is idle, and throws if its work failed. Allocates nothing.
+  void finish();
+  /// Queues a copy between the host and this device, within it, or to it from a device of the same
+  /// plugin.
+  void copy(const Address& to, const Address& from, size_t bytes);
+};
+
+}  // namespace bp

@@ -1,0 +1,49 @@
+// Plugins, their devices, the options and the thread pool.
+#pragma once
+
+#include <functional>
+
+#include "base/options.hpp"
+#include "device/memory.hpp"
+
+namespace bp {
+
+/// The devices that a `device` option stands for.
+struct DeviceChoice {
+  /// In order of preference. The host's fallbacks that are present come last.
+  std::vector<DevicePtr> devices;
+  /// How many of them were asked for. Running on any but the first is rerouting.
+  size_t named = 0;
+  /// For reports: the devices passed over and why, a missing fallback, a device shared by ranks.
+  std::vector<std::string> notes;
+};
+
+/// Thread-safe.
+class Runtime {
+ public:
+  /// BACKPLANE_OPTIONS, overridden by the application's.
+  const Options& options() const;
+  void log(bp_log_level level, const std::string& message) const;
+  /// Logs only the first time that this runtime sees `key`. The keys it remembers are capped.
+  void log_once(bp_log_level level, const std::string& key, const std::string& message);
+  /// The pool for host memory.
+  std::shared_ptr<Memory> host_memory();
+
+  /// "cuda:1", or "cuda" for its device 0. Throws, with the reason, if the view has no such device.
+  DevicePtr device(std::string_view name);
+  /// Resolves "auto", one name or a list. A single name that cannot start is an error; otherwise
+  /// such devices are passed over. Devices are opened only if `open`. `auto` gives the best device
+  /// alone, before the fallbacks.
+  DeviceChoice choose(std::string_view list, bool open);
+  /// A device by name, or for a plugin's name alone, its nominal device when it has no real one.
+  /// Nothing if no plugin has that name.
+  std::optional<Target> target(std::string_view name);
+  bool owns(const Device& device) const;
+
+  /// Calls `trim` on each bp_runtime_trim, for as long as `trim` lives.
+  void on_trim(std::weak_ptr<std::function<void()>> trim);
+};
+
+using RuntimePtr = std::shared_ptr<Runtime>;
+
+}  // namespace bp

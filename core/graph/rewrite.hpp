@@ -1,0 +1,25 @@
+// The rewrites that the planner asks for. Each keeps the graph's results, the order of its inputs
+// and outputs, and every value's facts; each passes `origins` on to the nodes that take over work.
+#pragma once
+
+#include "graph/infer.hpp"
+
+namespace bp {
+
+/// What every device gains from, also inside bodies: removing what has no effect, storing evaluated
+/// constants, raising exporters' patterns, and folding into Conv. The facts must be inferred.
+/// Work on large constants is left as nodes, which run when a program is made.
+void normalize(Graph& graph, const CustomRule& custom = {});
+
+/// Simpler nodes that compute the same outputs, marked `decomposed`; empty if there are none. Adds
+/// their values, with facts, to the graph, and leaves its nodes alone. Parts may decompose further.
+std::vector<Node> decompose(Graph& graph, const Node& node);
+
+/// Gives the channels-last form to the kSpatial nodes with `wanted[index]` whose rank is known.
+/// Transposes are inserted, pushed through the nodes between, and cancelled. Ignores bodies.
+void to_channels_last(Graph& graph, const std::vector<bool>& wanted);
+
+/// Removes the nodes that no output depends on.
+void remove_dead_nodes(Graph& graph);
+
+}  // namespace bp
