@@ -1,0 +1,1 @@
+"""Real and tiny ONNX models, for the tests and the benchmark."""
