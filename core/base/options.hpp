@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <map>
+#include <optional>
+#include <span>
 #include <string>
 
 namespace bp {
@@ -13,10 +15,21 @@ using Options = std::map<std::string, std::string, std::less<>>;
 std::string option_text(const Options& options, std::string_view key, std::string_view absent = "");
 /// Reads on/off, true/false, yes/no or 1/0, and throws for anything else.
 bool option_flag(const Options& options, std::string_view key, bool absent);
+/// Reads a whole number up to `most`, and throws for anything else.
+size_t option_count(const Options& options, std::string_view key, size_t absent, size_t most);
+/// The value's place among `choices`. Throws if it is none of them.
+size_t option_choice(const Options& options, std::string_view key,
+                     std::initializer_list<std::string_view> choices, size_t absent);
+/// Nothing unless the text is all decimal digits, and fits.
+std::optional<size_t> parse_count(std::string_view text);
 
 /// The keys that a plan or program may override: device, strict, precision, weigh, pin.NODE.
 bool is_plan_option(std::string_view key);
 /// Throws for a key that is not a plan option, naming the nearest one, and for a bad value.
 void check_plan_options(const Options& options);
+/// The same for a runtime, which also takes its own keys and those of its plugins.
+void check_runtime_options(const Options& options, std::span<const std::string> plugin_keys);
+/// Adds the options in BACKPLANE_OPTIONS that `options` lacks.
+Options with_environment(Options options);
 
 }  // namespace bp

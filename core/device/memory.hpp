@@ -11,30 +11,98 @@ namespace bp {
 /// the pool or to its owner.
 class Buffer {
  public:
+  /// Memory that `owner` keeps alive. In host memory, `device` is null and `offset` is 0.
+  Buffer(DevicePtr device, void* data, size_t offset, size_t size,
+         std::shared_ptr<const void> owner);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
   /// Null for host memory.
-  const DevicePtr& device() const;
-  Address address() const;
-  size_t size() const;
+  const DevicePtr& device() const { return device_; }
+  Address address() const { return {device_.get(), data_, offset_}; }
+  size_t size() const { return size_; }
   /// The queued work that last uses it, from a run that returned early. Thread-safe.
   EventPtr pending() const;
   void set_pending(EventPtr event);
+  /// Blocks until that work is done, and throws if it failed.
+  void wait() const;
+
+  /// Its owner forbids writing to it. Set before the buffer is shared.
+  bool read_only = false;
+
+ private:
+  friend class Memory;
+  DevicePtr device_;
+  void* data_;
+  size_t offset_;
+  size_t size_;
+  std::shared_ptr<const void> owner_;
+  std::shared_ptr<Memory> pool_;
+  size_t capacity_ = 0;
+  std::atomic<bool> has_pending_ = false;
+  mutable std::mutex pending_mutex_;
+  EventPtr pending_;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;
 
 /// A pool over the host's memory or one device's. Thread-safe.
-class Memory {
+class Memory : public std::enable_shared_from_this<Memory> {
  public:
+  enum class Kind { host, device, pinned };
+  struct Usage {
+    uint64_t in_use = 0;
+    uint64_t peak = 0;
+    uint64_t idle = 0;
+  };
+
+  /// A pool of any kind but `host` is a member of its device.
+  explicit Memory(Kind kind = Kind::host, Device* device = nullptr);
+  ~Memory();
+
   /// Host blocks are aligned to 256 bytes. Frees its idle blocks before it throws BP_OUT_OF_MEMORY.
   BufferPtr allocate(size_t bytes);
   /// What could still be allocated, if the plugin says.
   std::optional<uint64_t> available();
+  Usage usage() const;
+  /// Frees the idle blocks.
+  void trim() noexcept;
+
+ private:
+  friend class Buffer;
+  struct Block {
+    void* data;
+    size_t capacity;
+  };
+
+  std::optional<Block> take_idle(size_t bytes);
+  Block take_new(size_t bytes);
+  bp_status acquire(Block& block);
+  void release(Block block) noexcept;
+  void give_back(Block block) noexcept;
+  void shrink_idle(size_t blocks, uint64_t bytes) noexcept;
+  void count_use(size_t bytes);
+
+  Kind kind_;
+  Device* device_;
+  uint64_t idle_limit_;
+  std::atomic<bool> unsupported_ = false;
+  mutable LeafMutex mutex_;
+  std::vector<Block> idle_;  ///< The longest idle comes first.
+  Usage usage_;
 };
 
 /// Host memory that copies fast to and from the device: pinned if its plugin can, else plain.
 BufferPtr allocate_staging(const DevicePtr& device, size_t bytes);
+/// Host memory from no pool, aligned to 256 bytes.
+BufferPtr allocate_host(size_t bytes);
 /// Host memory that `owner` keeps alive.
 BufferPtr wrap_host(void* data, size_t bytes, std::shared_ptr<const void> owner);
+/// An application's buffer on a device, or in host memory if `device` is null or uses that.
+/// Throws unless the plugin confirms that the buffer is the device's.
+BufferPtr adopt_buffer(const DevicePtr& device, void* data, size_t offset, size_t bytes,
+                       std::shared_ptr<const void> owner);
 /// Copies between any two spaces, and returns when it is done.
 void copy_now(const Address& to, const Address& from, size_t bytes);
 

@@ -3,10 +3,16 @@
 
 #include <functional>
 
+#include "base/log.hpp"
 #include "base/options.hpp"
 #include "device/memory.hpp"
 
 namespace bp {
+
+class PluginView;
+class ThreadPool;
+struct Host;
+struct LocalRank;
 
 /// The devices that a `device` option stands for.
 struct DeviceChoice {
@@ -21,13 +27,25 @@ struct DeviceChoice {
 /// Thread-safe.
 class Runtime {
  public:
+  /// Loads the plugins, and checks the options.
+  explicit Runtime(Options options = {}, LogCallback log = nullptr, void* user = nullptr);
+  ~Runtime();
+
   /// BACKPLANE_OPTIONS, overridden by the application's.
   const Options& options() const;
   void log(bp_log_level level, const std::string& message) const;
   /// Logs only the first time that this runtime sees `key`. The keys it remembers are capped.
   void log_once(bp_log_level level, const std::string& key, const std::string& message);
+  /// Drops all later messages: the application's callback may be gone.
+  void close_log();
   /// The pool for host memory.
-  std::shared_ptr<Memory> host_memory();
+  std::shared_ptr<Memory> host_memory() { return host_memory_; }
+  ThreadPool& thread_pool() const;
+  const LocalRank& local_rank() const { return *rank_; }
+  /// Every plugin file that was found, whether it loaded or not.
+  std::span<const std::unique_ptr<PluginView>> plugins() const { return plugins_; }
+  /// Throws if no plugin has that name.
+  PluginView& plugin(std::string_view name) const;
 
   /// "cuda:1", or "cuda" for its device 0. Throws, with the reason, if the view has no such device.
   DevicePtr device(std::string_view name);
@@ -42,6 +60,21 @@ class Runtime {
 
   /// Calls `trim` on each bp_runtime_trim, for as long as `trim` lives.
   void on_trim(std::weak_ptr<std::function<void()>> trim);
+  /// Calls those functions, and then frees idle pooled memory.
+  void trim();
+
+ private:
+  PluginView* find_plugin(std::string_view name) const;
+  void check_options() const;
+  void choose_best(DeviceChoice& choice, bool open);
+  void add_fallbacks(DeviceChoice& choice, bool open);
+
+  std::unique_ptr<const LocalRank> rank_;
+  std::shared_ptr<Host> host_;
+  std::shared_ptr<Memory> host_memory_;
+  std::vector<std::unique_ptr<PluginView>> plugins_;
+  LeafMutex trims_mutex_;
+  std::vector<std::weak_ptr<std::function<void()>>> trims_;
 };
 
 using RuntimePtr = std::shared_ptr<Runtime>;

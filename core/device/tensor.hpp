@@ -22,6 +22,8 @@ struct Tensor {
 Tensor allocate_tensor(const DevicePtr& device, DType dtype, Shape shape);
 /// The tensor on a device, ready to read: a copy, or the same buffer if the space is the same.
 Tensor move_tensor(const Tensor& tensor, const DevicePtr& device);
+/// Copies the elements between two tensors of one dtype and shape, and returns when it is done.
+void copy_tensor(const Tensor& from, const Tensor& to);
 /// "cpu:0" for plain host memory.
 const std::string& device_name(const Tensor& tensor);
 
