@@ -1,0 +1,72 @@
+// What all the kernels of one plugin instance share.
+#pragma once
+
+#include <backplane/plugin.hpp>
+#include <cstddef>
+#include <string>
+
+#include "base/weights.hpp"
+
+namespace backplane::cpu {
+
+namespace bp = backplane::plugin;
+using bp::DType;
+
+constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }
+constexpr size_t round_up(size_t count, size_t step) { return ceil_div(count, step) * step; }
+
+/// The widest vector instructions in use.
+enum class Isa { portable, avx2, avx512 };
+
+/// The processor as the kernels may use it, the core's threads, and the packed weights.
+class Machine {
+ public:
+  /// `isa` is the option "cpu.isa": auto, avx512, avx2 or portable. It is an upper limit.
+  Machine(bp::Host host, const std::string& isa);
+
+  bp::Host host() const { return host_; }
+  size_t workers() const { return host_.workers(); }
+  Isa isa() const { return isa_; }
+  /// Whether the option holds `isa` below what the processor has.
+  bool limited() const { return limited_; }
+  /// Whether there are dot products of 8-bit integers, and of bf16. Both need AVX-512.
+  bool has_vnni() const { return vnni_; }
+  bool has_bf16() const { return bf16_; }
+  /// For people: "AVX-512, VNNI, bf16".
+  std::string features() const;
+  /// The column of Highway's dispatch tables: see CPU_DISPATCH.
+  size_t target() const { return target_; }
+  WeightCache& weights() const { return weights_; }
+
+  /// Calls `body(begin, end, worker)` on at most one range for each worker, covering [0, count).
+  /// A range has at least `grain` items, so small work stays on the calling thread.
+  template <class Body>
+  void parallel_ranges(size_t count, size_t grain, const Body& body) const {
+    const size_t parts = num_ranges(count, grain);
+    if (parts == 1) return body(size_t{0}, count, size_t{0});
+    host_.parallel_for(parts, [&](size_t part, size_t worker) {
+      body(count * part / parts, count * (part + 1) / parts, worker);
+    });
+  }
+
+ private:
+  size_t num_ranges(size_t count, size_t grain) const;
+
+  bp::Host host_;
+  Isa isa_ = Isa::portable;
+  bool limited_ = false;
+  bool vnni_ = false;
+  bool bf16_ = false;
+  size_t target_ = 0;
+  mutable WeightCache weights_;
+};
+
+inline const Machine& machine_of(const bp::Call& call) { return call.state<Machine>(); }
+
+/// A `grain` for items of this many elements each, when an element costs about one cycle or less.
+constexpr size_t grain_for(size_t elements) {
+  constexpr size_t kElementsWorthAThread = 8192;
+  return ceil_div(kElementsWorthAThread, elements == 0 ? 1 : elements);
+}
+
+}  // namespace backplane::cpu

@@ -1,0 +1,231 @@
+#include "base/onednn.hpp"
+
+#include <dlfcn.h>
+#include <oneapi/dnnl/dnnl_threadpool.h>
+
+#include <limits>
+#include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
+#include <tuple>
+
+namespace backplane::cpu::onednn {
+namespace {
+
+/// A name with a folder lies beside the plugin; the system finds any other.
+void* open_library() {
+  std::string path = BACKPLANE_ONEDNN_FILE;
+  Dl_info self{};
+  if (path.find('/') != std::string::npos && dladdr(BACKPLANE_ONEDNN_FILE, &self) != 0) {
+    const std::string plugin = self.dli_fname;
+    path = plugin.substr(0, plugin.rfind('/') + 1) + path;
+  }
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (library == nullptr) bp::refuse(std::string("cannot load oneDNN: ") + dlerror());
+  return library;
+}
+
+/// oneDNN has one limit for the whole process, which is fixed at its first use.
+dnnl_engine_t create_engine(const Machine& machine) {
+  if (machine.limited()) {
+    const auto isa = machine.isa() == Isa::avx2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41;
+    if (ONEDNN(dnnl_set_max_cpu_isa)(isa) != dnnl_success) {
+      machine.host().log(BP_LOG_WARNING, "oneDNN is already in use, and ignores cpu.isa");
+    }
+  }
+  dnnl_engine_t engine = nullptr;
+  check(ONEDNN(dnnl_engine_create)(&engine, dnnl_cpu, 0), "start");
+  return engine;
+}
+
+class Pool final : public dnnl::threadpool_interop::threadpool_iface {
+ public:
+  explicit Pool(bp::Host host) : host_(host) {}
+
+  int get_num_threads() const override { return static_cast<int>(host_.workers()); }
+  bool get_in_parallel() const override { return inside_; }
+  uint64_t get_flags() const override { return 0; }
+  void wait() override {}
+  void parallel_for(int count, const std::function<void(int, int)>& body) override {
+    const bool outer = std::exchange(inside_, true);
+    host_.parallel_for(count, [&](size_t index, size_t) { body(static_cast<int>(index), count); });
+    inside_ = outer;
+  }
+
+ private:
+  bp::Host host_;
+  bool inside_ = false;  // A pool serves one call of one primitive.
+};
+
+template <class Object>
+using Owned = std::unique_ptr<Object, dnnl_status_t (*)(Object*)>;
+
+std::tuple<dnnl_alg_kind_t, float, float> eltwise_of(const Activation& activation) {
+  using Kind = Activation::Kind;
+  const auto [kind, alpha, beta] = activation;
+  switch (kind) {
+    case Kind::none: break;
+    case Kind::clip:
+      if (alpha == 0 && beta == std::numeric_limits<float>::infinity()) {
+        return {dnnl_eltwise_relu, 0, 0};
+      }
+      return {dnnl_eltwise_clip, std::min(alpha, beta), beta};
+    case Kind::leaky_relu: return {dnnl_eltwise_relu, alpha, 0};
+    case Kind::sigmoid: return {dnnl_eltwise_logistic, 0, 0};
+    case Kind::tanh: return {dnnl_eltwise_tanh, 0, 0};
+    case Kind::gelu: return {dnnl_eltwise_gelu_erf, 0, 0};
+    case Kind::gelu_tanh: return {dnnl_eltwise_gelu_tanh, 0, 0};
+    case Kind::swish: return {dnnl_eltwise_swish, alpha, 0};
+    case Kind::hard_sigmoid: return {dnnl_eltwise_hardsigmoid, alpha, beta};
+    case Kind::hard_swish: return {dnnl_eltwise_hardswish, alpha, beta};
+  }
+  return {dnnl_eltwise_linear, 1, 0};
+}
+
+}  // namespace
+
+void* symbol(const char* name) {
+  static void* const library = open_library();
+  void* address = dlsym(library, name);
+  if (address == nullptr) bp::refuse(std::string("this build of oneDNN lacks ") + name);
+  return address;
+}
+
+void check(dnnl_status_t status, const char* what) {
+  if (status == dnnl_success) return;
+  const std::string message = std::string("oneDNN cannot ") + what;
+  if (status == dnnl_out_of_memory) throw bp::Error(BP_OUT_OF_MEMORY, message + ": out of memory");
+  if (status == dnnl_unimplemented || status == dnnl_invalid_arguments) bp::refuse(message);
+  throw bp::Error(BP_FAILED, message + " (status " + std::to_string(status) + ")");
+}
+
+dnnl_engine_t enter(const Machine& machine) {
+  static dnnl_engine* const engine = create_engine(machine);
+  const int workers = static_cast<int>(machine.workers());
+  check(ONEDNN(dnnl_threadpool_interop_set_max_concurrency)(workers), "use the core's threads");
+  return engine;
+}
+
+dnnl_data_type_t data_type(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return dnnl_f32;
+    case DType::f16: return dnnl_f16;
+    case DType::bf16: return dnnl_bf16;
+    case DType::i32: return dnnl_s32;
+    case DType::i8: return dnnl_s8;
+    case DType::u8: return dnnl_u8;
+    default: bp::refuse("oneDNN lacks this dtype");
+  }
+}
+
+Layout layout(const std::vector<int64_t>& dims, DType dtype, dnnl_format_tag_t tag) {
+  dnnl_memory_desc_t made = nullptr;
+  check(ONEDNN(dnnl_memory_desc_create_with_tag)(&made, static_cast<int>(dims.size()), dims.data(),
+                                                 data_type(dtype), tag),
+        "describe this tensor");
+  return {made, ONEDNN(dnnl_memory_desc_destroy)};
+}
+
+Layout layout(const std::vector<int64_t>& dims, DType dtype, const std::vector<int64_t>& strides) {
+  dnnl_memory_desc_t made = nullptr;
+  check(ONEDNN(dnnl_memory_desc_create_with_strides)(&made, static_cast<int>(dims.size()),
+                                                     dims.data(), data_type(dtype), strides.data()),
+        "describe this tensor");
+  return {made, ONEDNN(dnnl_memory_desc_destroy)};
+}
+
+size_t bytes(const Layout& layout) { return ONEDNN(dnnl_memory_desc_get_size)(layout.get()); }
+
+std::string key(const Layout& layout) {
+  const auto get_blob = ONEDNN(dnnl_memory_desc_get_blob);
+  size_t size = 0;
+  check(get_blob(nullptr, &size, layout.get()), "name this layout");
+  std::string blob(size, '\0');
+  check(get_blob(reinterpret_cast<uint8_t*>(blob.data()), &size, layout.get()), "name this layout");
+  return blob;
+}
+
+Attributes attributes(const Activation& activation, bool accumulate) {
+  constexpr const char* kWhat = "fuse these ops";
+  dnnl_primitive_attr_t made = nullptr;
+  check(ONEDNN(dnnl_primitive_attr_create)(&made), kWhat);
+  Attributes result(made, ONEDNN(dnnl_primitive_attr_destroy));
+  check(ONEDNN(dnnl_primitive_attr_set_scratchpad_mode)(made, dnnl_scratchpad_mode_user), kWhat);
+  check(ONEDNN(dnnl_primitive_attr_set_fpmath_mode)(made, dnnl_fpmath_mode_strict), kWhat);
+  dnnl_post_ops_t ops = nullptr;
+  check(ONEDNN(dnnl_post_ops_create)(&ops), kWhat);
+  const Owned<dnnl_post_ops> owner(ops, ONEDNN(dnnl_post_ops_destroy));
+  if (accumulate) check(ONEDNN(dnnl_post_ops_append_sum)(ops, 1, 0, dnnl_data_type_undef), kWhat);
+  if (activation) {
+    const auto [algorithm, alpha, beta] = eltwise_of(activation);
+    check(ONEDNN(dnnl_post_ops_append_eltwise)(ops, algorithm, alpha, beta), kWhat);
+  }
+  check(ONEDNN(dnnl_primitive_attr_set_post_ops)(made, ops), kWhat);
+  return result;
+}
+
+Primitive::Primitive(dnnl_primitive_desc_t description)
+    : description_(description, ONEDNN(dnnl_primitive_desc_destroy)),
+      scratch_(layout(DNNL_ARG_SCRATCHPAD)),
+      scratch_bytes_(bytes(scratch_)) {
+  dnnl_primitive_t made = nullptr;
+  check(ONEDNN(dnnl_primitive_create)(&made, description), "make this kernel");
+  primitive_ = {made, ONEDNN(dnnl_primitive_destroy)};
+}
+
+Layout Primitive::layout(int argument) const {
+  const auto* chosen =
+      ONEDNN(dnnl_primitive_desc_query_md)(description_.get(), dnnl_query_exec_arg_md, argument);
+  dnnl_memory_desc_t copy = nullptr;
+  check(ONEDNN(dnnl_memory_desc_clone)(&copy, chosen), "report a layout");
+  return {copy, ONEDNN(dnnl_memory_desc_destroy)};
+}
+
+std::string Primitive::name() const {
+  const char* text = "";
+  check(ONEDNN(dnnl_primitive_desc_query)(description_.get(), dnnl_query_impl_info_str, 0, &text),
+        "name this kernel");
+  return text;
+}
+
+void Primitive::run(const Machine& machine, std::initializer_list<Argument> arguments,
+                    void* scratch) const {
+  dnnl_engine_t engine = enter(machine);
+  std::vector<Owned<dnnl_memory>> owners;
+  std::vector<dnnl_exec_arg_t> bound;
+  owners.reserve(arguments.size() + 1);
+  bound.reserve(arguments.size() + 1);
+  const auto bind = [&](const Argument& argument) {
+    if (argument.data == nullptr) return;
+    dnnl_memory_t memory = nullptr;
+    check(ONEDNN(dnnl_memory_create)(&memory, argument.layout.get(), engine,
+                                     const_cast<void*>(argument.data)),
+          "use this buffer");
+    owners.emplace_back(memory, ONEDNN(dnnl_memory_destroy));
+    bound.push_back({argument.id, memory});
+  };
+  for (const Argument& argument : arguments) bind(argument);
+  if (scratch_bytes_ != 0) bind({DNNL_ARG_SCRATCHPAD, scratch_, scratch});
+
+  Pool pool(machine.host());
+  dnnl::threadpool_interop::threadpool_iface* interface = &pool;
+  dnnl_stream_t stream = nullptr;
+  check(ONEDNN(dnnl_threadpool_interop_stream_create)(&stream, engine, interface), "make a stream");
+  const Owned<dnnl_stream> owner(stream, ONEDNN(dnnl_stream_destroy));
+  check(ONEDNN(dnnl_primitive_execute)(primitive_.get(), stream, static_cast<int>(bound.size()),
+                                       bound.data()),
+        "run this kernel");
+}
+
+void reorder(const Machine& machine, const Layout& from, const void* source, const Layout& to,
+             void* destination) {
+  dnnl_engine_t engine = enter(machine);
+  dnnl_primitive_desc_t description = nullptr;
+  check(ONEDNN(dnnl_reorder_primitive_desc_create)(&description, from.get(), engine, to.get(),
+                                                   engine, attributes().get()),
+        "pack these weights");
+  const Primitive primitive(description);
+  std::vector<std::byte> scratch(primitive.scratch_bytes());
+  primitive.run(machine, {{DNNL_ARG_FROM, from, source}, {DNNL_ARG_TO, to, destination}},
+                scratch.data());
+}
+
+}  // namespace backplane::cpu::onednn

@@ -1,0 +1,44 @@
+// Memory for packed weights, and their sharing between kernels.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+namespace backplane::cpu {
+
+/// Zeroed memory aligned to a cache line, which lives as long as any copy of the pointer.
+using WeightBuffer = std::shared_ptr<std::byte>;
+
+/// Any thread may use it.
+class WeightCache {
+ public:
+  WeightCache() = default;
+  WeightCache(const WeightCache&) = delete;
+  WeightCache& operator=(const WeightCache&) = delete;
+  ~WeightCache();
+
+  /// Large buffers lie side by side on huge pages, which are quicker to fill and to stream.
+  WeightBuffer allocate(size_t bytes);
+
+  /// The buffer that a live kernel holds under this key, or else a new one filled by `pack`.
+  /// The key must name the layout and the `constant_id` of everything that `pack` reads.
+  WeightBuffer share(const std::string& key, size_t bytes,
+                     const std::function<void(std::byte*)>& pack);
+
+ private:
+  void reserve(size_t bytes);
+  void drop_reserve();
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<std::byte>> shared_;
+  size_t sweep_at_ = 0;
+  /// Address space that is mapped and not yet handed out.
+  std::byte* next_ = nullptr;
+  std::byte* end_ = nullptr;
+};
+
+}  // namespace backplane::cpu

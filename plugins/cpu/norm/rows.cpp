@@ -1,0 +1,140 @@
+#include "norm/rows.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "base/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "norm/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "base/vector_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float kLowest = -std::numeric_limits<float>::infinity();
+
+HWY_INLINE Floats exp_below(Floats x, Floats largest) {
+  return exp2_or_zero(hn::Mul(hn::Sub(x, largest), splat(kLog2E)));
+}
+
+/// The sum of `term(x)` over a row, in four chains that hide the latency of addition.
+template <class Term>
+HWY_INLINE float sum_of(const float* x, size_t width, const Term& term) {
+  Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  size_t i = 0;
+  for (; i + (4 * kLanes) <= width; i += 4 * kLanes) {
+    HWY_UNROLL(4)
+    for (size_t v = 0; v < 4; ++v) sums[v] = hn::Add(sums[v], term(load(x + i + (v * kLanes))));
+  }
+  for (; i < width; i += kLanes) {
+    const Floats last = term(load(x + i, width - i));
+    sums[0] = hn::Add(sums[0], hn::IfThenElseZero(hn::FirstN(kF32, width - i), last));
+  }
+  return hn::ReduceSum(kF32, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+}
+
+void softmax_rows(const float* x, float* y, size_t rows, size_t width, bool logarithm) {
+  for (size_t row = 0; row < rows; ++row, x += width, y += width) {
+    Floats largest = splat(kLowest);
+    for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
+      largest =
+          hn::IfThenElse(hn::FirstN(kF32, lanes), hn::Max(largest, load(x + i, lanes)), largest);
+    });
+    largest = hn::MaxOfLanes(kF32, largest);
+    Floats sum = splat(0);
+    for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
+      const Floats value = load(x + i, lanes);
+      const Floats power = exp_below(value, largest);
+      sum = hn::Add(sum, hn::IfThenElseZero(hn::FirstN(kF32, lanes), power));
+      store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
+    });
+    const float total = hn::ReduceSum(kF32, sum);
+    const Floats factor = splat(logarithm ? 1 : 1 / total);
+    const Floats shift = splat(logarithm ? std::log(total) : 0);
+    for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
+      store(hn::MulSub(load(y + i, lanes), factor, shift), y + i, lanes);
+    });
+  }
+}
+
+void softmax_columns(const float* x, float* y, size_t height, size_t stride, size_t columns,
+                     bool logarithm) {
+  for (size_t column = 0; column < columns; column += kLanes) {
+    const size_t lanes = columns - column;
+    const size_t end = column + (height * stride);
+    Floats largest = splat(kLowest);
+    for (size_t i = column; i < end; i += stride) largest = hn::Max(largest, load(x + i, lanes));
+    Floats sum = splat(0);
+    for (size_t i = column; i < end; i += stride) {
+      const Floats value = load(x + i, lanes);
+      const Floats power = exp_below(value, largest);
+      sum = hn::Add(sum, power);
+      store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
+    }
+    float shifts[kLanes] = {};
+    if (logarithm) {
+      store(sum, shifts);
+      for (float& shift : shifts) shift = std::log(shift);
+    }
+    const Floats factor = logarithm ? splat(1) : hn::Div(splat(1), sum);
+    for (size_t i = column; i < end; i += stride) {
+      store(hn::MulSub(load(y + i, lanes), factor, load(shifts)), y + i, lanes);
+    }
+  }
+}
+
+void normalize_rows(const RowNorm& norm, size_t begin, size_t end) {
+  const size_t width = norm.width;
+  const float* scale = norm.scale;
+  const float* bias = norm.bias;
+  const auto count = static_cast<float>(width);
+  for (size_t row = begin; row < end; ++row) {
+    const float* x = norm.x + (row * width);
+    float* y = norm.y + (row * width);
+    const float mean =
+        norm.centred ? sum_of(x, width, [](Floats v) HWY_ATTR { return v; }) / count : 0;
+    const float squares = sum_of(x, width, [mean](Floats v) HWY_ATTR {
+      const Floats deviation = hn::Sub(v, splat(mean));
+      return hn::Mul(deviation, deviation);
+    });
+    const float inverse = 1 / std::sqrt((squares / count) + norm.epsilon);
+    for_each_vector(width, [=](size_t i, size_t lanes) HWY_ATTR {
+      const Floats unit = hn::Mul(hn::Sub(load(x + i, lanes), splat(mean)), splat(inverse));
+      const Floats shift = bias != nullptr ? load(bias + i, lanes) : splat(0);
+      store(hn::MulAdd(unit, load(scale + i, lanes), shift), y + i, lanes);
+    });
+    if (norm.mean != nullptr) norm.mean[row] = mean;
+    if (norm.inverse_stddev != nullptr) norm.inverse_stddev[row] = inverse;
+  }
+}
+
+}  // namespace
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace backplane::cpu {
+
+HWY_EXPORT(softmax_rows);
+HWY_EXPORT(softmax_columns);
+HWY_EXPORT(normalize_rows);
+
+void softmax_rows(const Machine& machine, const float* x, float* y, size_t rows, size_t width,
+                  bool logarithm) {
+  CPU_DISPATCH(machine, softmax_rows)(x, y, rows, width, logarithm);
+}
+
+void softmax_columns(const Machine& machine, const float* x, float* y, size_t height, size_t stride,
+                     size_t columns, bool logarithm) {
+  CPU_DISPATCH(machine, softmax_columns)(x, y, height, stride, columns, logarithm);
+}
+
+void normalize_rows(const Machine& machine, const RowNorm& norm, size_t begin, size_t end) {
+  CPU_DISPATCH(machine, normalize_rows)(norm, begin, end);
+}
+
+}  // namespace backplane::cpu
+#endif

@@ -1,0 +1,42 @@
+// The cpu plugin: its one device, and the list of its families of ops.
+#include <unistd.h>
+
+#include "families.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+void declare(bp::Plugin& plugin, const Machine& /*machine*/) { declare_norms(plugin); }
+
+/// An earlier pass has the first choice of nodes.
+void group(bp::Call& call) { const Matcher matcher(call); }
+
+class HostDevice final : public bp::Device {};
+
+bp::DeviceInfo describe(const Machine& machine) {
+  constexpr int32_t kDLPackCpu = 1;
+  bp::DeviceInfo info;
+  info.id = "cpu";
+  info.description = "The host's processor (" + machine.features() + ")";
+  info.dtypes = {DType::f32, DType::f64, DType::f16, DType::bf16, DType::i8,
+                 DType::i16, DType::i32, DType::i64, DType::u8,   DType::u16,
+                 DType::u32, DType::u64, DType::i4,  DType::u4,   DType::boolean};
+  info.priority = 0;
+  info.traits = BP_DEVICE_HOST_MEMORY | BP_DEVICE_CONCURRENT;
+  info.memory_total = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  info.dlpack_type = kDLPackCpu;
+  return info;
+}
+
+}  // namespace
+}  // namespace backplane::cpu
+
+BACKPLANE_PLUGIN("cpu", BACKPLANE_VERSION, plugin) {
+  using namespace backplane::cpu;
+  const Machine& machine = plugin.state<Machine>(plugin.host(), plugin.option("isa", "auto"));
+  plugin.devices([&machine] { return std::vector{describe(machine)}; },
+                 [](const bp_device_info&) { return std::make_unique<HostDevice>(); },
+                 describe(machine));
+  declare(plugin, machine);
+  plugin.group(group);
+}
