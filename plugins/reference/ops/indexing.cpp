@@ -1,0 +1,190 @@
+// Ops that read or write at positions which another tensor holds. Every index is checked.
+#include <algorithm>
+
+#include "reference/kernels.hpp"
+#include "reference/view.hpp"
+
+namespace reference {
+namespace {
+
+/// Input 1, counted from the front of an axis of this size.
+Ints checked_indices(const Task& task, Index size) {
+  Ints indices = ints(task.input(1));
+  for (Index& index : indices) index = wrap_index("index", index, size);
+  return indices;
+}
+
+void gather(const Task& task) {
+  const Lanes x(task.input(0), task.axis());
+  const Ints indices = checked_indices(task, x.length);
+  Index next = 0;
+  for (Index outer = 0; outer < x.outer; ++outer) {
+    for (const Index index : indices) {
+      move_elements(task.output(0), next, task.input(0), (outer * x.length + index) * x.step,
+                    x.step);
+      next += x.step;
+    }
+  }
+}
+
+/// Runs of `length` elements of input 0, one for each index or tuple of indices.
+struct Places {
+  Ints starts;
+  Index length;
+};
+
+Places element_places(const Task& task) {
+  const Value x = task.input(0);
+  const Index axis = task.axis();
+  View others(shape_of(task.input(1)), View(x).strides);
+  for (Index other = 0; other < x.rank(); ++other) {
+    if (other != axis) check_range("the indices' dimension", others.shape[other], 0, x.dim(other));
+  }
+  const Index stride = std::exchange(others.strides[axis], 0);
+  Ints starts = checked_indices(task, x.dim(axis));
+  for (Index i = 0; i < count(task.input(1)); ++i) starts[i] = others.at(i) + starts[i] * stride;
+  return {std::move(starts), 1};
+}
+
+Places tuple_places(const Task& task) {
+  const Value x = task.input(0);
+  const Value tuples = task.input(1);
+  const Index batch_dims = task.get_int("batch_dims");
+  const Index width = tuples.dim(-1);
+  const Index per_batch = extent(tuples, batch_dims, tuples.rank() - 1);
+  const Ints indices = ints(tuples);
+  Places places{Ints(extent(tuples, 0, tuples.rank() - 1)), extent(x, batch_dims + width)};
+  for (Index i = 0; i < std::ssize(places.starts); ++i) {
+    Index run = i / per_batch;
+    for (Index j = 0; j < width; ++j) {
+      const Index size = x.dim(batch_dims + j);
+      run = run * size + wrap_index("index", indices[i * width + j], size);
+    }
+    places.starts[i] = run * places.length;
+  }
+  return places;
+}
+
+void gather_places(const Task& task, const Places& places) {
+  for (Index i = 0; i < std::ssize(places.starts); ++i) {
+    move_elements(task.output(0), i * places.length, task.input(0), places.starts[i],
+                  places.length);
+  }
+}
+
+double reduce_pair(std::string_view how, DType /*dtype*/, double a, double b) {
+  if (how == "add") return a + b;
+  if (how == "mul") return a * b;
+  return how == "max" ? larger(a, b) : smaller(a, b);
+}
+
+int64_t reduce_pair(std::string_view how, DType dtype, int64_t a, int64_t b) {
+  if (how == "add") return plus(a, b);
+  if (how == "mul") return times(a, b);
+  return precedes(dtype, a, b) == (how == "max") ? b : a;
+}
+
+template <class T>
+void scatter_reducing(const Task& task, const Places& places, std::string_view how) {
+  std::vector<T> y = read<T>(task.input(0));
+  const std::vector<T> updates = read<T>(task.input(2));
+  const T* update = updates.data();
+  for (const Index start : places.starts) {
+    for (Index i = start; i < start + places.length; ++i) {
+      y[i] = reduce_pair(how, task.input(0).dtype(), y[i], *update++);
+    }
+  }
+  write(task.output(0), y);
+}
+
+void scatter_places(const Task& task, const Places& places) {
+  const Value y = task.output(0);
+  const std::string_view how = task.get_string("reduction");
+  if (count(task.input(2)) != std::ssize(places.starts) * places.length) {
+    invalid("the updates' shape does not fit the indices'");
+  }
+  if (how != "none") {
+    if (is_integer(y.dtype())) return scatter_reducing<int64_t>(task, places, how);
+    return scatter_reducing<double>(task, places, how);
+  }
+  move_elements(y, 0, task.input(0), 0, count(y));
+  for (Index i = 0; i < std::ssize(places.starts); ++i) {
+    move_elements(y, places.starts[i], task.input(2), i * places.length, places.length);
+  }
+}
+
+void tensor_scatter(const Task& task) {
+  const Value y = task.output(0);
+  const Lanes cache(y, task.axis());
+  const Index length = task.input(1).dim(task.axis());
+  const bool circular = task.get_string("mode") == "circular";
+  Ints starts = ints(task.input(2));
+  starts.resize(y.dim(0));
+  move_elements(y, 0, task.input(0), 0, count(y));
+  for (Index outer = 0; outer < cache.outer; ++outer) {
+    const Index start = starts[outer * y.dim(0) / cache.outer];
+    check_range("write index", start, 0, circular ? INT64_MAX - length : cache.length - length);
+    for (Index i = 0; i < length; ++i) {
+      move_elements(y, (outer * cache.length + (start + i) % cache.length) * cache.step,
+                    task.input(1), (outer * length + i) * cache.step, cache.step);
+    }
+  }
+}
+
+/// An index out of range is no error here: it selects nothing.
+void one_hot(const Task& task) {
+  const Value y = task.output(0);
+  const Lanes lanes(y, wrap_index("axis", task.get_int("axis"), y.rank()));
+  const Ints indices = ints(task.input(0));
+  move_elements(y, 0, task.input(2), 0, count(y), 1, 0);
+  for (Index i = 0; i < lanes.count(); ++i) {
+    const Index hot = indices[i] < 0 ? indices[i] + lanes.length : indices[i];
+    if (hot < 0 || hot >= lanes.length) continue;
+    move_elements(y, lanes.start(i) + hot * lanes.step, task.input(2), 1, 1);
+  }
+}
+
+void embedding_bag(const Task& task) {
+  const Value weights = task.input(0);
+  const Index width = weights.dim(1);
+  const Ints indices = ints(task.input(1));
+  const Ints offsets = ints(task.input(2));
+  const std::string_view mode = task.get_string("mode", "sum");
+  for (const Index index : indices) check_range("index", index, 0, weights.dim(0) - 1);
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    check_range("offset", offsets[i], i == 0 ? 0 : offsets[i - 1], std::ssize(indices));
+  }
+  task.for_ranges(task.output(0).dim(0), width, [&](Index begin, Index end) {
+    Reals row(width);
+    for (Index bag = begin; bag < end; ++bag) {
+      const Index size = offsets[bag + 1] - offsets[bag];
+      Reals result(width);
+      for (Index i = 0; i < size; ++i) {
+        load(weights, indices[offsets[bag] + i] * width, width,
+             i == 0 ? result.data() : row.data());
+        for (Index j = 0; i > 0 && j < width; ++j) {
+          result[j] = mode == "max" ? larger(result[j], row[j]) : result[j] + row[j];
+        }
+      }
+      if (mode == "mean" && size > 0) {
+        for (double& sum : result) sum /= static_cast<double>(size);
+      }
+      store(task.output(0), bag * width, width, result.data());
+    }
+  });
+}
+
+}  // namespace
+
+void add_indexing(Kernels& kernels) {
+  kernels.add("EmbeddingBag", embedding_bag);
+  kernels.add("Gather", gather);
+  kernels.add("GatherElements", [](const Task& t) { gather_places(t, element_places(t)); });
+  kernels.add("GatherND", [](const Task& t) { gather_places(t, tuple_places(t)); });
+  kernels.add("OneHot", one_hot);
+  kernels.add("ScatterElements", [](const Task& t) { scatter_places(t, element_places(t)); });
+  kernels.add("ScatterND", [](const Task& t) { scatter_places(t, tuple_places(t)); });
+  kernels.add("TensorScatter", tensor_scatter);
+}
+
+}  // namespace reference

@@ -1,0 +1,186 @@
+// MatMul, Gemm and their quantised forms.
+#include <algorithm>
+#include <cmath>
+
+#include "reference/kernels.hpp"
+#include "reference/ops/conversion.hpp"
+#include "reference/product.hpp"
+#include "reference/view.hpp"
+
+namespace reference {
+namespace {
+
+/// The sizes of a MatMul. A vector is a row on the left, and a column on the right.
+struct MatMulShape {
+  MatMulShape(Value a, Value b, Value y)
+      : m(a.rank() > 1 ? a.dim(-2) : 1),
+        n(b.rank() > 1 ? b.dim(-1) : 1),
+        k(a.dim(-1)),
+        batch(dims(y, 0, std::max(a.rank(), b.rank()) - 2)),
+        left(View(dims(a, 0, a.rank() - 2)).broadcast(batch)),
+        right(View(dims(b, 0, b.rank() - 2)).broadcast(batch)) {}
+
+  /// The products of `a`, already widened, with the tensor `b`, stored in `y`.
+  template <class T>
+  Products<T> products(const std::vector<T>& a, Value b, Value y) const {
+    return {product(batch),
+            m,
+            n,
+            k,
+            [this, &a](Index i) { return a.data() + left.at(i) * m * k; },
+            [this, b](const Panel& panel, T* columns) {
+              const Index first = right.at(panel.batch) * k * n + panel.first;
+              for (Index p = 0; p < k; ++p) {
+                load(b, first + p * n, panel.width, columns + p * panel.width);
+              }
+            },
+            [this, y](const Panel& panel, Index row, T* sums) {
+              store(y, (panel.batch * m + row) * n + panel.first, panel.width, sums);
+            }};
+  }
+
+  Index m;
+  Index n;
+  Index k;
+  Shape batch;
+  View left;  ///< From a product to its matrix.
+  View right;
+};
+
+template <class T>
+void matmul(const Task& task) {
+  const MatMulShape shape(task.input(0), task.input(1), task.output(0));
+  const std::vector<T> a = read<T>(task.input(0));
+  shape.products(a, task.input(1), task.output(0)).run(task);
+}
+
+/// A scale or zero point for each row of each product.
+Reals for_each_row(const MatMulShape& shape, Value value) {
+  Shape rows = shape.batch;
+  rows.push_back(shape.m);
+  if (value && value.rank() > 1) rows.push_back(1);
+  return broadcast_reals(value, rows);
+}
+
+Reals for_each_column(const MatMulShape& shape, Value value) {
+  Shape columns = shape.batch;
+  columns.push_back(1);
+  columns.push_back(shape.n);
+  return broadcast_reals(value, columns);
+}
+
+/// Sums (a - a_zero)(b - b_zero), which doubles hold exactly, and stores what `finish` leaves.
+void quantized_matmul(const Task& task, Value b, Value a_zero, Value b_zero,
+                      const std::function<void(const Panel&, Index, double*)>& finish) {
+  const MatMulShape shape(task.input(0), b, task.output(0));
+  const Index size = shape.m * shape.k;
+  const Reals row_zeros = for_each_row(shape, a_zero);
+  const Reals column_zeros = for_each_column(shape, b_zero);
+  Reals a(product(shape.batch) * size);
+  for (Index i = 0; i < product(shape.batch); ++i) {
+    load(task.input(0), shape.left.at(i) * size, size, a.data() + i * size);
+  }
+  for (Index i = 0; i < std::ssize(a); ++i) a[i] -= row_zeros[i / shape.k];
+  const Products<double> plain = shape.products(a, b, task.output(0));
+  Products<double> products = plain;
+  products.left = [&](Index i) { return a.data() + i * size; };
+  products.right = [&](const Panel& panel, double* columns) {
+    plain.right(panel, columns);
+    const double* zeros = &column_zeros[panel.batch * shape.n + panel.first];
+    for (Index p = 0; p < shape.k; ++p) {
+      for (Index j = 0; j < panel.width; ++j) columns[p * panel.width + j] -= zeros[j];
+    }
+  };
+  products.result = [&](const Panel& panel, Index row, double* sums) {
+    if (finish) finish(panel, row, sums);
+    plain.result(panel, row, sums);
+  };
+  products.run(task);
+}
+
+void matmul_integer(const Task& task) {
+  quantized_matmul(task, task.input(1), task.input(2), task.input(3), nullptr);
+}
+
+void qlinear_matmul(const Task& task) {
+  const Value y = task.output(0);
+  const MatMulShape shape(task.input(0), task.input(3), y);
+  const Reals a_scales = for_each_row(shape, task.input(1));
+  const Reals b_scales = for_each_column(shape, task.input(4));
+  const Reals y_scales = for_each_row(shape, task.input(6));
+  const Reals y_zeros = for_each_row(shape, task.input(7));
+  const Quantizer quantize(y.dtype());
+  const bool to_integer = is_integer(y.dtype());
+  const auto finish = [&](const Panel& panel, Index row, double* sums) {
+    const Index i = panel.batch * shape.m + row;
+    for (Index j = 0; j < panel.width; ++j) {
+      const double b_scale = b_scales[panel.batch * shape.n + panel.first + j];
+      const double scaled = sums[j] * a_scales[i] * b_scale / y_scales[i];
+      sums[j] = to_integer ? quantize(scaled, y_zeros[i])
+                           : std::clamp(scaled + y_zeros[i], lowest(y.dtype()), highest(y.dtype()));
+    }
+  };
+  quantized_matmul(task, task.input(3), task.input(2), task.input(5), finish);
+}
+
+/// Reads a panel of the [k, n] matrix that starts at `first`, or of the transpose of an [n, k] one.
+template <class T>
+void load_panel(Value b, Index first, bool transposed, Index k, Index n, const Panel& panel,
+                T* to) {
+  for (Index p = 0; p < k; ++p) {
+    const Index start = transposed ? panel.first * k + p : p * n + panel.first;
+    load(b, first + start, panel.width, to + p * panel.width, transposed ? k : 1);
+  }
+}
+
+template <class T>
+void gemm_as(const Task& task) {
+  const Value y = task.output(0);
+  const Value c = task.input(2);
+  const View a_view = View(task.input(0)).permuted(task.flag("transA") ? Shape{1, 0} : Shape{0, 1});
+  const View c_view = View(c ? c : y).broadcast(shape_of(y));
+  const Index n = y.dim(1);
+  const Index k = a_view.shape[1];
+  const auto alpha = static_cast<T>(task.get_float("alpha"));
+  const auto beta = static_cast<T>(task.get_float("beta"));
+  std::vector<T> a(count(task.input(0)));
+  load(task.input(0), a_view, 0, std::ssize(a), a.data());
+  Products<T>{1,
+              y.dim(0),
+              n,
+              k,
+              [&](Index) { return a.data(); },
+              [&](const Panel& panel, T* columns) {
+                load_panel(task.input(1), 0, task.flag("transB"), k, n, panel, columns);
+              },
+              [&](const Panel& panel, Index row, T* sums) {
+                std::vector<T> added(panel.width);
+                const Index first = row * n + panel.first;
+                if (c && beta != 0) load(c, c_view, first, panel.width, added.data());
+                for (Index j = 0; j < panel.width; ++j) {
+                  sums[j] = plus(times(alpha, sums[j]), times(beta, added[j]));
+                }
+                store(y, first, panel.width, sums);
+              }}
+      .run(task);
+}
+
+void gemm(const Task& task) {
+  const auto whole = [&](const char* name) {
+    return static_cast<float>(static_cast<int32_t>(to_int(task.get_float(name)))) ==
+           task.get_float(name);
+  };
+  const bool exact = is_integer(task.input(0).dtype()) && whole("alpha") && whole("beta");
+  exact ? gemm_as<int64_t>(task) : gemm_as<double>(task);
+}
+
+}  // namespace
+
+void add_matrix(Kernels& kernels) {
+  kernels.add("Gemm", gemm);
+  kernels.add("MatMul", by_dtype<matmul<double>, matmul<int64_t>>);
+  kernels.add("MatMulInteger", matmul_integer);
+  kernels.add("QLinearMatMul", qlinear_matmul);
+}
+
+}  // namespace reference
