@@ -35,6 +35,17 @@ enum OpFlag : uint32_t {
   kSpatial = 1U << 7U,      ///< Has a channels-last form.
 };
 
+struct AttributeDef {
+  /// A flag is an integer that `complete` makes 0 or 1.
+  enum class Kind { kFlag, kInt, kInts, kFloat, kFloats, kString, kStrings, kTensor };
+
+  std::string name;
+  Kind kind = Kind::kInt;
+  bool required = false;
+  std::optional<Attribute> fallback;  ///< The default.
+  std::vector<std::string> choices;   ///< What a string may be; empty for anything.
+};
+
 struct OpDef {
   std::string name;
   uint32_t flags = 0;
@@ -43,6 +54,7 @@ struct OpDef {
   /// What T, U, V... allow. They are ONNX's type constraints in order of first use, inputs before
   /// outputs, less those with one dtype and those that only shape inputs use.
   std::vector<bp_dtypes> variables;
+  std::vector<AttributeDef> attributes;
   void (*infer)(Inference&) = nullptr;
 
   bool is(uint32_t any_of) const { return (flags & any_of) != 0; }
@@ -55,6 +67,9 @@ struct OpDef {
 std::span<const OpDef> op_table();
 /// Null for an op that the table lacks.
 const OpDef* find_op(std::string_view name);
+
+/// "node 'name' (Op)", to start a message with.
+std::string node_label(const Node& node);
 
 /// Sets `def` from `op`, fills in attribute defaults, and throws if the operands or attributes do
 /// not fit the op. Leaves a custom op as it is.
