@@ -1,0 +1,54 @@
+// Matrix products over packed panels. Nothing here depends on the number of rows until it runs, so
+// a new batch size or sequence length costs nothing.
+#pragma once
+
+#include <span>
+
+#include "base/activation.hpp"
+#include "matmul/panels.hpp"
+
+namespace backplane::cpu {
+
+/// The left operand, in the arithmetic of the panels that it meets. Integers are unsigned.
+struct Rows {
+  const void* data = nullptr;
+  size_t count = 0;
+  size_t stride = 0;  ///< In bytes. Each row is a whole number of steps, padded with zeros.
+  int32_t zero_point = 0;
+  const int32_t* sums = nullptr;  ///< Of each row. Needed only if the panels have zero points.
+};
+
+/// y = activation(product * scale * scales + bias + residual). An i32 `y` gets the bare product.
+struct Epilogue {
+  void* y = nullptr;
+  DType dtype = DType::f32;  ///< f32, bf16 or i32.
+  size_t stride = 0;         ///< Of `y` and of `residual`, in elements.
+  float scale = 1;
+  const float* scales = nullptr;   ///< Optional; one for each column.
+  const float* bias = nullptr;     ///< Likewise.
+  const void* residual = nullptr;  ///< Optional. It may be `y`.
+  DType residual_dtype = DType::f32;
+  Activation activation;
+};
+
+struct Product {
+  const Panels* b = nullptr;
+  Epilogue epilogue;
+};
+
+/// Multiplies one left operand by several right ones of equal depth and arithmetic, in one loop
+/// over the core's threads. The depth must not be zero.
+void multiply(const Machine& machine, const Rows& a, std::span<const Product> products);
+
+/// The same on the calling thread alone, for use inside a parallel loop.
+void multiply_here(const Machine& machine, const Rows& a, std::span<const Product> products);
+
+/// The scratch memory that to_rows needs: none if `a` can be multiplied where it is.
+size_t rows_bytes(const Matrix& a, Arithmetic arithmetic);
+
+/// Brings a matrix into an arithmetic. For integers, floats become round(x / scale) + zero_point
+/// as u8; and u8 or i8 elements are kept, with `zero_point` as theirs.
+Rows to_rows(const Machine& machine, const Matrix& a, Arithmetic arithmetic, void* scratch,
+             float scale = 1, int32_t zero_point = 0);
+
+}  // namespace backplane::cpu
