@@ -1,0 +1,133 @@
+// ONNX Runtime's quantised ops, as the dynamic and QDQ forms that ONNX has.
+#include <algorithm>
+#include <numeric>
+
+#include "onnx/lowering.hpp"
+
+namespace bp::onnx {
+namespace {
+
+/// Inputs `first` and the next two are a tensor, its scale and its zero point.
+ValueId dequantize(Builder& b, const Node& node, size_t first, int64_t axis = 1) {
+  return b.op("DequantizeLinear", {node.input(first), node.input(first + 1), node.input(first + 2)},
+              {{"axis", axis}});
+}
+
+/// Inputs `scale` and the next are the result's scale and zero point. Without a zero point, the
+/// result has the dtype of input `like`.
+Values quantize(Builder& b, const Node& node, ValueId x, size_t scale, size_t like = 0) {
+  ValueId zero = node.input(scale + 1);
+  if (zero == kAbsent) zero = b.scalar_like(0, node.input(like));
+  return {b.op("QuantizeLinear", {x, node.input(scale), zero})};
+}
+
+std::string_view float_op(const Node& node) {
+  return std::string_view(node.op).substr(std::string_view("QLinear").size());
+}
+
+/// The float form of a node with one input, which keeps the node's attributes.
+Node unary_form(const Node& node, ValueId x) {
+  Node form;
+  form.op = float_op(node);
+  form.attributes = node.attributes;
+  form.inputs = {x};
+  form.outputs.resize(1);
+  return form;
+}
+
+Values lower_binary(Builder& b, Node& node) {
+  const ValueId result = b.op(float_op(node), {dequantize(b, node, 0), dequantize(b, node, 3)});
+  return quantize(b, node, result, 6);
+}
+
+Values lower_unary(Builder& b, Node& node) {
+  return quantize(b, node, b.add(unary_form(node, dequantize(b, node, 0)))[0], 3);
+}
+
+Values lower_pool(Builder& b, Node& node) {
+  const bool channels_last = node.get_int("channels_last") != 0;
+  node.attributes.erase("channels_last");
+  if (!channels_last) return lower_unary(b, node);
+  const ValueId x = dequantize(b, node, 0);
+  Ints inward(std::max(b.rank(x, "input"), 2));
+  std::iota(inward.begin(), inward.end(), 0);
+  Ints outward = inward;
+  std::rotate(inward.begin() + 1, inward.end() - 1, inward.end());
+  std::rotate(outward.begin() + 1, outward.begin() + 2, outward.end());
+  const ValueId pooled = b.add(unary_form(node, b.op("Transpose", {x}, {{"perm", inward}})))[0];
+  return quantize(b, node, b.op("Transpose", {pooled}, {{"perm", outward}}), 3);
+}
+
+Values lower_softmax(Builder& b, Node& node) {
+  Node softmax = unary_form(node, dequantize(b, node, 0));
+  softmax.attributes.clear();
+  set(softmax, {"axis", node.get_int("axis", -1)});
+  return quantize(b, node, lift(b, softmax, node.get_int("opset", 13))[0], 3);
+}
+
+Values lower_concat(Builder& b, Node& node) {
+  Values parts;
+  for (size_t i = 2; i < node.inputs.size(); i += 3) parts.push_back(dequantize(b, node, i));
+  return quantize(b, node, b.ops("Concat", parts, {{"axis", node.get_int("axis")}}, 1)[0], 0, 2);
+}
+
+Values lower_where(Builder& b, Node& node) {
+  const ValueId chosen =
+      b.op("Where", {node.input(0), dequantize(b, node, 1), dequantize(b, node, 4)});
+  return quantize(b, node, chosen, 7, 1);
+}
+
+Values lower_gemm(Builder& b, Node& node) {
+  const int64_t swap_b = node.get_int("transB");
+  const float alpha = node.get_float("alpha", 1);
+  // The i32 bias is on the scale of the integer product.
+  ValueId bias = node.input(6);
+  if (bias != kAbsent) {
+    bias = b.op("Mul", {b.cast(bias, DType::f32), b.op("Mul", {node.input(1), node.input(4)})});
+  }
+  const ValueId result = b.op(
+      "Gemm", {dequantize(b, node, 0), dequantize(b, node, 3, swap_b != 0 ? 0 : 1), bias},
+      {{"transA", node.get_int("transA")}, {"transB", swap_b}, {"alpha", alpha}, {"beta", alpha}});
+  return node.input(7) == kAbsent ? Values{result} : quantize(b, node, result, 7);
+}
+
+Values lower_dynamic_matmul(Builder& b, Node& node) {
+  const Values x = b.ops("DynamicQuantizeLinear", {node.input(0)}, {}, 3);
+  return {
+      b.plus(integer_matmul(b, x, {node.input(1), node.input(2), node.input(3)}), node.input(4))};
+}
+
+Values lower_matmul_to_float(Builder& b, Node& node) {
+  const ValueId product = integer_matmul(b, {node.input(0), node.input(2), node.input(4)},
+                                         {node.input(1), node.input(3), node.input(5)});
+  return {b.plus(product, node.input(6))};
+}
+
+constexpr Contrib kOps[] = {
+    {"DynamicQuantizeMatMul", lower_dynamic_matmul},
+    {"MatMulIntegerToFloat", lower_matmul_to_float},
+    {"QGemm", lower_gemm},
+    {"QLinearAdd", lower_binary},
+    {"QLinearAveragePool", lower_pool},
+    {"QLinearConcat", lower_concat},
+    {"QLinearGlobalAveragePool", lower_pool},
+    {"QLinearLeakyRelu", lower_unary},
+    {"QLinearMul", lower_binary},
+    {"QLinearSigmoid", lower_unary},
+    {"QLinearSoftmax", lower_softmax},
+    {"QLinearWhere", lower_where},
+};
+
+}  // namespace
+
+ValueId integer_matmul(Builder& b, const Values& x, const Values& w) {
+  const ValueId sums = b.cast(b.op("MatMulInteger", {x[0], w[0], x[2], w[2]}), DType::f32);
+  const ValueId scale = b.op("Mul", {x[1], w[1]});
+  if (b.facts(scale).dtype == DType::f32) return b.op("Mul", {sums, scale});
+  // The sums would overflow f16.
+  return b.op("CastLike", {b.op("Mul", {sums, b.cast(scale, DType::f32)}), scale});
+}
+
+std::span<const Contrib> contrib_quantized() { return kOps; }
+
+}  // namespace bp::onnx

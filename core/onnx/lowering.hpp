@@ -1,0 +1,37 @@
+// From a node as the file has it to nodes of the op table, in the form of BP_OPSET.
+#pragma once
+
+#include "onnx/builder.hpp"
+
+namespace bp::onnx {
+
+/// Adds the nodes, and returns a value for each output that it can give. It may take `node` apart.
+using Lowering = Values (*)(Builder& b, Node& node);
+
+/// For a node of ONNX's own domain in a file of the given opset.
+Values lift(Builder& b, Node& node, int64_t opset);
+
+/// Softmax, LogSoftmax or Hardmax before opset 13.
+Values lift_softmax(Builder& b, Node& node);
+
+/// These three become Loop.
+Values lower_scan(Builder& b, Node& node);
+Values lower_batched_scan(Builder& b, Node& node);  ///< Scan of opset 8.
+Values lower_sequence_map(Builder& b, Node& node);
+
+/// An op of the domain com.microsoft, by its plain name, and how to lower it.
+struct Contrib {
+  std::string_view op;
+  Lowering lower;
+};
+
+std::span<const Contrib> contrib_attention();
+std::span<const Contrib> contrib_fused();
+std::span<const Contrib> contrib_quantized();
+
+/// ONNX Runtime puts this one in ONNX's own domain.
+Values lower_simplified_layer_norm(Builder& b, Node& node);
+/// Scaled integer MatMul: `x` and `w` are each a tensor, its scale and its zero point.
+ValueId integer_matmul(Builder& b, const Values& x, const Values& w);
+
+}  // namespace bp::onnx
