@@ -91,7 +91,7 @@ Values Builder::add(Node node) {
   if (node.bodies.empty() && (node.op == "If" || node.op == "Loop")) {
     fail(BP_INVALID, "it has no body");
   }
-  complete(node);
+  if (def != nullptr) complete(node);
   graph().nodes.push_back(std::move(node));
   return outputs;
 }
