@@ -136,8 +136,9 @@ std::vector<OpDef> build_table() {
   using namespace ops;
   std::map<std::string_view, const Row*> rows;
   for (const auto family :
-       {attention_rows, elementwise_rows, generator_rows, indexing_rows, matrix_rows, movement_rows,
-        normalization_rows, reduction_rows, view_rows, window_rows}) {
+       {attention_rows, control_rows, elementwise_rows, generator_rows, indexing_rows, matrix_rows,
+        movement_rows, normalization_rows, quantization_rows, recurrent_rows, reduction_rows,
+        sampling_rows, signal_rows, view_rows, window_rows}) {
     for (const Row& row : family()) {
       for (std::string_view names = row.names; !names.empty();) rows[take(names, " ")] = &row;
     }
