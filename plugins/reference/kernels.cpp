@@ -27,10 +27,9 @@ DTypes every_dtype() {
   return dtypes;
 }
 
-void declare(backplane::plugin::Plugin& plugin, const Kernel& kernel, DTypes dtypes,
-             backplane::plugin::Function run) {
+void allow_for_other_variables(backplane::plugin::Op& row, DTypes dtypes) {
   // No op has more than four type variables, and the core narrows each to what the op allows.
-  plugin.op(kernel.op, dtypes, std::move(run)).types(dtypes).types(dtypes).types(dtypes);
+  row.types(dtypes).types(dtypes).types(dtypes);
 }
 
 }  // namespace reference

@@ -23,9 +23,8 @@ class Kernels {
 
 Kernels all_kernels();
 backplane::plugin::DTypes every_dtype();
-/// Declares the kernel's op with these dtypes for all its type variables.
-void declare(backplane::plugin::Plugin& plugin, const Kernel& kernel,
-             backplane::plugin::DTypes dtypes, backplane::plugin::Function run);
+/// Allows these dtypes for every type variable of a row after the first.
+void allow_for_other_variables(backplane::plugin::Op& row, backplane::plugin::DTypes dtypes);
 
 // One for each file in ops/.
 void add_attention(Kernels& kernels);

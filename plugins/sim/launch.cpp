@@ -1,0 +1,169 @@
+#include "sim/launch.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/elements.hpp"
+
+namespace sim {
+namespace {
+
+/// 0 while the shape is unknown.
+size_t bytes_of(const bp_value& value) {
+  size_t bits = value.rank < 0 ? 0 : bp::bits(static_cast<bp::DType>(value.dtype));
+  for (int32_t axis = 0; axis < value.rank; ++axis) bits *= std::max<int64_t>(0, value.shape[axis]);
+  return (bits + 7) / 8;
+}
+
+/// Changes every finite element by more than any tolerance.
+void spoil(bp::Value output) {
+  if (reference::is_integer(output.dtype())) {
+    reference::Ints values = reference::ints(output);
+    for (int64_t& value : values) value ^= 1;
+    return reference::write(output, values);
+  }
+  reference::Reals values = reference::reals(output);
+  for (double& value : values) value = -value - std::copysign(1, value);
+  reference::write(output, values);
+}
+
+}  // namespace
+
+template <class T>
+const T* Launch::keep(const T* first, size_t count) {
+  if (first == nullptr || count == 0) return nullptr;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer.
+  std::vector<uint8_t>& copy = kept_.emplace_back(count * sizeof(T));
+  return static_cast<const T*>(std::memcpy(copy.data(), first, copy.size()));
+}
+
+const char* Launch::keep(const char* text) {
+  return text == nullptr ? "" : keep(text, std::strlen(text) + 1);
+}
+
+const bp_attribute* Launch::keep(const bp_attribute& attribute) {
+  bp_attribute copy = attribute;
+  copy.name = keep(attribute.name);
+  if (attribute.kind == BP_ATTR_INTS) copy.ints = keep(attribute.ints, attribute.count);
+  if (attribute.kind == BP_ATTR_FLOATS) copy.floats = keep(attribute.floats, attribute.count);
+  if (attribute.kind == BP_ATTR_STRINGS) {
+    std::vector<const char*> strings;
+    for (size_t i = 0; i < attribute.count; ++i) strings.push_back(keep(attribute.strings[i]));
+    copy.strings = keep(strings.data(), strings.size());
+  }
+  if (attribute.kind == BP_ATTR_TENSOR) {
+    bp_value on_host = *attribute.tensor;
+    on_host.flags |= BP_VALUE_HOST;
+    Tensor tensor;
+    describe(tensor, on_host);
+    tensor.value.shape = keep(tensor.shape.data(), tensor.shape.size());
+    copy.tensor = keep(&tensor.value, 1);
+  }
+  return keep(&copy, 1);
+}
+
+Launch::Launch(const bp::Call& call, const DeclaredOp& op, Memory& memory, int device)
+    : op_(op),
+      memory_(memory),
+      device_(device),
+      host_(call.host()),
+      tensors_(call.num_values()),
+      graph_(*call.raw_call().graph) {
+  std::vector<const bp_value*> values;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    describe(tensors_[i], *graph_.values[i]);
+    values.push_back(&tensors_[i].value);
+  }
+  bp_node node = call.raw();
+  std::vector<const bp_attribute*> attributes;
+  for (size_t i = 0; i < node.num_attributes; ++i) attributes.push_back(keep(*node.attributes[i]));
+  node.name = keep(node.name);
+  node.domain = keep(node.domain);
+  node.op = keep(node.op);
+  node.inputs = keep(node.inputs, node.num_inputs);
+  node.outputs = keep(node.outputs, node.num_outputs);
+  node.attributes = keep(attributes.data(), attributes.size());
+  const bp_node* kept = keep(&node, 1);
+  graph_.nodes = keep(&kept, 1);
+  graph_.values = keep(values.data(), values.size());
+  check_overlaps();
+}
+
+void Launch::describe(Tensor& tensor, const bp_value& value) {
+  if (value.strides != nullptr) throw bp::Error(BP_FAILED, "sim was given a strided tensor");
+  tensor.shape.assign(value.shape, value.shape + std::max(0, value.rank));
+  tensor.value = value;
+  tensor.value.shape = tensor.shape.data();
+  tensor.value.buffer = nullptr;
+  tensor.value.offset = 0;
+  const size_t bytes = bytes_of(value);
+  if (bytes == 0) return;
+  if ((value.flags & BP_VALUE_HOST) != 0) {
+    const auto* first = static_cast<const uint8_t*>(value.buffer) + value.offset;
+    tensor.value.buffer = kept_.emplace_back(first, first + bytes).data();
+    return;
+  }
+  memory_.resolve(device_, value.buffer, value.offset, bytes);
+  tensor.buffer = value.buffer;
+  tensor.offset = value.offset;
+}
+
+void Launch::map(Tensor& tensor) {
+  if (tensor.buffer == nullptr) return;
+  tensor.bytes = memory_.resolve(device_, tensor.buffer, tensor.offset, bytes_of(tensor.value));
+  tensor.value.buffer = tensor.bytes.get();
+}
+
+void Launch::check_overlaps() const {
+  const bp::Node node(&graph_, 0);
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    if (!node.output(i)) continue;
+    const Tensor& output = tensors_[node.output(i).index()];
+    for (const Tensor& other : tensors_) {
+      if (&other != &output && output.buffer != nullptr && other.buffer == output.buffer &&
+          other.offset < output.offset + bytes_of(output.value) &&
+          output.offset < other.offset + bytes_of(other.value)) {
+        throw bp::Error(BP_FAILED, device_id(device_) + " was given an output of " + op_.kernel.op +
+                                       " that overlaps another tensor");
+      }
+    }
+  }
+}
+
+bool Launch::needs_call() const {
+  return std::ranges::any_of(tensors_, [](const Tensor& tensor) {
+    return tensor.value.rank < 0 || std::ranges::count(tensor.shape, -1) > 0;
+  });
+}
+
+void Launch::run(const bp::Call* call) {
+  const auto shape_output = [&](bp::Value output, const reference::Shape& shape) {
+    Tensor& tensor = tensors_[output.index()];
+    if (call == nullptr) {
+      if (shape == tensor.shape) return;
+      throw bp::Error(BP_FAILED, "sim was given an output of the wrong shape");
+    }
+    call->set_output(call->value(output.index()), output.dtype(), shape);
+    describe(tensor, call->value(output.index()).raw());
+    map(tensor);
+  };
+  for (Tensor& tensor : tensors_) map(tensor);
+  reference::Task(bp::Node(&graph_, 0), host_, shape_output).run(op_.kernel.compute);
+  misbehave();
+}
+
+void Launch::misbehave() {
+  const bp::Node node(&graph_, 0);
+  for (size_t i = 0; i < node.num_outputs(); ++i) {
+    const bp::Value output = node.output(i);
+    if (reference::count(output) == 0) continue;
+    if (op_.fault == Fault::wrong) spoil(output);
+    if (op_.fault == Fault::overrun) {
+      const Tensor& tensor = tensors_[output.index()];
+      const auto next = memory_.resolve(device_, tensor.buffer, tensor.offset + output.bytes(), 1);
+      *next = ~*next;
+    }
+  }
+}
+
+}  // namespace sim

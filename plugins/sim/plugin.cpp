@@ -1,0 +1,193 @@
+// The sim plugin: the reference kernels behind devices with their own memory and late queues, for
+// testing placement, ordering and faults without hardware.
+#include <csignal>
+
+#include "sim/launch.hpp"
+#include "sim/timeline.hpp"
+
+namespace sim {
+namespace {
+
+constexpr int32_t kPriority = -2;
+constexpr int32_t kDlpackExtensionDevice = 12;
+
+struct Machine {
+  explicit Machine(bp::Plugin& plugin) : settings(plugin), memory(settings.memory) {}
+
+  Settings settings;
+  Memory memory;
+  Timeline timeline;
+};
+
+class Device final : public bp::Device {
+ public:
+  Device(Machine& machine, int ordinal) : machine_(machine), ordinal_(ordinal) {}
+
+  void* alloc(size_t bytes) override { return machine_.memory.alloc(ordinal_, bytes); }
+  void free(void* buffer) noexcept override {
+    log_misuse([&] { machine_.memory.free(ordinal_, buffer); });
+  }
+  uint64_t available() override { return machine_.memory.available(ordinal_); }
+  void adopt(void* buffer, size_t bytes) override {
+    try {
+      machine_.memory.resolve(ordinal_, buffer, 0, bytes);
+    } catch (const bp::Error& error) {
+      bp::invalid(error.what());
+    }
+  }
+
+  void copy(void* queue, const bp_address& to, const bp_address& from, size_t bytes) override {
+    if (static_cast<bp::Device*>(to.device != nullptr ? to.device : from.device) != this) {
+      throw bp::Error(BP_FAILED, device_id(ordinal_) + " was given a copy of another device");
+    }
+    if (bytes == 0) return;
+    const End target(to);
+    const End source(from);
+    Memory& memory = machine_.memory;
+    // Once now, so that a wrong buffer fails this call, and again in case it is freed too early.
+    target.resolve(memory, bytes);
+    source.resolve(memory, bytes);
+    machine_.timeline.submit(ordinal_, queue, [&memory, target, source, bytes] {
+      std::memmove(target.resolve(memory, bytes).get(), source.resolve(memory, bytes).get(), bytes);
+    });
+  }
+
+  void* create_queue(void* native) override {
+    if (native != nullptr) bp::refuse("sim has no native streams");
+    return machine_.timeline.create_queue(ordinal_);
+  }
+  void destroy_queue(void* queue) noexcept override {
+    log_misuse([&] { machine_.timeline.destroy_queue(ordinal_, queue); });
+  }
+  void* record(void* queue) override { return machine_.timeline.record(ordinal_, queue); }
+  void wait(void* queue, void* event) override { machine_.timeline.wait(ordinal_, queue, event); }
+  void release_event(void* event) noexcept override {
+    log_misuse([&] { machine_.timeline.release(event); });
+  }
+
+  void launch(const bp::Call& call, const DeclaredOp& op) {
+    auto launch = std::make_shared<Launch>(call, op, machine_.memory, ordinal_);
+    if (launch->needs_call()) {
+      machine_.timeline.finish(ordinal_, call.queue());
+      return launch->run(&call);
+    }
+    machine_.timeline.submit(ordinal_, call.queue(), [launch, name = op.kernel.op] {
+      try {
+        launch->run(nullptr);
+      } catch (const bp::Error& error) {
+        // By now the core cannot tell which node failed.
+        throw bp::Error(error.status(), std::string(name) + ": " + error.what());
+      }
+    });
+  }
+
+ private:
+  /// One end of a copy.
+  struct End {
+    explicit End(const bp_address& address) : buffer(address.buffer), offset(address.offset) {
+      if (address.device == nullptr) return;
+      device = static_cast<Device*>(static_cast<bp::Device*>(address.device))->ordinal_;
+    }
+    std::shared_ptr<uint8_t> resolve(Memory& memory, size_t bytes) const {
+      if (device >= 0) return memory.resolve(device, buffer, offset, bytes);
+      return {std::shared_ptr<void>(), static_cast<uint8_t*>(buffer) + offset};
+    }
+
+    int device = -1;  ///< Negative for the host.
+    void* buffer;
+    size_t offset;
+  };
+
+  /// For the calls that cannot return a failure.
+  void log_misuse(const std::function<void()>& body) const noexcept {
+    try {
+      body();
+    } catch (const std::exception& error) {
+      host().raw()->log(host().raw(), BP_LOG_ERROR, error.what());
+    }
+  }
+
+  Machine& machine_;
+  int ordinal_;
+};
+
+/// The op of a call. Fails, rather than refuses, if the core has ignored the declarations.
+const DeclaredOp& declared_op(const bp::Call& call) {
+  const Settings& settings = call.state<Machine>().settings;
+  const std::string op(call.op());
+  const DeclaredOp* declared = settings.find(op);
+  if (declared == nullptr || call.num_nodes() != 1) {
+    throw bp::Error(BP_FAILED, "sim was given " + op + ", which it did not declare");
+  }
+  for (size_t i = 0; i < call.num_values(); ++i) {
+    const bp::Value value = call.value(static_cast<int32_t>(i));
+    if ((value.raw().flags & BP_VALUE_HOST) == 0 && !settings.dtypes.contains(value.dtype())) {
+      throw bp::Error(BP_FAILED, "sim was given " + op + " with " + name(value.dtype()) +
+                                     ", which it did not declare");
+    }
+  }
+  return *declared;
+}
+
+class Kernel {
+ public:
+  struct Plan {};
+
+  explicit Kernel(bp::Call& call) : op_(declared_op(call)) {
+    if (op_.fault == Fault::refuse) bp::refuse(blame("refuses"));
+  }
+  Plan specialize(bp::Call& /*call*/) const {
+    if (op_.fault == Fault::refuse_shape) bp::refuse(blame("refuses these shapes of"));
+    return {};
+  }
+  void run(bp::Call& call, const Plan& /*plan*/) const {
+    if (op_.fault == Fault::fail) throw bp::Error(BP_FAILED, blame("fails"));
+    if (op_.fault == Fault::crash) std::raise(SIGSEGV);
+    call.device<Device>().launch(call, op_);
+  }
+
+ private:
+  std::string blame(const char* verb) const {
+    return std::string("sim ") + verb + " " + op_.kernel.op + ", as sim.fault asks";
+  }
+
+  const DeclaredOp& op_;
+};
+
+bp::DeviceInfo describe(const Settings& settings, int ordinal) {
+  return {.id = device_id(ordinal),
+          .description = "Simulated device",
+          .dtypes = settings.dtypes,
+          .priority = kPriority,
+          .memory_total = settings.memory,
+          .dlpack_type = kDlpackExtensionDevice,
+          .ordinal = ordinal};
+}
+
+std::vector<bp::DeviceInfo> list_devices(const Settings& settings) {
+  if (settings.devices == 0) bp::refuse("set sim.devices to the number of devices to simulate");
+  std::vector<bp::DeviceInfo> devices;
+  for (uint64_t i = 0; i < settings.devices; ++i) {
+    devices.push_back(describe(settings, static_cast<int>(i)));
+  }
+  return devices;
+}
+
+void declare(bp::Plugin& plugin) {
+  Machine& machine = plugin.state<Machine>(plugin);
+  const Settings& settings = machine.settings;
+  for (const DeclaredOp& op : settings.ops) {
+    bp::Op& row = plugin.op<Kernel>(op.kernel.op, settings.dtypes);
+    reference::allow_for_other_variables(row, settings.dtypes);
+  }
+  plugin.devices([&settings] { return list_devices(settings); },
+                 [&machine](const bp_device_info& info) {
+                   return std::make_unique<Device>(machine, info.ordinal);
+                 },
+                 describe(settings, 0));
+}
+
+}  // namespace
+}  // namespace sim
+
+BACKPLANE_PLUGIN("sim", "1.0", plugin) { sim::declare(plugin); }

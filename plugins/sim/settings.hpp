@@ -1,0 +1,36 @@
+// The sim.* options.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reference/kernels.hpp"
+
+namespace sim {
+
+namespace bp = backplane::plugin;
+
+enum class Fault { none, refuse, refuse_shape, fail, wrong, overrun, crash };
+
+struct DeclaredOp {
+  reference::Kernel kernel;
+  Fault fault = Fault::none;
+};
+
+struct Settings {
+  /// Declares the options and reads them. Fails on a value that it does not understand.
+  explicit Settings(bp::Plugin& plugin);
+
+  /// Null if the op is not declared.
+  const DeclaredOp* find(std::string_view op) const;
+
+  uint64_t devices = 0;
+  uint64_t memory = 0;  ///< Of each device, in bytes.
+  bp::DTypes dtypes;
+  std::vector<DeclaredOp> ops;
+};
+
+/// "f32"
+const char* name(bp::DType dtype);
+
+}  // namespace sim
