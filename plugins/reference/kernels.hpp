@@ -8,6 +8,8 @@ namespace reference {
 struct Kernel {
   const char* op;
   Task::Compute compute;
+  /// Refuses the forms of the op that the kernel lacks. Null if it has them all.
+  void (*check)(const backplane::plugin::Node&) = nullptr;
 };
 
 class Kernels {
@@ -23,21 +25,33 @@ class Kernels {
 
 Kernels all_kernels();
 backplane::plugin::DTypes every_dtype();
-/// Allows these dtypes for every type variable of a row after the first.
-void allow_for_other_variables(backplane::plugin::Op& row, backplane::plugin::DTypes dtypes);
+/// Gives a new row the kernel's check, and these dtypes for each type variable after the first.
+void complete_row(backplane::plugin::Op& row, const Kernel& kernel,
+                  backplane::plugin::DTypes dtypes);
 
 // One for each file in ops/.
+void add_algebra(Kernels& kernels);
 void add_attention(Kernels& kernels);
 void add_binary(Kernels& kernels);
 void add_conversion(Kernels& kernels);
 void add_convolution(Kernels& kernels);
+void add_detection(Kernels& kernels);
 void add_generators(Kernels& kernels);
 void add_indexing(Kernels& kernels);
+void add_loss(Kernels& kernels);
 void add_matrix(Kernels& kernels);
 void add_movement(Kernels& kernels);
+void add_ngrams(Kernels& kernels);
 void add_normalization(Kernels& kernels);
+void add_packing(Kernels& kernels);
 void add_pooling(Kernels& kernels);
+void add_random(Kernels& kernels);
+void add_recurrent(Kernels& kernels);
 void add_reduction(Kernels& kernels);
+void add_sampling(Kernels& kernels);
+void add_selection(Kernels& kernels);
+void add_signal(Kernels& kernels);
+void add_state_space(Kernels& kernels);
 void add_unary(Kernels& kernels);
 
 }  // namespace reference

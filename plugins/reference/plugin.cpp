@@ -26,7 +26,7 @@ BACKPLANE_PLUGIN("reference", "1.0", plugin) {
   const bp::DTypes dtypes = reference::every_dtype();
   for (const auto& kernel : plugin.state<reference::Kernels>(reference::all_kernels())) {
     bp::Op& row = plugin.op(kernel.op, dtypes, [&kernel](bp::Call& call) { run(kernel, call); });
-    reference::allow_for_other_variables(row, dtypes);
+    reference::complete_row(row, kernel, dtypes);
   }
   plugin.devices(
       list_devices, [](const bp_device_info&) { return std::make_unique<bp::Device>(); },

@@ -37,6 +37,13 @@ Index product(const Shape& shape) {
 
 Index extent(Value value, Index first, Index last) { return product(dims(value, first, last)); }
 
+Shape listed_axes(Shape axes, Index rank, Index absent) {
+  for (Index& axis : axes) axis = wrap_index("axis", axis, rank);
+  if (!axes.empty()) return axes;
+  for (Index axis = 0; axis < absent; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 Shape unravel(Index index, const Shape& shape) {
   Shape coordinates(shape.size());
   for (size_t axis = shape.size(); axis-- > 0;) {
@@ -144,6 +151,20 @@ void move_view(const Task& task, Value to, const View& to_view, Value from, cons
 
 void move_view(const Task& task, Value to, Value from, const View& from_view) {
   move_view(task, to, View(to), from, from_view);
+}
+
+void move_by_coordinates(const Task& task, const std::vector<Shape>& sources) {
+  const Value y = task.output(0);
+  const View x(task.input(0));
+  task.for_ranges(count(y), 1, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      Index element = 0;
+      for (Index axis = x.rank() - 1, rest = i; axis >= 0; rest /= y.dim(axis--)) {
+        element += sources[axis][rest % y.dim(axis)] * x.strides[axis];
+      }
+      move_elements(y, i, task.input(0), element, 1);
+    }
+  });
 }
 
 Lanes::Lanes(Value value, Index axis)

@@ -11,6 +11,8 @@ Shape dims(Value value, Index first, Index last = INT64_MAX);
 Index product(const Shape& shape);
 /// The product of dims(value, first, last).
 Index extent(Value value, Index first, Index last = INT64_MAX);
+/// The listed axes, counted from the front; the first `absent` if none is listed.
+Shape listed_axes(Shape axes, Index rank, Index absent);
 /// The coordinates of a row-major index.
 Shape unravel(Index index, const Shape& shape);
 
@@ -45,6 +47,8 @@ Reals broadcast_reals(Value value, const Shape& shape, double absent = 0);
 void move_view(const Task& task, Value to, const View& to_view, Value from, const View& from_view);
 /// Moves the elements of a view into the whole of `to`.
 void move_view(const Task& task, Value to, Value from, const View& from_view);
+/// Fills output 0 from input 0: coordinate `i` of an axis comes from `sources[axis][i]`.
+void move_by_coordinates(const Task& task, const std::vector<Shape>& sources);
 
 /// A tensor as the lines that run along one axis.
 struct Lanes {

@@ -178,7 +178,7 @@ void declare(bp::Plugin& plugin) {
   const Settings& settings = machine.settings;
   for (const DeclaredOp& op : settings.ops) {
     bp::Op& row = plugin.op<Kernel>(op.kernel.op, settings.dtypes);
-    reference::allow_for_other_variables(row, settings.dtypes);
+    reference::complete_row(row, op.kernel, settings.dtypes);
   }
   plugin.devices([&settings] { return list_devices(settings); },
                  [&machine](const bp_device_info& info) {

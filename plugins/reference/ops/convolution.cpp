@@ -3,6 +3,7 @@
 
 #include "reference/kernels.hpp"
 #include "reference/ops/conversion.hpp"
+#include "reference/ops/sampling.hpp"
 #include "reference/product.hpp"
 #include "reference/window.hpp"
 
@@ -90,6 +91,41 @@ void qlinear_conv(const Task& task) {
   });
 }
 
+/// Each tap is moved by its own offset, read between pixels, and scaled by its mask.
+void deform_conv(const Task& task) {
+  const Value w = task.input(1);
+  const Window window(task, dims(task.input(0), 2), dims(task.output(0), 2), dims(w, 2));
+  const Reals x = reals(task.input(0));
+  const Reals offsets = reals(task.input(2));
+  const Reals mask = reals(task.input(4));
+  const Index rank = std::ssize(window.image);
+  const Index kernel = product(window.kernel);
+  const Index places = product(window.places);
+  const Index per_offset_group = task.input(0).dim(1) / task.get_int("offset_group", 1);
+  const auto sample = [&](Index channel, Index tap, Index place) {
+    const Index moved = channel / per_offset_group * kernel + tap;
+    const Shape in_kernel = unravel(tap, window.kernel);
+    const Shape in_output = unravel(place, window.places);
+    Blend blend{{channel, mask.empty() ? 1 : mask[moved * places + place]}};
+    for (Index axis = 0; axis < rank; ++axis) {
+      const Index regular = in_output[axis] * window.strides[axis] - window.pads[axis] +
+                            in_kernel[axis] * window.dilations[axis];
+      const double at =
+          static_cast<double>(regular) + offsets[(moved * rank + axis) * places + place];
+      blend = add_axis(blend, linear_blend(at), window.image[axis]);
+    }
+    return mix(blend, x.data());
+  };
+  const auto gather = [&](const Panel& panel, double* columns) {
+    for (Index row = 0; row < w.dim(1) * kernel; ++row) {
+      for (Index j = 0; j < panel.width; ++j) {
+        *columns++ = sample(panel.batch * w.dim(1) + row / kernel, row % kernel, panel.first + j);
+      }
+    }
+  };
+  convolve(task, reals(w), gather, add_bias(task, 3));
+}
+
 /// Adds [taps, places] columns to the pixels that their taps fall on.
 void spread(const Window& window, const double* columns, Reals& image) {
   const Index places = product(window.places);
@@ -165,6 +201,7 @@ void add_convolution(Kernels& kernels) {
   kernels.add("Conv", conv);
   kernels.add("ConvInteger", conv_integer);
   kernels.add("ConvTranspose", conv_transpose);
+  kernels.add("DeformConv", deform_conv);
   kernels.add("QLinearConv", qlinear_conv);
 }
 

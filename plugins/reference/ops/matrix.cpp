@@ -174,9 +174,119 @@ void gemm(const Task& task) {
   exact ? gemm_as<int64_t>(task) : gemm_as<double>(task);
 }
 
+/// One product for each token and each of its groups.
+void grouped_matmul(const Task& task) {
+  const Value y = task.output(0);
+  const Index n = y.dim(2);
+  const Index k = task.input(0).dim(1);
+  const Reals x = reals(task.input(0));
+  const Ints groups = ints(task.input(2));
+  const Reals bias = reals(task.input(3));
+  for (const Index group : groups) check_range("group", group, 0, task.input(1).dim(0) - 1);
+  Products<double>{std::ssize(groups),
+                   1,
+                   n,
+                   k,
+                   [&](Index i) { return x.data() + i / y.dim(1) * k; },
+                   [&](const Panel& panel, double* columns) {
+                     load_panel(task.input(1), groups[panel.batch] * k * n, task.flag("transB"), k,
+                                n, panel, columns);
+                   },
+                   [&](const Panel& panel, Index /*row*/, double* sums) {
+                     for (Index j = 0; !bias.empty() && j < panel.width; ++j) {
+                       sums[j] += bias[groups[panel.batch] * n + panel.first + j];
+                     }
+                     store(y, panel.batch * n + panel.first, panel.width, sums);
+                   }}
+      .run(task);
+}
+
+/// The [k, n] weights of MatMulNBits. Each column is packed in blocks with their own scales.
+class PackedColumns {
+ public:
+  PackedColumns(const Task& task, Index k, Index n)
+      : task_(task),
+        bits_(task.get_int("bits", 4)),
+        blocks_(count(task.input(2)) / n),
+        block_of_(ints(task.input(4))) {
+    const Index block_size = task.get_int("block_size");
+    if (!task.input(4)) {
+      for (Index p = 0; p < k; ++p) block_of_.push_back(p / block_size);
+    }
+    block_of_.resize(k);
+    for (const Index block : block_of_) check_range("block", block, 0, blocks_ - 1);
+    column_bytes_ = count(task.input(1)) / n;
+  }
+
+  void fill(const Panel& panel, double* columns) const {
+    Reals scales(blocks_);
+    for (Index j = 0; j < panel.width; ++j) {
+      const Index column = panel.first + j;
+      const uint8_t* codes = task_.input(1).data<uint8_t>() + column * column_bytes_;
+      const Reals zeros = zero_points(column);
+      load(task_.input(2), column * blocks_, blocks_, scales.data());
+      for (Index p = 0; p < std::ssize(block_of_); ++p) {
+        columns[p * panel.width + j] =
+            (code(codes, p) - zeros[block_of_[p]]) * scales[block_of_[p]];
+      }
+    }
+  }
+
+ private:
+  double code(const uint8_t* bytes, Index i) const {
+    return (bytes[i * bits_ / 8] >> (i * bits_ % 8)) & ((1U << bits_) - 1);
+  }
+
+  /// Packed like the weights if they are u8, with each column starting a byte.
+  Reals zero_points(Index column) const {
+    const Value given = task_.input(3);
+    Reals zeros(blocks_, 1U << (bits_ - 1));
+    if (given && given.dtype() == DType::u8) {
+      const uint8_t* codes = given.data<uint8_t>() + column * ((blocks_ * bits_ + 7) / 8);
+      for (Index block = 0; block < blocks_; ++block) zeros[block] = code(codes, block);
+    } else if (given) {
+      load(given, column * blocks_, blocks_, zeros.data());
+    }
+    return zeros;
+  }
+
+  const Task& task_;
+  Index bits_;
+  Index blocks_;
+  Ints block_of_;
+  Index column_bytes_;
+};
+
+void check_nbits(const backplane::plugin::Node& node) {
+  const int64_t width = node.get_int("bits", 4);
+  if (width < 1 || 8 % width != 0) backplane::plugin::refuse("`bits` must be 1, 2, 4 or 8");
+}
+
+void matmul_nbits(const Task& task) {
+  const Value y = task.output(0);
+  const Index n = y.dim(-1);
+  const Index k = task.input(0).dim(-1);
+  const Reals a = reals(task.input(0));
+  const Reals bias = reals_or(task.input(5), n, 0);
+  const PackedColumns weights(task, k, n);
+  Products<double>{1,
+                   count(y) / n,
+                   n,
+                   k,
+                   [&](Index) { return a.data(); },
+                   [&](const Panel& panel, double* columns) { weights.fill(panel, columns); },
+                   [&](const Panel& panel, Index row, double* sums) {
+                     for (Index j = 0; j < panel.width; ++j) sums[j] += bias[panel.first + j];
+                     store(y, row * n + panel.first, panel.width, sums);
+                   }}
+      .run(task);
+}
+
 }  // namespace
 
 void add_matrix(Kernels& kernels) {
+  kernels.add("GroupedMatMul", grouped_matmul);
+  kernels.add({"MatMulNBits", matmul_nbits, check_nbits});
   kernels.add("Gemm", gemm);
   kernels.add("MatMul", by_dtype<matmul<double>, matmul<int64_t>>);
   kernels.add("MatMulInteger", matmul_integer);

@@ -7,14 +7,6 @@
 namespace reference {
 namespace {
 
-/// The axes that are listed, counted from the front; the first `absent` if none is.
-Shape listed_axes(Shape axes, Index rank, Index absent) {
-  for (Index& axis : axes) axis = wrap_index("axis", axis, rank);
-  if (!axes.empty()) return axes;
-  for (Index axis = 0; axis < absent; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 void transpose(const Task& task) {
   const Value x = task.input(0);
   Shape order = listed_axes(task.list("perm"), x.rank(), x.rank());
@@ -118,15 +110,7 @@ void pad_from_inside(const Task& task, const Shape& before, std::string_view mod
       sources[axis].push_back(first + fold_inside(at - before[axis] - first, size, mode));
     }
   }
-  task.for_ranges(count(y), 1, [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) {
-      Index element = 0;
-      for (Index axis = x.rank() - 1, rest = i; axis >= 0; rest /= y.dim(axis--)) {
-        element += sources[axis][rest % y.dim(axis)] * x.strides[axis];
-      }
-      move_elements(y, i, task.input(0), element, 1);
-    }
-  });
+  move_by_coordinates(task, sources);
 }
 
 void pad(const Task& task) {

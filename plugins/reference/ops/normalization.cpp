@@ -17,15 +17,6 @@ void softmax(const Task& task) {
   });
 }
 
-void log_softmax(const Task& task) {
-  map_lanes(task, task.axis(), [](Reals& lane) {
-    const double top = max_of(lane);
-    for (double& value : lane) value -= top;
-    const double total = log_sum_exp(lane);
-    for (double& value : lane) value -= total;
-  });
-}
-
 void hardmax(const Task& task) {
   map_lanes(task, task.axis(), [](Reals& lane) {
     const auto top = std::max_element(lane.begin(), lane.end());
@@ -147,7 +138,7 @@ void batch_normalization(const Task& task) {
 
 void mean_variance_normalization(const Task& task) {
   const Value x = task.input(0);
-  const auto [view, size] = group_axes(x, task.list("axes"));
+  const auto [view, size] = group_axes(x, listed_axes(task.list("axes"), x.rank(), x.rank()));
   const double epsilon = task.get_float("epsilon");
   Reals result(count(x));
   Reals group(size);
@@ -169,7 +160,7 @@ void add_normalization(Kernels& kernels) {
   kernels.add("InstanceNormalization", group_normalization);
   kernels.add("LRN", local_response_normalization);
   kernels.add("LayerNormalization", layer_normalization);
-  kernels.add("LogSoftmax", log_softmax);
+  kernels.add("LogSoftmax", [](const Task& task) { map_lanes(task, task.axis(), log_softmax); });
   kernels.add("LpNormalization", lp_normalization);
   kernels.add("MeanVarianceNormalization", mean_variance_normalization);
   kernels.add("RMSNormalization", layer_normalization);

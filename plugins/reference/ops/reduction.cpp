@@ -27,6 +27,13 @@ double log_sum_exp(const Reals& values) {
   return top + std::log(sum);
 }
 
+void log_softmax(Reals& values) {
+  const double top = max_of(values);
+  for (double& value : values) value -= top;
+  const double total = log_sum_exp(values);
+  for (double& value : values) value -= total;
+}
+
 std::pair<View, Index> group_axes(Value value, const Shape& axes) {
   Shape listed(value.rank());
   for (const Index axis : axes) listed[wrap_index("axis", axis, value.rank())] = 1;
