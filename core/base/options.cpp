@@ -11,7 +11,8 @@ namespace bp {
 namespace {
 
 constexpr std::string_view kPinPrefix = "pin.";
-constexpr std::array<std::string_view, 4> kPlanKeys = {"device", "strict", "precision", "weigh"};
+constexpr std::array<std::string_view, 5> kPlanKeys = {"device", "strict", "precision", "weigh",
+                                                       "guard"};
 constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};
 
 template <class Keys>
@@ -37,6 +38,7 @@ std::vector<std::string> plan_keys() {
 void check_plan_values(const Options& options) {
   option_flag(options, "strict", false);
   option_flag(options, "weigh", true);
+  option_flag(options, "guard", false);
   option_choice(options, "precision", {"exact", "bf16", "f16", "tf32"}, 0);
   for (const auto& option : options) {
     const bool names_devices = option.first == "device" || option.first.starts_with(kPinPrefix);

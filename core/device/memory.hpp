@@ -77,11 +77,11 @@ class Memory : public std::enable_shared_from_this<Memory> {
   };
 
   std::optional<Block> take_idle(size_t bytes);
-  Block take_new(size_t bytes);
+  std::optional<Block> take_new(size_t bytes);
   bp_status acquire(Block& block);
   void release(Block block) noexcept;
   void give_back(Block block) noexcept;
-  void shrink_idle(size_t blocks, uint64_t bytes) noexcept;
+  void shrink_idle(std::unique_lock<LeafMutex>& lock, size_t blocks, uint64_t bytes) noexcept;
   void count_use(size_t bytes);
 
   Kind kind_;

@@ -33,6 +33,9 @@ struct Address {
   size_t offset = 0;
 };
 
+/// Both ends are in host memory.
+void copy_on_host(const Address& to, const Address& from, size_t bytes);
+
 /// For one thread at a time. For a plugin without queues, everything is done at once.
 class Queue {
  public:

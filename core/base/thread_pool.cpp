@@ -1,0 +1,331 @@
+// A loop's first indices are seats, one for each worker; the rest are tickets that anyone takes.
+// A thread reads a loop's body only after it has claimed an index, and the loop cannot end before
+// that index is done. So the caller never waits for a worker that holds no work.
+#include "base/thread_pool.hpp"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <climits>
+#include <csignal>
+#include <memory>
+#include <vector>
+
+namespace bp {
+namespace {
+
+/// Two cache lines, because CPUs fetch them in pairs.
+constexpr size_t kApart = 128;
+/// A caller beyond this many at once runs its loop alone.
+constexpr size_t kMaxCallers = 8;
+constexpr unsigned kSeatBits = 16;
+static_assert(ThreadPool::kMaxWorkers < 1U << kSeatBits);
+
+thread_local bool inside_loop = false;
+
+/// Paces a thread that polls: it pauses, then offers its CPU to others, and then should sleep.
+class Spinner {
+ public:
+  /// False once it is time to sleep.
+  bool spin() {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+    if (++spins_ % kRound != 0) return true;
+    const auto now = std::chrono::steady_clock::now();
+    if (spins_ == kRound) start_ = now;
+    if (now - start_ > kYieldAfter) sched_yield();
+    return now - start_ < kSleepAfter;
+  }
+  /// True once, after a microsecond or two.
+  bool ends_first_round() const { return spins_ == kRound; }
+
+ private:
+  static constexpr size_t kRound = 64;
+  static constexpr std::chrono::microseconds kYieldAfter{100};
+  static constexpr std::chrono::microseconds kSleepAfter{2000};
+  size_t spins_ = 0;
+  std::chrono::steady_clock::time_point start_;
+};
+
+/// Lets threads sleep until a condition may have changed. Waking costs one load if none sleeps.
+/// The condition must be written and read with sequentially consistent operations.
+class Sleepers {
+ public:
+  template <class Condition>
+  void sleep_unless(const Condition& condition) {
+    const uint32_t seen = word_.fetch_or(1) | 1U;
+    if (!condition()) syscall(SYS_futex, &word_, FUTEX_WAIT_PRIVATE, seen, nullptr);
+  }
+  void wake() {
+    uint32_t seen = word_.load();
+    if (seen % 2 == 1 && word_.compare_exchange_strong(seen, seen + 1)) {
+      syscall(SYS_futex, &word_, FUTEX_WAKE_PRIVATE, INT_MAX);
+    }
+  }
+
+ private:
+  std::atomic<uint32_t> word_ = 0;  ///< Odd while a thread may be asleep.
+};
+
+/// Where one caller at a time posts its loop.
+class Board {
+ public:
+  explicit Board(size_t workers) : seats_(workers) {}
+
+  bool try_acquire() {
+    return !busy_.load(std::memory_order_relaxed) &&
+           !busy_.exchange(true, std::memory_order_acquire);
+  }
+  void release() { busy_.store(false, std::memory_order_release); }
+
+  /// The latest loop's serial number, above its number of seats.
+  uint64_t notice() const { return notice_.load(); }
+  static size_t seats(uint64_t notice) { return notice % (1U << kSeatBits); }
+
+  uint64_t post(size_t count, ThreadPool::Body body, void* user) {
+    const size_t seated = std::min(count, seats_.size());
+    const uint64_t notice = (++serial_ << kSeatBits) | seated;
+    body_ = body;
+    user_ = user;
+    count_ = count;
+    has_tickets_.store(count > seated, std::memory_order_relaxed);
+    if (count > seated) tickets_.store(count - seated, std::memory_order_release);
+    notice_.store(notice);
+    return notice;
+  }
+
+  /// The caller's part: its own seat, tickets, and the seats of workers that have not turned up.
+  void lead(uint64_t notice) {
+    body_(user_, 0, 0);
+    due_ += count_ - 1 - take_tickets(0);
+    if (finished_.load() == due_) return;
+    due_ -= take_empty_seats(notice, 0);
+    const auto done = [this] { return finished_.load() == due_; };
+    for (Spinner spinner; !done();) {
+      if (!spinner.spin()) caller_.sleep_unless(done);
+    }
+  }
+
+  void join(uint64_t notice, size_t worker) {
+    const size_t seated = take_seat(notice, worker, worker);
+    report(seated + take_tickets(worker));
+  }
+  void stand_in(uint64_t notice, size_t worker) { report(take_empty_seats(notice, worker)); }
+
+ private:
+  struct alignas(kApart) Seat {
+    std::atomic<uint64_t> taken_in = 0;  ///< The notice of the last loop that used it.
+  };
+
+  /// A late thread fails here, since every seat of a finished loop has been taken.
+  size_t take_seat(uint64_t notice, size_t seat, size_t worker) {
+    std::atomic<uint64_t>& taken_in = seats_[seat].taken_in;
+    uint64_t last = taken_in.load(std::memory_order_relaxed);
+    while (last < notice) {
+      if (taken_in.compare_exchange_weak(last, notice, std::memory_order_relaxed)) {
+        body_(user_, seat, worker);
+        return 1;
+      }
+    }
+    return 0;
+  }
+
+  size_t take_empty_seats(uint64_t notice, size_t worker) {
+    size_t taken = 0;
+    for (size_t seat = 1; seat < seats(notice); ++seat) taken += take_seat(notice, seat, worker);
+    return taken;
+  }
+
+  /// A late thread may get a ticket of a later loop, which is as good.
+  size_t take_tickets(size_t worker) {
+    if (!has_tickets_.load(std::memory_order_relaxed)) return 0;
+    for (size_t taken = 0;; ++taken) {
+      const int64_t left = tickets_.fetch_sub(1, std::memory_order_acquire);
+      if (left <= 0) return taken;
+      body_(user_, count_ - left, worker);
+    }
+  }
+
+  void report(size_t indices) {
+    if (indices == 0) return;
+    finished_ += indices;
+    caller_.wake();
+  }
+
+  // Written by the caller, and polled by the workers.
+  alignas(kApart) std::atomic<uint64_t> notice_ = 0;
+  ThreadPool::Body body_ = nullptr;
+  void* user_ = nullptr;
+  size_t count_ = 0;
+  std::atomic<bool> has_tickets_ = false;
+  std::vector<Seat> seats_;
+
+  alignas(kApart) std::atomic<int64_t> tickets_ = 0;
+
+  // Written by the workers, and polled by the caller. It counts over all loops.
+  alignas(kApart) std::atomic<uint64_t> finished_ = 0;
+  Sleepers caller_;
+
+  // Only for callers.
+  alignas(kApart) std::atomic<bool> busy_ = false;
+  uint64_t serial_ = 0;
+  uint64_t due_ = 0;
+};
+
+/// While it lives, new threads leave the application's signals to the application's threads.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    // Blocking a fault would kill the process without running its crash handler.
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
+      sigdelset(&blocked, fault);
+    }
+    pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+/// The threads of one process, and their boards.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(size_t workers) {
+    while (boards_.size() < std::min(workers, kMaxCallers)) {
+      boards_.push_back(std::make_unique<Board>(workers));
+    }
+    threads_.reserve(workers - 1);
+    const SignalsBlocked blocked;
+    pthread_t thread{};
+    // If the system refuses a thread, the others take its seat.
+    while (threads_.size() + 1 < workers && pthread_create(&thread, nullptr, enter, this) == 0) {
+      threads_.push_back(thread);
+    }
+  }
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  ~Crew() {
+    if (!in_this_process()) return;
+    stopping_ = true;
+    idle_.wake();
+    for (const pthread_t thread : threads_) pthread_join(thread, nullptr);
+  }
+
+  bool in_this_process() const { return depth_ == fork_depth(); }
+
+  /// False, with nothing done, if every board is in use.
+  bool run(size_t count, Body body, void* user) {
+    for (const auto& board : boards_) {
+      if (!board->try_acquire()) continue;
+      const uint64_t notice = board->post(count, body, user);
+      idle_.wake();
+      board->lead(notice);
+      board->release();
+      return true;
+    }
+    return false;
+  }
+
+  /// The parent process's crew, which other threads may still be looking at.
+  std::unique_ptr<Crew> inherited;
+
+ private:
+  using Notices = std::array<uint64_t, kMaxCallers>;
+
+  static void* enter(void* self) {
+    pthread_setname_np(pthread_self(), "backplane");
+    inside_loop = true;
+    auto& crew = *static_cast<Crew*>(self);
+    crew.serve(++crew.started_);
+    return nullptr;
+  }
+
+  void serve(size_t worker) {
+    Notices seen{};
+    Spinner spinner;
+    while (!stopping_.load(std::memory_order_relaxed)) {
+      if (join_new_loops(seen, worker)) {
+        spinner = {};
+      } else if (!spinner.spin()) {
+        idle_.sleep_unless([&] { return stopping_ || has_news(seen); });
+        spinner = {};
+      } else if (spinner.ends_first_round()) {
+        // Not sooner, or it would race a free worker for that worker's own seat.
+        for (size_t i = 0; i < boards_.size(); ++i) {
+          if (worker < Board::seats(seen[i])) boards_[i]->stand_in(seen[i], worker);
+        }
+      }
+    }
+  }
+
+  bool join_new_loops(Notices& seen, size_t worker) {
+    bool any = false;
+    for (size_t i = 0; i < boards_.size(); ++i) {
+      const uint64_t notice = boards_[i]->notice();
+      if (notice == seen[i]) continue;
+      seen[i] = notice;
+      any = true;
+      if (worker < Board::seats(notice)) boards_[i]->join(notice, worker);
+    }
+    return any;
+  }
+
+  bool has_news(const Notices& seen) const {
+    for (size_t i = 0; i < boards_.size(); ++i) {
+      if (boards_[i]->notice() != seen[i]) return true;
+    }
+    return false;
+  }
+
+  const uint32_t depth_ = fork_depth();
+  std::vector<std::unique_ptr<Board>> boards_;
+  std::vector<pthread_t> threads_;
+  std::atomic<size_t> started_ = 0;
+  std::atomic<bool> stopping_ = false;
+  Sleepers idle_;
+};
+
+ThreadPool::~ThreadPool() { delete crew_.load(); }
+
+ThreadPool::Crew* ThreadPool::start() noexcept {
+  Crew* crew = crew_.load(std::memory_order_acquire);
+  if (crew != nullptr && crew->in_this_process()) return crew;
+  try {
+    const std::lock_guard lock(starting_);
+    if (crew_ != crew) return crew_;
+    auto* fresh = new Crew(workers_);
+    fresh->inherited.reset(crew);
+    crew_ = fresh;
+    return fresh;
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+void ThreadPool::parallel_for(size_t count, Body body, void* user) noexcept {
+  const bool nested = inside_loop;
+  inside_loop = true;
+  Crew* crew = nested || count < 2 || workers_ < 2 ? nullptr : start();
+  if (crew == nullptr || !crew->run(count, body, user)) {
+    for (size_t index = 0; index < count; ++index) body(user, index, 0);
+  }
+  inside_loop = nested;
+}
+
+}  // namespace bp

@@ -1,0 +1,217 @@
+#include "device/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <new>
+
+#include "base/plugin_call.hpp"
+#include "loader/plugin.hpp"
+
+namespace bp {
+namespace {
+
+constexpr size_t kAlignment = 256;
+constexpr size_t kHugePage = size_t{2} << 20U;
+constexpr size_t kMaxBytes = size_t{1} << 56U;
+constexpr size_t kMaxIdleBlocks = 64;
+/// A device may keep an eighth of its memory idle, if that is more.
+constexpr uint64_t kMaxIdleBytes = uint64_t{64} << 20U;
+
+size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
+
+size_t aligned_size(size_t bytes) {
+  if (bytes > kMaxBytes) fail(BP_OUT_OF_MEMORY, "no memory can hold ", byte_size(bytes));
+  return round_up(std::max<size_t>(bytes, 1), kAlignment);
+}
+
+/// Adds at most a sixteenth, so that a block also serves requests that grow slowly.
+size_t size_class(size_t bytes) {
+  return round_up(bytes, std::max(std::bit_floor(bytes) / 16, kAlignment));
+}
+
+/// Large blocks bypass the application's allocator: they go back to the system when freed, and
+/// start on a huge page, which saves most of their page faults and TLB misses.
+void* new_host_block(size_t bytes) {
+  if (bytes < kHugePage) return operator new(bytes, std::align_val_t{kAlignment}, std::nothrow);
+  const size_t length = round_up(bytes, kHugePage);
+  void* mapped =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  char* start = static_cast<char*>(mapped) + skipped;
+  if (skipped > 0) munmap(mapped, skipped);
+  munmap(start + length, kHugePage - skipped);
+  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return start;
+}
+
+void delete_host_block(void* block, size_t bytes) {
+  if (bytes < kHugePage) return operator delete(block, std::align_val_t{kAlignment});
+  munmap(block, round_up(bytes, kHugePage));
+}
+
+[[noreturn]] void host_is_full(size_t bytes) {
+  fail(BP_OUT_OF_MEMORY, "the host cannot allocate ", byte_size(bytes));
+}
+
+}  // namespace
+
+Memory::Memory(Kind kind, Device* device)
+    : kind_(kind), device_(device), idle_limit_(kMaxIdleBytes) {
+  if (kind == Kind::device) {
+    idle_limit_ = std::max(idle_limit_, device->target().info.memory_total / 8);
+  }
+  idle_.reserve(kMaxIdleBlocks);  // So that giving a block back cannot fail.
+}
+
+Memory::~Memory() { trim(); }
+
+BufferPtr Memory::allocate(size_t bytes) {
+  const size_t needed = aligned_size(bytes);
+  std::shared_ptr<Memory> self;
+  DevicePtr space;
+  if (kind_ == Kind::host) {
+    self = shared_from_this();
+  } else {
+    device_->handle();
+    self = {device_->shared_from_this(), this};
+    if (kind_ == Kind::device) space = device_->shared_from_this();
+  }
+  if (unsupported_) return allocate_host(bytes);
+  auto buffer = std::make_shared<Buffer>(std::move(space), nullptr, 0, bytes, nullptr);
+  std::optional<Block> block = take_idle(needed);
+  if (!block) block = take_new(needed);
+  if (!block) return allocate_host(bytes);
+  buffer->data_ = block->data;
+  buffer->capacity_ = block->capacity;
+  buffer->pool_ = std::move(self);
+  return buffer;
+}
+
+std::optional<Memory::Block> Memory::take_idle(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  auto best = idle_.end();
+  for (auto block = idle_.begin(); block != idle_.end(); ++block) {
+    if (block->capacity < bytes || block->capacity > bytes + (bytes / 2)) continue;
+    // Of equals, the latest is the likeliest to be in a cache.
+    if (best == idle_.end() || block->capacity <= best->capacity) best = block;
+  }
+  if (best == idle_.end()) return std::nullopt;
+  const Block block = *best;
+  idle_.erase(best);
+  usage_.idle -= block.capacity;
+  count_use(block.capacity);
+  return block;
+}
+
+/// Nothing if there is no pinned memory to be had: plain memory is only slower.
+std::optional<Memory::Block> Memory::take_new(size_t bytes) {
+  Block block{nullptr, size_class(bytes)};
+  bp_status status = acquire(block);
+  if (status == BP_OUT_OF_MEMORY) {
+    trim();
+    block.capacity = bytes;
+    status = acquire(block);
+  }
+  if (status != BP_OK && kind_ == Kind::host) host_is_full(bytes);
+  if (status != BP_OK && kind_ == Kind::pinned) {
+    unsupported_ = status == BP_UNSUPPORTED;
+    take_plugin_message();
+    return std::nullopt;
+  }
+  if (status != BP_OK) check_status(status, device_->name(), " cannot allocate ", byte_size(bytes));
+  const std::lock_guard lock(mutex_);
+  count_use(block.capacity);
+  return block;
+}
+
+void Memory::count_use(size_t bytes) {
+  usage_.in_use += bytes;
+  usage_.peak = std::max(usage_.peak, usage_.in_use);
+}
+
+bp_status Memory::acquire(Block& block) {
+  if (kind_ == Kind::host) {
+    block.data = new_host_block(block.capacity);
+    return block.data == nullptr ? BP_OUT_OF_MEMORY : BP_OK;
+  }
+  const bp_memory& table = device_->plugin().memory();
+  const auto lock = device_->serialize();
+  const auto alloc = kind_ == Kind::pinned ? table.alloc_pinned : table.alloc;
+  return alloc(device_->handle(), block.capacity, &block.data);
+}
+
+void Memory::release(Block block) noexcept {
+  if (kind_ == Kind::host) return delete_host_block(block.data, block.capacity);
+  if (device_->lost_to_fork()) return;
+  const bp_memory& table = device_->plugin().memory();
+  const auto lock = device_->serialize();
+  (kind_ == Kind::pinned ? table.free_pinned : table.free)(device_->handle(), block.data);
+}
+
+void Memory::give_back(Block block) noexcept {
+  std::unique_lock lock(mutex_);
+  usage_.in_use -= block.capacity;
+  const uint64_t limit = std::min(idle_limit_, 2 * usage_.peak);
+  if (block.capacity > limit) {
+    lock.unlock();
+    return release(block);
+  }
+  shrink_idle(lock, kMaxIdleBlocks - 1, limit - block.capacity);
+  idle_.push_back(block);
+  usage_.idle += block.capacity;
+}
+
+void Memory::shrink_idle(std::unique_lock<LeafMutex>& lock, size_t blocks,
+                         uint64_t bytes) noexcept {
+  while (idle_.size() > blocks || usage_.idle > bytes) {
+    const Block oldest = idle_.front();
+    idle_.erase(idle_.begin());
+    usage_.idle -= oldest.capacity;
+    lock.unlock();
+    release(oldest);
+    lock.lock();
+  }
+}
+
+void Memory::trim() noexcept {
+  std::unique_lock lock(mutex_);
+  shrink_idle(lock, 0, 0);
+}
+
+Memory::Usage Memory::usage() const {
+  const std::lock_guard lock(mutex_);
+  return usage_;
+}
+
+std::optional<uint64_t> Memory::available() {
+  if (kind_ != Kind::device || device_->plugin().memory().available == nullptr) return std::nullopt;
+  void* handle = device_->handle();
+  uint64_t bytes = 0;
+  const auto lock = device_->serialize();
+  const bp_status status = device_->plugin().memory().available(handle, &bytes);
+  if (status == BP_UNSUPPORTED) {
+    take_plugin_message();
+    return std::nullopt;
+  }
+  check_status(status, device_->name(), " cannot tell its free memory");
+  return bytes + usage().idle;
+}
+
+BufferPtr allocate_staging(const DevicePtr& device, size_t bytes) {
+  const std::shared_ptr<Memory> pinned = device ? device->pinned_memory() : nullptr;
+  return pinned ? pinned->allocate(bytes) : allocate_host(bytes);
+}
+
+BufferPtr allocate_host(size_t bytes) {
+  const size_t capacity = aligned_size(bytes);
+  void* block = new_host_block(capacity);
+  if (block == nullptr) host_is_full(bytes);
+  return wrap_host(block, bytes, std::shared_ptr<void>(block, [capacity](void* data) {
+                     delete_host_block(data, capacity);
+                   }));
+}
+
+}  // namespace bp

@@ -1,0 +1,106 @@
+#include "device/queue.hpp"
+
+#include <cstring>
+
+#include "base/plugin_call.hpp"
+#include "loader/plugin.hpp"
+
+namespace bp {
+namespace {
+
+bp_address to_abi(const Address& address) {
+  return {sizeof(bp_address), address.device == nullptr ? nullptr : address.device->handle(),
+          address.buffer, address.offset};
+}
+
+}  // namespace
+
+void copy_on_host(const Address& to, const Address& from, size_t bytes) {
+  if (bytes == 0) return;
+  std::memmove(static_cast<char*>(to.buffer) + to.offset,
+               static_cast<const char*>(from.buffer) + from.offset, bytes);
+}
+
+Event::~Event() {
+  if (!recorded_ || device_->lost_to_fork()) return;
+  const auto lock = device_->serialize();
+  device_->plugin().queues().release(device_->handle(), handle_);
+}
+
+void Event::wait() const {
+  check_status(device_->plugin().queues().wait(device_->handle(), nullptr, handle_), "work on ",
+               device_->name(), " failed");
+}
+
+Queue::Queue(DevicePtr device, void* native) : device_(std::move(device)) {
+  void* opened = device_->handle();
+  if (synchronous()) {
+    if (native != nullptr) fail(BP_UNSUPPORTED, device_->name(), " has no streams");
+    return;
+  }
+  const auto lock = device_->serialize();
+  check_status(device_->plugin().queues().create(opened, native, &handle_), device_->name(),
+               " cannot make a queue");
+}
+
+Queue::~Queue() {
+  if (synchronous() || device_->lost_to_fork()) return;
+  drain();
+  const auto lock = device_->serialize();
+  device_->plugin().queues().destroy(device_->handle(), handle_);
+}
+
+bool Queue::synchronous() const { return device_->plugin().queues().size == 0; }
+
+EventPtr Queue::record() {
+  if (synchronous()) return nullptr;
+  auto event = std::make_shared<Event>(device_);
+  const auto lock = device_->serialize();
+  check_status(device_->plugin().queues().record(device_->handle(), handle_, &event->handle_),
+               device_->name(), " cannot record an event");
+  event->recorded_ = true;
+  return event;
+}
+
+void Queue::wait(const EventPtr& event) {
+  if (!event) return;
+  if (&event->device_->plugin() != &device_->plugin()) return event->wait();
+  const auto lock = device_->serialize();
+  check_status(device_->plugin().queues().wait(device_->handle(), handle_, event->handle_),
+               device_->name(), " cannot wait for ", event->device_->name());
+}
+
+bp_status Queue::drain() {
+  const bp_queues& queues = device_->plugin().queues();
+  void* device = device_->handle();
+  void* event = nullptr;
+  {
+    const auto lock = device_->serialize();
+    const bp_status status = queues.record(device, handle_, &event);
+    if (status != BP_OK) return status;
+  }
+  const bp_status status = queues.wait(device, nullptr, event);
+  const auto lock = device_->serialize();
+  queues.release(device, event);
+  return status;
+}
+
+void Queue::finish() {
+  if (!synchronous()) check_status(drain(), "work on ", device_->name(), " failed");
+}
+
+void Queue::copy(const Address& to, const Address& from, size_t bytes) {
+  if (bytes == 0) return;
+  if (to.device == nullptr && from.device == nullptr) {
+    finish();
+    return copy_on_host(to, from, bytes);
+  }
+  const bp_address destination = to_abi(to);
+  const bp_address source = to_abi(from);
+  const auto lock = device_->serialize();
+  check_status(
+      device_->plugin().memory().copy(device_->handle(), handle_, &destination, &source, bytes),
+      "a copy on ", device_->name(), " failed");
+}
+
+}  // namespace bp
