@@ -97,11 +97,41 @@ void scatter_reducing(const Task& task, const Places& places, std::string_view h
   write(task.output(0), y);
 }
 
+/// The mean of each element and its updates. `Sum` cannot overflow; integers round down.
+template <class T, class Sum>
+void scatter_mean(const Task& task, const Places& places) {
+  const auto widen = [unsigned64 = task.input(0).dtype() == DType::u64](T value) {
+    return unsigned64 ? static_cast<Sum>(static_cast<uint64_t>(value)) : static_cast<Sum>(value);
+  };
+  std::vector<T> y = read<T>(task.input(0));
+  const std::vector<T> updates = read<T>(task.input(2));
+  std::vector<Sum> sums(y.size());
+  std::transform(y.begin(), y.end(), sums.begin(), widen);
+  Ints counts(y.size(), 1);
+  const T* update = updates.data();
+  for (const Index start : places.starts) {
+    for (Index i = start; i < start + places.length; ++i) {
+      sums[i] += widen(*update++);
+      ++counts[i];
+    }
+  }
+  for (size_t i = 0; i < y.size(); ++i) {
+    if constexpr (std::is_integral_v<T>) sums[i] -= sums[i] < 0 ? counts[i] - 1 : 0;
+    y[i] = static_cast<T>(sums[i] / counts[i]);
+  }
+  write(task.output(0), y);
+}
+
 void scatter_places(const Task& task, const Places& places) {
   const Value y = task.output(0);
   const std::string_view how = task.get_string("reduction");
   if (count(task.input(2)) != std::ssize(places.starts) * places.length) {
     invalid("the updates' shape does not fit the indices'");
+  }
+  if (how == "mean") {
+    if (y.dtype() == DType::boolean) invalid("bool tensors have no mean");
+    if (is_integer(y.dtype())) return scatter_mean<int64_t, __int128_t>(task, places);
+    return scatter_mean<double, long double>(task, places);
   }
   if (how != "none") {
     if (is_integer(y.dtype())) return scatter_reducing<int64_t>(task, places, how);

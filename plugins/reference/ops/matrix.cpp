@@ -137,16 +137,19 @@ template <class T>
 void gemm_as(const Task& task) {
   const Value y = task.output(0);
   const Value c = task.input(2);
-  const View a_view = View(task.input(0)).permuted(task.flag("transA") ? Shape{1, 0} : Shape{0, 1});
+  const Index rank = task.input(0).rank();
+  Shape order = listed_axes({}, rank, rank);
+  if (task.flag("transA") && rank > 1) std::swap(order[rank - 2], order[rank - 1]);
+  const View a_view = View(task.input(0)).permuted(order);
   const View c_view = View(c ? c : y).broadcast(shape_of(y));
-  const Index n = y.dim(1);
-  const Index k = a_view.shape[1];
+  const Index n = y.dim(-1);
+  const Index k = a_view.shape.back();
   const auto alpha = static_cast<T>(task.get_float("alpha"));
   const auto beta = static_cast<T>(task.get_float("beta"));
   std::vector<T> a(count(task.input(0)));
   load(task.input(0), a_view, 0, std::ssize(a), a.data());
   Products<T>{1,
-              y.dim(0),
+              count(y) / n,
               n,
               k,
               [&](Index) { return a.data(); },
@@ -257,11 +260,6 @@ class PackedColumns {
   Index column_bytes_;
 };
 
-void check_nbits(const backplane::plugin::Node& node) {
-  const int64_t width = node.get_int("bits", 4);
-  if (width < 1 || 8 % width != 0) backplane::plugin::refuse("`bits` must be 1, 2, 4 or 8");
-}
-
 void matmul_nbits(const Task& task) {
   const Value y = task.output(0);
   const Index n = y.dim(-1);
@@ -286,7 +284,7 @@ void matmul_nbits(const Task& task) {
 
 void add_matrix(Kernels& kernels) {
   kernels.add("GroupedMatMul", grouped_matmul);
-  kernels.add({"MatMulNBits", matmul_nbits, check_nbits});
+  kernels.add("MatMulNBits", matmul_nbits);
   kernels.add("Gemm", gemm);
   kernels.add("MatMul", by_dtype<matmul<double>, matmul<int64_t>>);
   kernels.add("MatMulInteger", matmul_integer);
