@@ -7,6 +7,13 @@
 
 namespace backplane::cpu {
 
+void declare_attention(bp::Plugin& plugin, const Machine& machine);
+void declare_rotary(bp::Plugin& plugin);
+
+void declare_matmul(bp::Plugin& plugin, const Machine& machine);
+void declare_linear(bp::Plugin& plugin);
+void group_linear(Matcher& matcher);
+
 void declare_norms(bp::Plugin& plugin);
 
 }  // namespace backplane::cpu

@@ -6,10 +6,19 @@
 namespace backplane::cpu {
 namespace {
 
-void declare(bp::Plugin& plugin, const Machine& /*machine*/) { declare_norms(plugin); }
+void declare(bp::Plugin& plugin, const Machine& machine) {
+  declare_attention(plugin, machine);
+  declare_rotary(plugin);
+  declare_matmul(plugin, machine);
+  declare_linear(plugin);
+  declare_norms(plugin);
+}
 
 /// An earlier pass has the first choice of nodes.
-void group(bp::Call& call) { const Matcher matcher(call); }
+void group(bp::Call& call) {
+  Matcher matcher(call);
+  group_linear(matcher);
+}
 
 class HostDevice final : public bp::Device {};
 

@@ -32,6 +32,10 @@ class Machine {
   /// Whether there are dot products of 8-bit integers, and of bf16. Both need AVX-512.
   bool has_vnni() const { return vnni_; }
   bool has_bf16() const { return bf16_; }
+  /// The floats that it multiplies at full speed: f32, and bf16 if it has that.
+  bp::DTypes product_dtypes() const {
+    return bf16_ ? bp::DTypes{DType::f32, DType::bf16} : bp::DTypes{DType::f32};
+  }
   /// For people: "AVX-512, VNNI, bf16".
   std::string features() const;
   /// The column of Highway's dispatch tables: see CPU_DISPATCH.

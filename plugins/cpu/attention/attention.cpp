@@ -1,0 +1,250 @@
+// Attention: finds each head where it lies, appends to the cache, and shares heads among threads.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "attention/head.hpp"
+#include "families.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+enum Input : size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
+enum Output : size_t { kResult, kPresentKey, kPresentValue, kScores };
+
+/// A tensor as [batch, head, token, size], whichever form it is stored in.
+struct Heads {
+  Matrix first;
+  size_t batch_stride = 0;
+  size_t head_stride = 0;
+
+  Heads() = default;
+  Heads(void* data, DType dtype, size_t heads, size_t tokens, size_t size)
+      : first(Matrix::dense(data, dtype, tokens, size)),
+        batch_stride(heads * tokens * size),
+        head_stride(tokens * size) {}
+  Heads(bp::Value value, size_t heads)
+      : Heads(value.data(), value.dtype(), heads, value.dim(-2),
+              value.dim(-1) / (value.rank() == 3 ? heads : 1)) {
+    if (value.rank() == 3) {
+      head_stride = first.columns;
+      first.row_stride = value.dim(-1);
+    } else if (const int64_t* strides = value.raw().strides) {
+      batch_stride = strides[0];
+      head_stride = strides[1];
+      first.row_stride = strides[2];
+    }
+  }
+
+  Matrix at(size_t batch, size_t head) const {
+    Matrix matrix = first;
+    const size_t offset = (batch * batch_stride) + (head * head_stride);
+    matrix.data = static_cast<const char*>(first.data) + (offset * bp::bits(first.dtype) / 8);
+    return matrix;
+  }
+};
+
+/// Keys or values: the new ones, and if there is a cache, the old ones and both together.
+struct Cache {
+  Heads fresh;
+  Heads past;
+  Heads all;
+  bool joins = false;
+
+  void join(size_t batch, size_t head) const {
+    if (!joins) return;
+    const Matrix to = all.at(batch, head);
+    const auto copy = [&](const Matrix& from, size_t first_row) {
+      for (size_t row = 0; row < from.rows && from.columns != 0; ++row) {
+        std::memcpy(const_cast<void*>(to.block(first_row + row, 0, 1, 1).data),
+                    from.block(row, 0, 1, 1).data, from.columns * bp::bits(from.dtype) / 8);
+      }
+    };
+    if (past.first.data != all.first.data) copy(past.at(batch, head), 0);
+    copy(fresh.at(batch, head), past.first.rows);
+  }
+};
+
+class Attention {
+ public:
+  struct Plan {
+    size_t batch = 0;
+    size_t query_heads = 0;
+    size_t key_heads = 0;
+    size_t queries = 0;
+    size_t keys = 0;  ///< With the past ones.
+    /// The queries of a head are cut into this many parts, when heads alone would leave threads
+    /// idle.
+    size_t parts = 1;
+    size_t grain = 1;
+    Scoring scoring;
+    Head::Layout layout;
+    size_t scratch = 0;
+    /// In scratch memory: keys and values joined to a past, where no output holds them.
+    size_t joined[2] = {};
+  };
+
+  static void check(bp::Call& call) {
+    if (call.output(kScores)) bp::refuse("cpu does not keep the scores for qk_matmul_output");
+    if (call.input(kValue).dtype() != call.input(kQuery).dtype())
+      bp::refuse("V's dtype is not Q's");
+    if (call.get_int("softmax_precision") == BP_F64) bp::refuse("softmax_precision is f64");
+  }
+
+  explicit Attention(bp::Call& call) {
+    for (const size_t i : {0, 1}) {
+      if (call.input(kPastKey + i) && call.output(kPresentKey + i)) {
+        call.reuse(call.output(kPresentKey + i), call.input(kPastKey + i), BP_REUSE_APPEND);
+      }
+    }
+  }
+
+  Plan specialize(bp::Call& call) const {
+    const bp::Value query = call.input(kQuery);
+    Plan plan;
+    plan.batch = query.dim(0);
+    plan.query_heads = query.rank() == 3 ? call.get_int("q_num_heads") : query.dim(1);
+    plan.key_heads = query.rank() == 3 ? call.get_int("kv_num_heads") : call.input(kKey).dim(1);
+    plan.queries = query.dim(-2);
+    const size_t past = call.input(kPastKey) ? call.input(kPastKey).dim(2) : 0;
+    plan.keys = past + call.input(kKey).dim(-2);
+    const size_t sizes[2] = {Heads(call.input(kKey), plan.key_heads).first.columns,
+                             Heads(call.input(kValue), plan.key_heads).first.columns};
+    if (query.dtype() == DType::bf16 && sizes[0] % 2 != 0) bp::refuse("a bf16 head's size is odd");
+    plan.scoring = scoring_of(call, plan, sizes[0]);
+    plan.scoring.position = static_cast<int64_t>(past);
+
+    const size_t workers = call.host().workers();
+    const size_t heads = plan.batch * plan.key_heads;
+    const size_t sharing = plan.queries * plan.query_heads / std::max<size_t>(plan.key_heads, 1);
+    constexpr size_t kFewestInAPart = 24;
+    plan.parts =
+        std::clamp<size_t>(plan.queries / kFewestInAPart, 1, workers / std::gcd(heads, workers));
+    plan.grain = grain_for((sharing + 4) * plan.keys * (sizes[0] + sizes[1]) / (16 * plan.parts));
+    plan.layout =
+        Head::lay_out(machine_of(call), query.dtype(), sharing, plan.keys, sizes[0], sizes[1]);
+    plan.scratch = call.reserve_scratch(plan.layout.bytes * workers);
+    for (const size_t i : {0, 1}) {
+      if (call.input(kPastKey) && !call.output(kPresentKey + i)) {
+        plan.joined[i] = call.reserve_scratch(heads * plan.keys * sizes[i] * sizeof(float));
+      }
+    }
+    return plan;
+  }
+
+  void run(bp::Call& call, const Plan& plan) const {
+    const Machine& machine = machine_of(call);
+    const Cache keys = cache_of(call, plan, 0);
+    const Cache values = cache_of(call, plan, 1);
+    const size_t heads = plan.batch * plan.key_heads;
+    const auto join = [&](size_t head) {
+      keys.join(head / plan.key_heads, head % plan.key_heads);
+      values.join(head / plan.key_heads, head % plan.key_heads);
+    };
+    for (size_t head = 0; plan.parts > 1 && head < heads; ++head) join(head);
+    machine.parallel_ranges(
+        heads * plan.parts, plan.grain, [&](size_t begin, size_t end, size_t worker) {
+          auto* scratch = call.scratch<std::byte>(plan.scratch + (worker * plan.layout.bytes));
+          while (begin < end) {
+            const size_t index = begin / plan.parts;
+            const size_t stop = std::min(end, (index + 1) * plan.parts);
+            if (plan.parts == 1) join(index);
+            const size_t batch = index / plan.key_heads;
+            const size_t key_head = index % plan.key_heads;
+            Head head(machine, plan.layout, scratch, keys.all.at(batch, key_head),
+                      values.all.at(batch, key_head));
+            const auto query_of = [&](size_t part) {
+              return (part - (index * plan.parts)) * plan.queries / plan.parts;
+            };
+            attend(call, plan, head, index, query_of(begin), query_of(stop));
+            begin = stop;
+          }
+        });
+  }
+
+ private:
+  static Scoring scoring_of(const bp::Call& call, const Plan& plan, size_t key_size) {
+    Scoring scoring;
+    scoring.scale = call.get_float("scale", 1 / std::sqrt(static_cast<float>(key_size)));
+    scoring.softcap = std::max(call.get_float("softcap"), 0.0F);
+    const auto widest = static_cast<int64_t>(plan.keys + plan.queries);
+    scoring.left = std::min(call.get_int("left_window_size", -1), widest);
+    scoring.right = std::min(call.get_int("right_window_size", -1), widest);
+    if (call.get_int("is_causal") != 0) scoring.right = 0;
+    scoring.limit = plan.keys;
+    if (const bp::Value mask = call.input(kMask)) {
+      const size_t width = mask.rank() < 1 ? 1 : mask.dim(-1);
+      scoring.mask = {nullptr,
+                      mask.dtype(),
+                      plan.queries,
+                      plan.keys,
+                      mask.dim(-2) > 1 ? width : 0,
+                      width == 1 ? 0U : 1U};
+      if (width != 1) scoring.limit = std::min(width, plan.keys);
+    }
+    return scoring;
+  }
+
+  /// `which` is 0 for the keys and 1 for the values.
+  static Cache cache_of(const bp::Call& call, const Plan& plan, size_t which) {
+    const bp::Value past = call.input(kPastKey + which);
+    const bp::Value present = call.output(kPresentKey + which);
+    Cache cache;
+    cache.all = cache.fresh = Heads(call.input(kKey + which), plan.key_heads);
+    cache.joins = past || present;
+    if (past) cache.past = Heads(past, plan.key_heads);
+    if (present) {
+      cache.all = Heads(present, plan.key_heads);
+    } else if (past) {
+      cache.all = Heads(call.scratch(plan.joined[which]), past.dtype(), plan.key_heads, plan.keys,
+                        past.dim(3));
+    }
+    return cache;
+  }
+
+  /// Queries [first, last) of every query head that shares the key head with this flat index.
+  static void attend(const bp::Call& call, const Plan& plan, Head& head, size_t index, size_t first,
+                     size_t last) {
+    const size_t batch = index / plan.key_heads;
+    const size_t group = plan.query_heads / plan.key_heads;
+    const Heads queries(call.input(kQuery), plan.query_heads);
+    const Heads results(call.output(kResult), plan.query_heads);
+    Scoring scoring = plan.scoring;
+    if (call.input(kLengths)) {
+      const int64_t length = call.input(kLengths).data<int64_t>()[batch];
+      if (length < 0 || length > static_cast<int64_t>(plan.keys)) {
+        bp::invalid("nonpad_kv_seqlen holds " + std::to_string(length) + ", and there are " +
+                    std::to_string(plan.keys) + " keys");
+      }
+      scoring.position = length - static_cast<int64_t>(plan.queries);
+      scoring.limit = std::min<size_t>(scoring.limit, length);
+    }
+    scoring.position += static_cast<int64_t>(first);
+    for (size_t member = 0; member < group; ++member) {
+      const size_t own = (index % plan.key_heads * group) + member;
+      if (const bp::Value mask = call.input(kMask)) {
+        const size_t heads = std::max<int64_t>(mask.dim(-3), 1);
+        const size_t batches = std::max<int64_t>(mask.dim(-4), 1);
+        const size_t plane = (batch % batches * heads) + (own % heads);
+        scoring.mask.data = mask.data<char>() + (plane * mask.bytes() / (batches * heads));
+        scoring.mask = scoring.mask.block(first, 0, last - first, plan.keys);
+      }
+      const auto part = [&](const Heads& tensor) {
+        return tensor.at(batch, own).block(first, 0, last - first, tensor.first.columns);
+      };
+      head.attend(part(queries), scoring, part(results));
+    }
+  }
+};
+
+}  // namespace
+
+void declare_attention(bp::Plugin& plugin, const Machine& machine) {
+  const bp::DTypes floats = machine.product_dtypes();
+  plugin.op<Attention>("Attention", floats)
+      .types(floats)
+      .types({DType::boolean, DType::f32, DType::bf16});
+}
+
+}  // namespace backplane::cpu

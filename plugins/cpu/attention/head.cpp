@@ -1,0 +1,207 @@
+#include "attention/head.hpp"
+
+#include <algorithm>
+
+namespace backplane::cpu {
+namespace {
+
+constexpr size_t kBlockQueries = 4 * kTileRows;
+constexpr size_t kFewestWorthPacking = 5;
+
+/// The end of the keys that a query sees.
+size_t last_key(const Scoring& scoring, size_t query) {
+  if (scoring.right < 0) return scoring.limit;
+  const int64_t last = scoring.position + static_cast<int64_t>(query) + scoring.right + 1;
+  return std::clamp<int64_t>(last, 0, static_cast<int64_t>(scoring.limit));
+}
+
+size_t first_key(const Scoring& scoring, size_t query) {
+  if (scoring.left < 0) return 0;
+  return std::max<int64_t>(scoring.position + static_cast<int64_t>(query) - scoring.left, 0);
+}
+
+void* row_of(const Matrix& matrix, size_t row, size_t column = 0) {
+  return const_cast<void*>(matrix.block(row, column, 1, 1).data);
+}
+
+}  // namespace
+
+Head::Layout Head::lay_out(const Machine& machine, DType dtype, size_t queries, size_t keys,
+                           size_t key_size, size_t value_size) {
+  const size_t panel = tile_kernels(machine).panel;
+  Layout layout;
+  layout.arithmetic = dtype == DType::bf16 ? Arithmetic::bf16 : Arithmetic::f32;
+  layout.packs = queries >= kFewestWorthPacking || dtype != DType::f32;
+  const size_t per_step = elements_per_step(layout.arithmetic);
+  layout.key_steps = key_size / per_step;
+  layout.padded_keys = round_up(keys, kMaxPanel);
+  // The extra vectors keep the rows of a tile out of one set of the cache.
+  layout.score_stride = layout.padded_keys + 32;
+  const auto reserve = [&](size_t units) {
+    return std::exchange(layout.bytes, layout.bytes + round_up(units * kStepBytes, 256));
+  };
+  const size_t scores = (layout.packs ? kBlockQueries : 1) * layout.score_stride;
+  layout.scores = reserve(scores);
+  layout.weights = per_step == 1 ? layout.scores : reserve(scores / per_step);
+  layout.bias = reserve(layout.padded_keys);
+  if (layout.packs) {
+    layout.keys = reserve(layout.key_steps * layout.padded_keys);
+    layout.values = reserve(layout.padded_keys / per_step * round_up(value_size, panel));
+  }
+  return layout;
+}
+
+Head::Head(const Machine& machine, const Layout& layout, std::byte* scratch, const Matrix& keys,
+           const Matrix& values)
+    : tiles_(tile_kernels(machine)),
+      blocks_(block_ops(machine)),
+      scores_(score_ops(machine)),
+      layout_(layout),
+      scratch_(scratch),
+      keys_(keys),
+      values_(values) {
+  if (!layout.packs) return;
+  pack_keys();
+  pack_values();
+}
+
+/// A pair of bf16 moves as one f32.
+void Head::pack_keys() {
+  const size_t panel = tiles_.panel;
+  const size_t stride = keys_.row_stride / elements_per_step(layout_.arithmetic);
+  const Matrix units{keys_.data, DType::f32, layout_.key_steps, keys_.rows, 1, stride};
+  for (size_t key = 0; key < keys_.rows; key += panel) {
+    float* to = at<float>(layout_.keys) + (key * layout_.key_steps);
+    const size_t count = std::min(panel, keys_.rows - key);
+    if (count < panel) std::fill_n(to, panel * layout_.key_steps, 0.0F);
+    blocks_.gather(units.block(0, key, layout_.key_steps, count), to, panel);
+  }
+}
+
+void Head::pack_values() {
+  constexpr size_t kBandRows = 16;
+  const size_t panel = tiles_.panel;
+  const size_t per_step = elements_per_step(layout_.arithmetic);
+  for (size_t column = 0; column < values_.columns; column += panel) {
+    const size_t columns = std::min(panel, values_.columns - column);
+    float* to = at<float>(layout_.values) + (column * layout_.padded_keys / per_step);
+    if (per_step == 1) {
+      if (columns % tiles_.lanes != 0) std::fill_n(to, values_.rows * panel, 0.0F);
+      blocks_.gather(values_.block(0, column, values_.rows, columns), to, panel);
+      continue;
+    }
+    alignas(64) float band[kBandRows * kMaxPanel] = {};
+    for (size_t row = 0; row < values_.rows; row += kBandRows) {
+      const size_t rows = std::min(kBandRows, values_.rows - row);
+      if (rows % 2 != 0) std::fill_n(band + (rows * panel), panel, 0.0F);
+      blocks_.gather(values_.block(row, column, rows, columns), band, panel);
+      blocks_.pack(band, rows, Format::bf16_pairs, 0, to + (row / per_step * panel));
+    }
+  }
+}
+
+void Head::attend(const Matrix& queries, const Scoring& scoring, const Matrix& y) {
+  if (!layout_.packs) return attend_singly(queries, scoring, y);
+  const size_t blocks = ceil_div(queries.rows, kBlockQueries);
+  for (size_t block = 0, first = 0; block < blocks; ++block) {
+    const size_t rows = std::min(kBlockQueries, queries.rows - first);
+    attend_block(queries.block(first, 0, rows, queries.columns), first, scoring,
+                 y.block(first, 0, rows, y.columns));
+    first += rows;
+  }
+}
+
+void Head::attend_singly(const Matrix& queries, const Scoring& scoring, const Matrix& y) {
+  auto* scores = at<float>(layout_.scores);
+  for (size_t query = 0; query < queries.rows; ++query) {
+    const size_t count = last_key(scoring, query);
+    const auto vectors = [count](const Matrix& matrix) {
+      return Vectors{static_cast<const float*>(matrix.data), count, matrix.columns,
+                     matrix.row_stride};
+    };
+    scores_.dot_each(static_cast<const float*>(row_of(queries, query)), vectors(keys_), scores);
+    const float factor = weigh(scoring, query, 0, count);
+    scores_.blend(scores, vectors(values_), factor, static_cast<float*>(row_of(y, query)));
+  }
+}
+
+void Head::attend_block(const Matrix& queries, size_t first, const Scoring& scoring,
+                        const Matrix& y) {
+  const Arithmetic arithmetic = layout_.arithmetic;
+  const size_t per_step = elements_per_step(arithmetic);
+  const size_t panel = tiles_.panel;
+  const size_t height = ceil_div(queries.rows, ceil_div(queries.rows, kTileRows));
+  const size_t count = last_key(scoring, first + queries.rows - 1);
+
+  Tile tile;
+  tile.a_stride = queries.row_stride * kStepBytes / per_step;
+  tile.steps = layout_.key_steps;
+  tile.sums_stride = layout_.score_stride;
+  for (size_t key = 0; key < count; key += panel) {
+    tile.b = at<float>(layout_.keys) + (key * layout_.key_steps);
+    for (size_t row = 0; row < queries.rows; row += height) {
+      tile.a = row_of(queries, row);
+      tile.sums = at<float>(layout_.scores) + (row * layout_.score_stride) + key;
+      tiles_.get(arithmetic, std::min(height, queries.rows - row),
+                 std::min(panel, count - key))(tile);
+    }
+  }
+
+  float factors[kBlockQueries];
+  for (size_t row = 0; row < queries.rows; ++row)
+    factors[row] = weigh(scoring, first + row, row, count);
+
+  alignas(64) float sums[kTileRows * kMaxPanel];
+  tile.a_stride = layout_.score_stride * kStepBytes / per_step;
+  tile.steps = ceil_div(count, per_step);
+  tile.sums = sums;
+  tile.sums_stride = panel;
+  for (size_t column = 0; column < y.columns; column += panel) {
+    const size_t columns = std::min(panel, y.columns - column);
+    tile.b = at<float>(layout_.values) + (column * layout_.padded_keys / per_step);
+    for (size_t row = 0; row < queries.rows; row += height) {
+      const size_t rows = std::min(height, queries.rows - row);
+      tile.a = at<std::byte>(layout_.weights) + (row * tile.a_stride);
+      tiles_.get(arithmetic, rows, columns)(tile);
+      for (size_t i = 0; i < rows; ++i) {
+        scores_.store_scaled(sums + (i * panel), columns, factors[row + i],
+                             row_of(y, row + i, column), y.dtype);
+      }
+    }
+  }
+}
+
+float Head::weigh(const Scoring& scoring, size_t query, size_t slot, size_t count) {
+  const size_t weight_bytes = kStepBytes / elements_per_step(layout_.arithmetic);
+  ScoreRow row;
+  row.scores = at<float>(layout_.scores) + (slot * layout_.score_stride);
+  row.count = count;
+  row.first = first_key(scoring, query);
+  row.last = last_key(scoring, query);
+  row.scale = scoring.scale;
+  row.softcap = scoring.softcap;
+  row.bias = bias_of(scoring, query);
+  row.weights = at<std::byte>(layout_.weights) + (slot * layout_.score_stride * weight_bytes);
+  row.dtype = keys_.dtype;
+  return scores_.weigh(row);
+}
+
+const float* Head::bias_of(const Scoring& scoring, size_t query) {
+  if (scoring.mask.data == nullptr) return nullptr;
+  const Matrix row = scoring.mask.block(query, 0, 1, scoring.limit);
+  if (row.dtype == DType::f32 && row.column_stride == 1) return static_cast<const float*>(row.data);
+  auto* bias = at<float>(layout_.bias);
+  if (std::exchange(converted_, row.data) == row.data) return bias;
+  if (row.dtype != DType::boolean) {
+    blocks_.gather(row, bias, 0);
+  } else if (row.column_stride == 1) {
+    scores_.bias_of(static_cast<const uint8_t*>(row.data), row.columns, bias);
+  } else {
+    float only = 0;
+    scores_.bias_of(static_cast<const uint8_t*>(row.data), 1, &only);
+    std::fill_n(bias, row.columns, only);
+  }
+  return bias;
+}
+
+}  // namespace backplane::cpu

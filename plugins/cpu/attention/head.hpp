@@ -1,0 +1,77 @@
+// Attention over the keys and values of one head, on one thread. Queries go through in small
+// blocks, so the scores stay in the cache and memory grows only with the number of keys.
+#pragma once
+
+#include "attention/scores.hpp"
+#include "matmul/blocks.hpp"
+
+namespace backplane::cpu {
+
+/// Which keys each query sees, and how its scores are formed.
+struct Scoring {
+  float scale = 1;
+  float softcap = 0;
+  /// Query i sees keys from position + i - left to position + i + right. Negative: no bound.
+  int64_t position = 0;
+  int64_t left = -1;
+  int64_t right = -1;
+  /// Keys from here on are masked.
+  size_t limit = 0;
+  /// Optional: [queries, keys] of bool or floats. A stride of 0 broadcasts.
+  Matrix mask;
+};
+
+class Head {
+ public:
+  /// Sizes, and where each part lies in one thread's scratch memory.
+  struct Layout {
+    Arithmetic arithmetic = Arithmetic::f32;
+    /// Whether there are enough queries to repay packing the keys and values.
+    bool packs = true;
+    size_t key_steps = 0;
+    size_t padded_keys = 0;
+    size_t score_stride = 0;  ///< In elements, for `scores` and `weights`.
+    size_t keys = 0;
+    size_t values = 0;
+    size_t scores = 0;
+    size_t weights = 0;
+    size_t bias = 0;
+    size_t bytes = 0;
+  };
+
+  /// `queries` counts all that meet these keys. For bf16, `key_size` must be even.
+  static Layout lay_out(const Machine& machine, DType dtype, size_t queries, size_t keys,
+                        size_t key_size, size_t value_size);
+
+  /// Every matrix has a row for each token, and dense rows.
+  Head(const Machine& machine, const Layout& layout, std::byte* scratch, const Matrix& keys,
+       const Matrix& values);
+
+  void attend(const Matrix& queries, const Scoring& scoring, const Matrix& y);
+
+ private:
+  void pack_keys();
+  void pack_values();
+  void attend_singly(const Matrix& queries, const Scoring& scoring, const Matrix& y);
+  void attend_block(const Matrix& queries, size_t first, const Scoring& scoring, const Matrix& y);
+  /// Makes the weights of one query from row `slot` of the scores, and returns their factor.
+  float weigh(const Scoring& scoring, size_t query, size_t slot, size_t count);
+  const float* bias_of(const Scoring& scoring, size_t query);
+
+  template <class T>
+  T* at(size_t offset) const {
+    return reinterpret_cast<T*>(scratch_ + offset);
+  }
+
+  const TileKernels& tiles_;
+  const BlockOps& blocks_;
+  const ScoreOps& scores_;
+  const Layout& layout_;
+  std::byte* scratch_;
+  Matrix keys_;
+  Matrix values_;
+  /// The row of a mask that the bias in scratch memory was made from.
+  const void* converted_ = nullptr;
+};
+
+}  // namespace backplane::cpu

@@ -1,0 +1,141 @@
+#include "attention/scores.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "attention/scores.cpp"
+#include <hwy/foreach_target.h>
+
+#include "base/vector_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+/// Scales, caps and masks the scores of [begin, row.last) in place, and returns their maximum.
+HWY_INLINE Floats adjust(const ScoreRow& row, size_t begin) {
+  float* const scores = row.scores;
+  const float* const bias = row.bias;
+  const size_t first = row.first;
+  const size_t last = row.last;
+  Floats scale = splat(row.scale);
+  if (row.softcap != 0) {
+    for (size_t i = begin; i < last; i += kLanes) {
+      store(tanh(hn::Mul(load(scores + i), splat(row.scale / row.softcap))), scores + i);
+    }
+    scale = splat(row.softcap);
+  }
+  Floats largest = splat(kMasked);
+  for (size_t i = begin; i < last; i += kLanes) {
+    Floats x =
+        hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i, last - i) : splat(0));
+    if (HWY_UNLIKELY(i < first)) x = hn::IfThenElse(hn::FirstN(kF32, first - i), splat(kMasked), x);
+    if (last - i < kLanes) x = hn::IfThenElse(hn::FirstN(kF32, last - i), x, splat(kMasked));
+    store(x, scores + i);
+    largest = hn::Max(largest, x);
+  }
+  return hn::MaxOfLanes(kF32, largest);
+}
+
+template <class Weight>
+float weigh_as(const ScoreRow& row) {
+  auto* const weights = static_cast<Weight*>(row.weights);
+  const float* const scores = row.scores;
+  const size_t count = row.count;
+  const size_t end = row.first < row.last ? row.last : 0;
+  const size_t begin = std::min(row.first, end) / kLanes * kLanes;
+  // A finite shift leaves a wholly masked row with weights of zero, not NaN.
+  const Floats shift = at_least(adjust(row, begin), std::numeric_limits<float>::lowest());
+  Floats sum = splat(0);
+  size_t i = 0;
+  for (; i < begin; i += kLanes) store(splat(0), weights + i);
+  for (; i < end; i += kLanes) {
+    const Floats power = exp2_or_zero(hn::Mul(hn::Sub(load(scores + i), shift), splat(kLog2E)));
+    sum = hn::Add(sum, power);
+    store(power, weights + i);
+  }
+  for (; i < count; i += kLanes) store(splat(0), weights + i);
+  const float total = hn::ReduceSum(kF32, sum);
+  return total == 0 ? 0 : 1 / total;
+}
+
+float weigh(const ScoreRow& row) {
+  return row.dtype == DType::bf16 ? weigh_as<hwy::bfloat16_t>(row) : weigh_as<float>(row);
+}
+
+void bias_of(const uint8_t* mask, size_t count, float* bias) {
+  const hn::Rebind<uint8_t, FloatTag> bytes;
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto hidden = hn::Eq(hn::PromoteTo(kI32, hn::LoadU(bytes, mask + i)), hn::Zero(kI32));
+    store(hn::IfThenElseZero(hn::RebindMask(kF32, hidden), splat(kMasked)), bias + i);
+  }
+  for (; i < count; ++i) bias[i] = mask[i] != 0 ? 0 : kMasked;
+}
+
+void store_scaled(const float* x, size_t count, float factor, void* y, DType dtype) {
+  for_each_vector(count, [=](size_t i, size_t lanes) HWY_ATTR {
+    const Floats scaled = factor == 0 ? splat(0) : hn::Mul(load(x + i, lanes), splat(factor));
+    dtype == DType::bf16 ? store(scaled, static_cast<hwy::bfloat16_t*>(y) + i, lanes)
+                         : store(scaled, static_cast<float*>(y) + i, lanes);
+  });
+}
+
+void dot_each(const float* query, const Vectors& keys, float* scores) {
+  const float* key = keys.data;
+  for (size_t index = 0; index < keys.count; ++index, key += keys.stride) {
+    Floats sum = splat(0);
+    for_each_vector(keys.size, [&](size_t i, size_t lanes) HWY_ATTR {
+      sum = hn::MulAdd(load(query + i, lanes), load(key + i, lanes), sum);
+    });
+    scores[index] = hn::ReduceSum(kF32, sum);
+  }
+}
+
+void blend(const float* weights, const Vectors& values, float factor, float* y) {
+  const size_t count = factor == 0 ? 0 : values.count;
+  size_t i = 0;
+  for (; i + (4 * kLanes) <= values.size; i += 4 * kLanes) {
+    Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+    for (size_t index = 0; index < count; ++index) {
+      const float* value = values.data + (index * values.stride) + i;
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < 4; ++v) {
+        sums[v] = hn::MulAdd(splat(weights[index]), load(value + (v * kLanes)), sums[v]);
+      }
+    }
+    HWY_UNROLL(4)
+    for (size_t v = 0; v < 4; ++v) store(hn::Mul(sums[v], splat(factor)), y + i + (v * kLanes));
+  }
+  for (; i < values.size; i += kLanes) {
+    Floats sum = splat(0);
+    for (size_t index = 0; index < count; ++index) {
+      const Floats value = load(values.data + (index * values.stride) + i, values.size - i);
+      sum = hn::MulAdd(splat(weights[index]), value, sum);
+    }
+    store(hn::Mul(sum, splat(factor)), y + i, values.size - i);
+  }
+}
+
+const ScoreOps& score_ops() {
+  static constexpr ScoreOps kOps = {weigh, bias_of, store_scaled, dot_each, blend};
+  return kOps;
+}
+
+}  // namespace
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace backplane::cpu {
+
+HWY_EXPORT(score_ops);
+
+const ScoreOps& score_ops(const Machine& machine) { return CPU_DISPATCH(machine, score_ops)(); }
+
+}  // namespace backplane::cpu
+#endif

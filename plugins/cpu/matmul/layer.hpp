@@ -1,0 +1,48 @@
+// Linear layers: products with constant weights, and the nodes around them that can be fused.
+#pragma once
+
+#include "base/activation.hpp"
+#include "base/matcher.hpp"
+
+namespace backplane::cpu {
+
+/// y = activation(x * weights * scales + biases + residual).
+struct Layer {
+  struct Bias {
+    bp::Value constant;  ///< One element, or one for each column.
+    float factor = 1;
+  };
+
+  /// MatMul, Gemm, MatMulInteger or MatMulNBits.
+  int32_t product = -1;
+  /// All the nodes, and the layer's result.
+  Chain chain;
+  size_t depth = 0;
+  size_t columns = 0;
+
+  /// The constant that is packed: the product's operand, or what a foldable node makes it from.
+  bp::Value weights;
+  bool transposed = false;
+  /// The DequantizeLinear of the weights, or -1.
+  int32_t dequantize = -1;
+
+  float alpha = 1;
+  /// After MatMulInteger: a single number known only when running, and a constant like a bias.
+  bp::Value input_scale;
+  bp::Value weight_scales;
+  std::vector<Bias> biases;
+  bp::Value residual;
+  Activation activation;
+};
+
+/// The layer around a product, if its weights are a constant matrix of a form that can be packed.
+std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool with_residual);
+
+/// Whether the weights are 8-bit with at most one scale for each column, so that the layer can
+/// multiply integers if its input is quantised too.
+bool has_integer_weights(const Matcher& matcher, const Layer& layer);
+
+/// Whether the value has one element, whatever the input shapes.
+bool is_single(bp::Value value);
+
+}  // namespace backplane::cpu

@@ -1,0 +1,249 @@
+// The kernel for linear layers that share an input, such as Q, K and V, and the pass that finds
+// them.
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+
+#include "families.hpp"
+#include "matmul/blocks.hpp"
+#include "matmul/packed_layer.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+constexpr size_t kMostSiblings = 8;
+
+/// How floats stand for 8-bit codes.
+struct Quantization {
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
+/// What DynamicQuantizeLinear chooses.
+Quantization measure(const Machine& machine, bp::Value x) {
+  std::mutex mutex;
+  float low = 0;
+  float high = 0;
+  machine.parallel_ranges(x.size(), 2 * grain_for(1), [&](size_t begin, size_t end, size_t) {
+    float own_low = 0;
+    float own_high = 0;
+    block_ops(machine).widen_range(x.data<float>() + begin, end - begin, own_low, own_high);
+    const std::scoped_lock lock(mutex);
+    low = std::min(low, own_low);
+    high = std::max(high, own_high);
+  });
+  const float scale = high == low ? 1 : (high - low) / 255;
+  const float zero_point = std::nearbyint(-low / scale);
+  return {scale, zero_point >= 0 ? static_cast<int32_t>(std::min(zero_point, 255.0F)) : 0};
+}
+
+int32_t code_of(bp::Value value) {
+  if (!value) return 0;
+  return value.dtype() == DType::i8 ? *value.data<int8_t>() : *value.data<uint8_t>();
+}
+
+class Linear {
+ public:
+  struct Plan {
+    size_t scratch;
+  };
+
+  /// For the ops that have no other kernel here.
+  static void check(bp::Call& call) {
+    if (call.num_nodes() == 1 && !match_layer(Matcher(call), 0, false)) {
+      bp::refuse(
+          "cpu needs constant weights in one matrix of 4 or 8 bits, and one zero point for A");
+    }
+  }
+
+  explicit Linear(bp::Call& call) {
+    const Matcher matcher(call);
+    for (int32_t node = 0; node < matcher.num_nodes(); ++node) {
+      const auto layer = match_layer(matcher, node, true);
+      if (!layer) continue;
+      if (branches_.empty()) find_input(matcher, matcher.node(node));
+      add_branch(matcher, *layer);
+    }
+    if (branches_.empty()) bp::refuse("the weights cannot be packed");
+  }
+
+  Plan specialize(bp::Call& call) const {
+    const Matrix x = input(call);
+    for (const Branch& branch : branches_) {
+      const size_t size = x.rows * branch.packed.panels.columns;
+      if (call.value(branch.y).size() != size ||
+          (branch.residual >= 0 && call.value(branch.residual).size() != size)) {
+        bp::refuse("the sum after the product broadcasts");
+      }
+    }
+    return {call.reserve_scratch(rows_bytes(x, arithmetic()))};
+  }
+
+  void run(bp::Call& call, const Plan& plan) const {
+    const Machine& machine = machine_of(call);
+    const Quantization quantization = dynamic_ ? measure(machine, call.value(x_))
+                                               : Quantization{1, code_of(call.value(zero_point_))};
+    const Rows rows = to_rows(machine, input(call), arithmetic(), call.scratch(plan.scratch),
+                              quantization.scale, quantization.zero_point);
+    std::array<Product, kMostSiblings> products;
+    for (size_t i = 0; i < branches_.size(); ++i) {
+      products[i] = product_of(call, branches_[i], quantization.scale);
+    }
+    multiply(machine, rows, {products.data(), branches_.size()});
+  }
+
+ private:
+  /// Values are kept by index; -1 is none.
+  struct Branch {
+    PackedLayer packed;
+    Activation activation;
+    float alpha;
+    int32_t scale;
+    int32_t residual;
+    int32_t y;
+  };
+
+  /// The node that makes the products' operand is in the graph only if this kernel stands for it.
+  void find_input(const Matcher& matcher, bp::Node product) {
+    const int32_t maker = matcher.producer(product.input(0));
+    x_ = (maker < 0 ? product : matcher.node(maker)).input(0).index();
+    if (matcher.is(maker, "DynamicQuantizeLinear")) {
+      dynamic_ = true;
+      dynamic_scale_ = matcher.node(maker).output(1).index();
+    } else if (matcher.is(maker, "DequantizeLinear")) {
+      scale_ = matcher.node(maker).input(1).index();
+      zero_point_ = matcher.node(maker).input(2).index();
+    } else if (product.op() == "MatMulInteger") {
+      zero_point_ = product.input(2).index();
+    }
+  }
+
+  void add_branch(const Matcher& matcher, const Layer& layer) {
+    const bp::Call& call = matcher.call();
+    branches_.push_back({pack_layer(matcher, layer, scale_ >= 0), layer.activation, layer.alpha,
+                         layer.input_scale ? layer.input_scale.index() : scale_,
+                         layer.residual.index(), layer.chain.end.index()});
+    // Anything but a matrix read once might also be an operand that `run` reads.
+    if (layer.weights.size() > 1 && layer.weights.index() != x_ &&
+        layer.weights != layer.residual) {
+      call.packed(layer.weights);
+    }
+    // With equal widths the residual might be the input, which other threads still read.
+    if (layer.residual && layer.depth != layer.columns) call.reuse(layer.chain.end, layer.residual);
+  }
+
+  Arithmetic arithmetic() const { return branches_[0].packed.panels.arithmetic(); }
+
+  Matrix input(const bp::Call& call) const {
+    const bp::Value x = call.value(x_);
+    const size_t depth = branches_[0].packed.panels.depth;
+    return Matrix::dense(x.data(), x.dtype(), x.size() / depth, depth);
+  }
+
+  Product product_of(const bp::Call& call, const Branch& branch, float dynamic_scale) const {
+    Epilogue epilogue;
+    epilogue.y = call.value(branch.y).data();
+    epilogue.dtype = call.value(branch.y).dtype();
+    epilogue.stride = branch.packed.panels.columns;
+    epilogue.scale = branch.alpha;
+    if (branch.scale >= 0) {
+      epilogue.scale *=
+          branch.scale == dynamic_scale_ ? dynamic_scale : *call.value(branch.scale).data<float>();
+    }
+    if (!branch.packed.scales.empty()) epilogue.scales = branch.packed.scales.data();
+    if (!branch.packed.bias.empty()) epilogue.bias = branch.packed.bias.data();
+    if (branch.residual >= 0) {
+      epilogue.residual = call.value(branch.residual).data();
+      epilogue.residual_dtype = call.value(branch.residual).dtype();
+    }
+    epilogue.activation = branch.activation;
+    return {&branch.packed.panels, epilogue};
+  }
+
+  std::vector<Branch> branches_;
+  int32_t x_ = -1;
+  int32_t scale_ = -1;
+  int32_t zero_point_ = -1;
+  bool dynamic_ = false;
+  int32_t dynamic_scale_ = -1;
+};
+
+/// The layers, from this one on, that multiply the same operand in the same way.
+std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
+  const bp::Node product = matcher.node(first);
+  const auto& readers = matcher.readers(product.input(0));
+  std::vector<Layer> layers;
+  for (auto reader = std::lower_bound(readers.begin(), readers.end(), first);
+       reader != readers.end() && layers.size() < kMostSiblings; ++reader) {
+    const bp::Node other = matcher.node(*reader);
+    if (other.input(0) != product.input(0) ||
+        (product.op() == "MatMulInteger" && other.input(2) != product.input(2))) {
+      continue;
+    }
+    // A residual might come from a sibling's result, which would make a cycle.
+    if (auto layer = match_layer(matcher, *reader, false)) layers.push_back(std::move(*layer));
+  }
+  return layers;
+}
+
+/// Whether the kernel can do the work of the node that makes the layers' operand.
+bool can_absorb(const Matcher& matcher, int32_t maker, const std::vector<Layer>& layers) {
+  const bp::Node node = matcher.node(maker);
+  if (matcher.is(maker, "Cast")) {
+    const bp::DTypes floats = {DType::f32, DType::f16, DType::bf16};
+    return floats.contains(node.input(0).dtype()) && floats.contains(node.output(0).dtype());
+  }
+  if (matcher.is(maker, "DynamicQuantizeLinear")) {
+    return node.input(0).dtype() == DType::f32 && node.output(2) &&
+           matcher.node(layers[0].product).input(2) == node.output(2);
+  }
+  const bp::DTypes bytes = {DType::u8, DType::i8};
+  return matcher.is(maker, "DequantizeLinear") && bytes.contains(node.input(0).dtype()) &&
+         is_single(node.input(1)) && node.input(1).dtype() == DType::f32 &&
+         std::all_of(layers.begin(), layers.end(),
+                     [&](const Layer& layer) { return has_integer_weights(matcher, layer); });
+}
+
+/// Whether only these nodes read the maker's results, and none of them as a residual.
+bool read_only_by(const Matcher& matcher, bp::Node maker, const std::vector<int32_t>& nodes) {
+  for (size_t i = 0; i < maker.num_outputs(); ++i) {
+    if (!maker.output(i)) continue;
+    if (maker.output(i).is_output()) return false;
+    for (const int32_t reader : matcher.readers(maker.output(i))) {
+      if (matcher.is(reader, "Add") ||
+          std::find(nodes.begin(), nodes.end(), reader) == nodes.end()) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+void declare_linear(bp::Plugin& plugin) {
+  const bp::DTypes bytes = {DType::u8, DType::i8};
+  plugin.op<Linear>("MatMulInteger", bytes).types(bytes);
+  plugin.op<Linear>("MatMulNBits", {DType::f32}).types({DType::u8, DType::f32});
+}
+
+void group_linear(Matcher& matcher) {
+  for (int32_t node = 0; node < matcher.num_nodes(); ++node) {
+    const auto alone = match_layer(matcher, node, true);
+    if (!alone) continue;
+    std::vector<Layer> layers = siblings_of(matcher, node);
+    if (layers.size() == 1) layers[0] = *alone;
+    std::vector<int32_t> nodes;
+    for (const Layer& layer : layers) {
+      nodes.insert(nodes.end(), layer.chain.nodes.begin(), layer.chain.nodes.end());
+    }
+    const int32_t maker = matcher.producer(matcher.node(node).input(0));
+    if (maker >= 0 && !matcher.node(maker).foldable() && can_absorb(matcher, maker, layers) &&
+        read_only_by(matcher, matcher.node(maker), nodes)) {
+      nodes.push_back(maker);
+    }
+    matcher.propose<Linear>(std::move(nodes));
+  }
+}
+
+}  // namespace backplane::cpu

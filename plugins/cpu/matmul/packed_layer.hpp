@@ -1,0 +1,18 @@
+// The constants of a linear layer, read into the forms that a product takes.
+#pragma once
+
+#include "matmul/gemm.hpp"
+#include "matmul/layer.hpp"
+
+namespace backplane::cpu {
+
+struct PackedLayer {
+  Panels panels;
+  std::vector<float> scales;  ///< One for each column, or empty.
+  std::vector<float> bias;    ///< Likewise.
+};
+
+/// For `prepare`. With `integers`, the layer's input will be 8-bit codes.
+PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers);
+
+}  // namespace backplane::cpu
