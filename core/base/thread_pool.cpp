@@ -117,6 +117,8 @@ class Board {
   void join(uint64_t notice, size_t worker) {
     const size_t seated = take_seat(notice, worker, worker);
     report(seated + take_tickets(worker));
+    // The caller has probably looked at the seat. Fetch its cache line back while there is time.
+    seats_[worker].taken_in.fetch_add(0, std::memory_order_relaxed);
   }
   void stand_in(uint64_t notice, size_t worker) { report(take_empty_seats(notice, worker)); }
 

@@ -105,7 +105,11 @@ void Runtime::check_options() const {
     } else if (view.get() == find_plugin(view->name())) {
       // It never said which keys it has. Its failure is reported when it is wanted.
       for (const auto& [key, value] : options()) {
-        if (key.starts_with(prefix)) keys.push_back(key);
+        if (!key.starts_with(prefix)) continue;
+        const PluginFault& fault = *view->file().fault;
+        if (fault.blames_options)
+          fail(BP_INVALID, view->name(), " refuses an option: ", fault.reason);
+        keys.push_back(key);
       }
     }
   }

@@ -57,8 +57,8 @@ Plugin::Instance::~Instance() {
 Plugin::Plugin(Entry entry, std::shared_ptr<Host> host)
     : host_(std::move(host)), services_(host_->table()) {
   const bp_plugin* made = nullptr;
-  if (entry(&services_, &made) != BP_OK) {
-    throw PluginFault{PluginState::failed, take_plugin_message()};
+  if (const bp_status status = entry(&services_, &made); status != BP_OK) {
+    throw PluginFault{PluginState::failed, take_plugin_message(), status == BP_INVALID};
   }
   require(made, "the result of bp_plugin_create", "");
   if (made->abi_major != BP_ABI_MAJOR) {

@@ -30,6 +30,7 @@ const char* name(PluginState state);
 struct PluginFault {
   PluginState state;
   std::string reason;
+  bool blames_options = false;  ///< The plugin would not start with the values that it was given.
 };
 
 /// A device, as its plugin lists it.

@@ -10,8 +10,10 @@ target_link_libraries(stranded PRIVATE Backplane::sdk vendor)
 target_link_options(stranded PRIVATE LINKER:--no-as-needed)
 set_target_properties(stranded PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/libs")
 
+add_library(plain MODULE vendor.c)
+
 backplane_test(loader INTERNAL loader_test.cpp)
-add_dependencies(test_loader probe stranded backplane_reference)
+add_dependencies(test_loader probe stranded plain backplane_reference)
 target_compile_definitions(test_loader PRIVATE
-  PROBE="$<TARGET_FILE:probe>" STRANDED="$<TARGET_FILE:stranded>" VENDOR="$<TARGET_FILE:vendor>"
+  PROBE="$<TARGET_FILE:probe>" STRANDED="$<TARGET_FILE:stranded>" PLAIN="$<TARGET_FILE:plain>"
   REFERENCE="$<TARGET_FILE:backplane_reference>")

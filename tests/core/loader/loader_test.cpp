@@ -24,7 +24,7 @@ TEST_CASE("each way of being unusable has its own state, and other plugins still
   const Folder folder;
   folder.write("text.so", "<html>Not Found</html>");
   folder.write("empty.so", "");
-  folder.copy(VENDOR, "libplain.so");
+  folder.copy(PLAIN, "libplain.so");
   folder.copy(STRANDED, "stranded.so");
   std::filesystem::resize_file(folder.copy(PROBE, "cut.so"), 5000);
   std::filesystem::create_directory(folder.path + "/folder.so");
@@ -96,7 +96,7 @@ TEST_CASE("a custom op is declared under its domain") {
 TEST_CASE("a named file must load, and replaces a found plugin of its name") {
   CHECK_THROWS_WITH(Runtime(Options{{"plugin", "missing.so"}}),
                     ContainsSubstring("'missing.so'") && ContainsSubstring("No such file"));
-  CHECK_THROWS_WITH(Runtime(Options{{"plugin", VENDOR}}), ContainsSubstring("not a plugin"));
+  CHECK_THROWS_WITH(Runtime(Options{{"plugin", PLAIN}}), ContainsSubstring("not a plugin"));
 
   const Folder folder;
   folder.copy(PROBE, "other.so");
@@ -173,6 +173,14 @@ TEST_CASE("an unknown option names the nearest key, and a bad value says what fi
   }
   CHECK_THROWS_WITH(check_plan_options({{"threads", "2"}}), ContainsSubstring("when the runtime"));
   CHECK_NOTHROW(check_plan_options({{"pin./a/b.c", "cpu"}, {"strict", "1"}}));
+}
+
+TEST_CASE("a value that a found plugin refuses is an error, not a missing plugin") {
+  const Folder folder;
+  folder.copy(PROBE, "probe.so");
+  const Variables variables(Settings{{"BACKPLANE_PLUGIN_PATH", folder.path}});
+  CHECK_THROWS_WITH(Runtime(Options{{"probe.fault", "bad value"}}),
+                    "probe refuses an option: no such fault");
 }
 
 TEST_CASE("the application's options override the environment's") {

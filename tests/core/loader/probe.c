@@ -193,6 +193,7 @@ bp_status bp_plugin_create(const bp_host* host, const bp_plugin** plugin) {
   static const bp_plugin from_the_future = {.size = 16, .abi_major = 2, .abi_minor = 3};
   const Probe asking = {.host = host};
   if (has_fault(&asking, "refuses")) return fail(&asking, BP_FAILED, "no licence");
+  if (has_fault(&asking, "bad value")) return fail(&asking, BP_INVALID, "no such fault");
   if (has_fault(&asking, "null plugin")) return BP_OK;
   *plugin = &from_the_future;
   if (has_fault(&asking, "abi 2")) return BP_OK;
