@@ -36,6 +36,13 @@ double round_to_power_of_two(double value, std::string_view mode) {
   return std::ldexp(up ? 1 : 0.5, exponent);
 }
 
+/// ONNX leaves a real that is out of range undefined. For packed integers its evaluator gives 0.
+void zero_what_overflows(DType dtype, Reals& values) {
+  const double low = lowest(dtype);
+  const double high = highest(dtype);
+  for (double& value : values) value = value <= low - 1 || value >= high + 1 ? 0 : value;
+}
+
 void cast(const Task& task) {
   const Value x = task.input(0);
   const Value y = task.output(0);
@@ -52,6 +59,7 @@ void cast(const Task& task) {
     if (y.dtype() == DType::f8e8m0) {
       for (double& value : values) value = round_to_power_of_two(value, round_mode);
     }
+    if (is_integer(y.dtype()) && bits(y.dtype()) < 8) zero_what_overflows(y.dtype(), values);
     if (saturates(task)) saturate(y.dtype(), values);
     store(y, begin, size, values.data());
   });

@@ -87,23 +87,13 @@ void max_pool(const Task& task) {
   });
 }
 
-/// The indices count through the shape that the attributes give, even under an output_shape.
 void max_unpool(const Task& task) {
-  const Value x = task.input(0);
   const Value y = task.output(0);
-  const Window window(task, dims(y, 2), dims(x, 2), task.list("kernel_shape"));
-  const size_t rank = window.image.size();
-  View pooled(y);
-  for (size_t axis = 0; axis < rank; ++axis) {
-    const Index size = window.reach(axis) - window.pads[axis] - window.pads[rank + axis];
-    pooled.shape[axis + 2] = std::clamp<Index>(size, 0, window.image[axis]);
-  }
   const Ints indices = ints(task.input(1));
-  const Index last = product(pooled.shape) - 1;
   fill_with_zeros(y);
-  for (Index i = 0; i < count(x); ++i) {
-    check_range("index", indices[i], 0, last);
-    move_elements(y, pooled.at(indices[i]), x, i, 1);
+  for (Index i = 0; i < std::ssize(indices); ++i) {
+    check_range("index", indices[i], 0, count(y) - 1);
+    move_elements(y, indices[i], task.input(0), i, 1);
   }
 }
 

@@ -21,10 +21,12 @@ double max_of(const Reals& values) {
 
 double log_sum_exp(const Reals& values) {
   const double top = max_of(values);
-  if (std::isinf(top)) return top;
-  double sum = 0;
-  for (const double value : values) sum += std::exp(value - top);
-  return top + std::log(sum);
+  if (!std::isfinite(top)) return top;
+  // The largest term is 1. Left out of the sum, it does not swallow the others when they are tiny.
+  double ties = -1;
+  double rest = 0;
+  for (const double value : values) (value == top ? ties : rest) += std::exp(value - top);
+  return top + std::log1p(ties + rest);
 }
 
 void log_softmax(Reals& values) {
