@@ -1,0 +1,43 @@
+#include "graph/rewrites/rules.hpp"
+
+namespace bp {
+namespace {
+
+/// The constant float matrix that the value is the transpose of; kAbsent if it is not one.
+ValueId transposed_weight(const Editor& editor, ValueId value) {
+  const Node* node = editor.producer(value, "Transpose");
+  const bool matches = node != nullptr && editor.graph()[value].constant &&
+                       contains(kFloats, editor.dtype(value)) &&
+                       permutation(editor, *node) == Shape{1, 0};
+  return matches ? node->inputs[0] : kAbsent;
+}
+
+bool merge(Editor& editor, const Node& node) {
+  if (editor.rank(node.inputs[0]) < 0) return false;
+  const Shape perm = permutation(editor, node);
+  const bool follows_another = editor.producer(behind_views(editor, node.inputs[0]), "Transpose");
+  if (!follows_another && !Layout(editor.dims(node.inputs[0])).is(perm)) return false;
+  const ValueId result = editor.transpose(node.inputs[0], perm);
+  return editor.replace(result, editor.producer(result, "Transpose") ? result : kAbsent);
+}
+
+}  // namespace
+
+bool absorb_transpose(Editor& editor, const Node& node) {
+  if (node.op == "Transpose") return merge(editor, node);
+  if (node.op != "MatMul" && node.op != "Gemm") return false;
+  const ValueId weight = transposed_weight(editor, node.inputs[1]);
+  if (weight == kAbsent || editor.rank(node.inputs[0]) < 2) return false;
+  if (node.op == "Gemm") {
+    const int64_t flipped = node.get_int("transB") == 0 ? 1 : 0;
+    const ValueId result =
+        editor.copy(node, {node.inputs[0], weight, node.input(2)}, {{"transB", flipped}})[0];
+    return editor.replace(result, result);
+  }
+  const ValueId rows = editor.op("Flatten", {node.inputs[0]}, {{"axis", int64_t{-1}}});
+  const ValueId product = editor.op("Gemm", {rows, weight}, {{"transB", int64_t{1}}});
+  const ValueId result = editor.reshape(product, editor.dims(node.outputs[0]));
+  return result != kAbsent && editor.replace(result, product);
+}
+
+}  // namespace bp

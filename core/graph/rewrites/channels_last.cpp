@@ -1,0 +1,164 @@
+// Each node that goes channels-last is followed by a Transpose back. A later node that can work on
+// what that Transpose reads does so, and is followed by one in turn, so that only the last are
+// read.
+#include <algorithm>
+
+#include "graph/op_table.hpp"
+#include "graph/rewrite.hpp"
+#include "graph/rewrites/layout.hpp"
+
+namespace bp {
+namespace {
+
+/// 0, 2, 3, ..., 1
+Shape to_last(int64_t rank) {
+  Shape perm = axis_range(1, rank + 1);
+  perm.front() = 0;
+  perm.back() = 1;
+  return perm;
+}
+
+/// Where an axis lies once the channels are last.
+int64_t moved(int64_t axis, int64_t rank) { return inverse(to_last(rank))[from_front(axis, rank)]; }
+
+class Pusher {
+ public:
+  Pusher(Editor& editor, const Node& node, std::unordered_map<ValueId, ValueId>& twins)
+      : editor_(editor), node_(node), twins_(twins) {}
+
+  bool convert() {
+    rank_ = editor_.rank(node_.inputs[0]);
+    const bool has_indices = node_.output(1) != kAbsent;
+    if (!node_.def->is(kSpatial) || node_.channels_last || rank_ < 3 || has_indices) return false;
+    Node last = node_;
+    last.channels_last = true;
+    last.inputs[0] = twin(node_.inputs[0]);
+    return finish(editor_.copy(last, last.inputs));
+  }
+
+  bool push() {
+    const auto source = std::ranges::find_if(node_.inputs, [&](ValueId v) { return has_twin(v); });
+    if (source == node_.inputs.end() || editor_.graph()[node_.outputs[0]].facts.evaluated()) {
+      return false;
+    }
+    rank_ = editor_.rank(*source);
+    const std::string& op = node_.op;
+    if (op == "Concat") return push_all({{"axis", moved(node_.get_int("axis"), rank_)}});
+    if (is_one_of(op, {"QuantizeLinear", "DequantizeLinear"})) return push_quantiser();
+    if (op == "Clip" || op == "DynamicQuantizeLinear") return push_first(node_.inputs);
+    if (node_.def->is(kElementwise)) return push_all();
+    if (!has_twin(node_.inputs[0])) return false;
+    if (op == "Transpose") {
+      const ValueId result = editor_.transpose(node_.inputs[0], permutation(editor_, node_));
+      return editor_.replace(result, editor_.producer(result, op) ? result : kAbsent);
+    }
+    if (op == "Split") return push_axis();
+    if (op == "Softmax") return from_front(node_.get_int("axis"), rank_) == 1 && push_axis();
+    if (op == "Pad") return push_axes(3, rank_);
+    if (op == "Slice" && editor_.rank(node_.inputs[1]) == 1) {
+      return push_axes(3, editor_.dims(node_.inputs[1])[0].value());
+    }
+    return op.starts_with("Reduce") && push_reduction();
+  }
+
+ private:
+  bool has_twin(ValueId value) const { return twins_.contains(value); }
+
+  /// The value with its channels last, broadcasting as it did.
+  ValueId twin(ValueId value) {
+    if (has_twin(value) && editor_.rank(value) == rank_) return twins_[value];
+    if (editor_.rank(value) == 0) return value;
+    if (const int64_t missing = rank_ - editor_.rank(value); missing > 0) {
+      if (editor_.dims(value) == Dims(editor_.rank(value), 1)) return value;
+      value = editor_.op("Unsqueeze", {value, editor_.list(axis_range(0, missing))});
+    }
+    return editor_.transpose(value, to_last(rank_));
+  }
+
+  bool finish(const ValueIds& outputs) {
+    ValueIds results = outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i] == kAbsent || editor_.rank(outputs[i]) != rank_) continue;
+      const Shape back = inverse(to_last(rank_));
+      // Later facts use the old symbols, and inference may have made new ones.
+      if (editor_.rank(node_.outputs[i]) == rank_) {
+        editor_.graph()[outputs[i]].facts.shape =
+            permuted(editor_.dims(node_.outputs[i]), to_last(rank_));
+      }
+      results[i] = editor_.transpose(outputs[i], back);
+      twins_[results[i]] = outputs[i];
+    }
+    return editor_.replace(results, outputs[0]);
+  }
+
+  bool push_all(Settings changes = {}) {
+    ValueIds inputs = node_.inputs;
+    const auto fits = [&](ValueId v) {
+      return v == kAbsent || (editor_.rank(v) >= 0 && editor_.rank(v) <= rank_);
+    };
+    if (!std::ranges::all_of(inputs, fits)) return false;
+    for (ValueId& input : inputs) input = input == kAbsent ? input : twin(input);
+    return finish(editor_.copy(node_, inputs, changes));
+  }
+
+  bool push_first(ValueIds inputs, Settings changes = {}) {
+    if (!has_twin(inputs[0])) return false;
+    inputs[0] = twins_[inputs[0]];
+    return finish(editor_.copy(node_, inputs, changes));
+  }
+
+  bool push_axis() {
+    return push_first(node_.inputs, {{"axis", moved(node_.get_int("axis"), rank_)}});
+  }
+
+  bool push_quantiser() {
+    const int scale_rank = editor_.rank(node_.inputs[1]);
+    if (node_.get_int("block_size") != 0 || scale_rank < 0 || scale_rank > 1) return false;
+    const bool whole = scale_rank == 0 || editor_.dims(node_.inputs[1])[0] == 1;
+    return whole ? push_first(node_.inputs) : push_axis();
+  }
+
+  /// For a node whose input `index` lists axes, which by default are the first `count`.
+  bool push_axes(size_t index, int64_t count) {
+    auto axes =
+        node_.input(index) == kAbsent ? axis_range(0, count) : editor_.numbers(node_.input(index));
+    if (!axes || axes->empty()) return false;
+    for (int64_t& axis : *axes) axis = moved(axis, rank_);
+    ValueIds inputs = node_.inputs;
+    inputs.resize(std::max(inputs.size(), index + 1), kAbsent);
+    inputs[index] = editor_.list(*axes);
+    if (node_.op == "Slice") inputs[index] = editor_.cast(inputs[index], editor_.dtype(inputs[1]));
+    return push_first(inputs);
+  }
+
+  bool push_reduction() {
+    if (node_.get_int("keepdims", 1) != 0) return push_axes(1, 0);
+    auto axes = editor_.numbers(node_.input(1));
+    if (!axes || axes->empty()) return false;
+    // What remains is in the right order if it lacks the channels, or all that follows them.
+    Shape remaining = to_last(rank_);
+    for (const int64_t axis : *axes) std::erase(remaining, from_front(axis, rank_));
+    return std::ranges::is_sorted(remaining) && push_axes(1, 0);
+  }
+
+  Editor& editor_;
+  const Node& node_;
+  std::unordered_map<ValueId, ValueId>& twins_;  ///< For a Transpose back, what it reads.
+  int64_t rank_ = 0;
+};
+
+}  // namespace
+
+void to_channels_last(Graph& graph, const std::vector<bool>& wanted) {
+  if (std::ranges::find(wanted, true) == wanted.end()) return;
+  std::unordered_map<ValueId, ValueId> twins;
+  size_t index = 0;
+  Editor::sweep(graph, [&](Editor& editor, const Node& node) {
+    const bool is_wanted = wanted[index++];
+    if (node.def == nullptr || node.output(0) == kAbsent) return false;
+    Pusher pusher(editor, node, twins);
+    return (is_wanted && pusher.convert()) || pusher.push();
+  });
+}
+
+}  // namespace bp

@@ -1,0 +1,115 @@
+#include "graph/rewrites/decompositions.hpp"
+
+namespace bp {
+namespace {
+
+ValueId reduce(Builder& builder, std::string_view op, ValueId value, const Shape& axes) {
+  return builder.op(op, {value, builder.list(axes)});
+}
+
+/// Squares overflow f16 early, so statistics are taken in f32 at least.
+ValueId widened(Builder& builder, ValueId value) {
+  return contains(kHalves, builder.dtype(value)) ? builder.cast(value, DType::f32) : value;
+}
+
+ValueId root(Builder& builder, const Node& node, ValueId variance) {
+  const ValueId epsilon = builder.scalar(builder.dtype(variance), node.get_float("epsilon"));
+  return builder.op("Sqrt", {builder.op("Add", {variance, epsilon})});
+}
+
+struct Standardised {
+  ValueId value;
+  ValueId mean;
+  ValueId deviation;
+};
+
+Standardised standardise(Builder& builder, const Node& node, ValueId input, const Shape& axes) {
+  ValueId x = widened(builder, input);
+  ValueId mean = kAbsent;
+  if (node.op != "RMSNormalization") {
+    mean = reduce(builder, "ReduceMean", x, axes);
+    x = builder.op("Sub", {x, mean});
+  }
+  const ValueId deviation =
+      root(builder, node, reduce(builder, "ReduceMean", builder.op("Mul", {x, x}), axes));
+  return {builder.op("Div", {x, deviation}), mean, deviation};
+}
+
+ValueIds softmax(Builder& builder, const Node& node) {
+  const Shape axis = {node.get_int("axis", -1)};
+  const ValueId x = node.inputs[0];
+  const ValueId shifted = builder.op("Sub", {x, reduce(builder, "ReduceMax", x, axis)});
+  const ValueId powers = builder.op("Exp", {shifted});
+  const ValueId total = reduce(builder, "ReduceSum", powers, axis);
+  if (node.op == "Softmax") return {builder.op("Div", {powers, total})};
+  return {builder.op("Sub", {shifted, builder.op("Log", {total})})};
+}
+
+ValueIds trailing_norm(Builder& builder, const Node& node) {
+  const int64_t axis = node.get_int("axis", -1);
+  const int64_t rank = builder.rank(node.inputs[0]);
+  if (axis >= 0 && rank <= axis) return {};
+  const Shape axes = axis_range(axis < 0 ? axis : axis - rank, 0);
+  const auto [value, mean, deviation] = standardise(builder, node, node.inputs[0], axes);
+  const ValueId scale = node.inputs[1];
+  ValueIds results = {builder.op("Mul", {builder.cast(value, builder.dtype(scale)), scale})};
+  if (node.input(2) != kAbsent) results[0] = builder.op("Add", {results[0], node.inputs[2]});
+  for (size_t i = 1; i < node.outputs.size(); ++i) {
+    const ValueId statistic = i == 1 ? mean : builder.op("Reciprocal", {deviation});
+    const ValueId output = node.outputs[i];
+    results.push_back(output == kAbsent ? kAbsent : builder.cast(statistic, builder.dtype(output)));
+  }
+  return results;
+}
+
+/// x * scale + shift, where both are lists by channel, in the dtype of the node's input.
+ValueId by_channel(Builder& builder, const Node& node, ValueId x, ValueId scale, ValueId shift) {
+  Shape shape(builder.rank(node.inputs[0]) - 1, 1);
+  shape[0] = -1;
+  const auto spread = [&](ValueId list) {
+    return builder.op("Reshape", {builder.cast(list, builder.dtype(x)), builder.list(shape)});
+  };
+  const ValueId result = builder.op("Add", {builder.op("Mul", {x, spread(scale)}), spread(shift)});
+  return builder.cast(result, builder.dtype(node.inputs[0]));
+}
+
+ValueIds batch_norm(Builder& builder, const Node& node) {
+  if (node.get_int("training_mode") != 0) return {};
+  const ValueId x = widened(builder, node.inputs[0]);
+  const auto input = [&](size_t i) { return builder.cast(node.inputs[i], builder.dtype(x)); };
+  const ValueId scale = builder.op("Div", {input(1), root(builder, node, input(4))});
+  const ValueId shift = builder.op("Sub", {input(2), builder.op("Mul", {input(3), scale})});
+  return {by_channel(builder, node, x, scale, shift)};
+}
+
+ValueIds group_norm(Builder& builder, const Node& node) {
+  const ValueId x = node.inputs[0];
+  const Shape groups = {0, node.get_int("num_groups"), -1};
+  const ValueId grouped = builder.op("Reshape", {x, builder.list(groups)});
+  const ValueId value = standardise(builder, node, grouped, {2}).value;
+  const ValueId restored = builder.op("Reshape", {value, builder.op("Shape", {x})});
+  return {by_channel(builder, node, restored, node.inputs[1], node.inputs[2])};
+}
+
+}  // namespace
+
+ValueIds decompose_norm(Builder& builder, const Node& node) {
+  const std::string& op = node.op;
+  if (op == "Softmax" || op == "LogSoftmax") return softmax(builder, node);
+  if (op == "LayerNormalization" || op == "RMSNormalization") return trailing_norm(builder, node);
+
+  const ValueId x = node.inputs[0];
+  if (builder.rank(x) < 2) return {};
+  if (op == "BatchNormalization") return batch_norm(builder, node);
+  if (op == "GroupNormalization") return group_norm(builder, node);
+
+  const Shape spatial = axis_range(2, builder.rank(x));
+  if (spatial.empty()) return {};
+  if (op == "GlobalAveragePool") return {reduce(builder, "ReduceMean", x, spatial)};
+  if (op == "GlobalMaxPool") return {reduce(builder, "ReduceMax", x, spatial)};
+  if (op != "InstanceNormalization") return {};
+  const ValueId value = standardise(builder, node, x, spatial).value;
+  return {by_channel(builder, node, value, node.inputs[1], node.inputs[2])};
+}
+
+}  // namespace bp

@@ -1,0 +1,15 @@
+// Ops as simpler ops. Each gives the node's outputs, or nothing if it cannot say this node.
+#pragma once
+
+#include "graph/rewrites/builder.hpp"
+
+namespace bp {
+
+/// Elementwise ops.
+ValueIds decompose_activation(Builder& builder, const Node& node);
+/// Softmax, the norms, and global pooling.
+ValueIds decompose_norm(Builder& builder, const Node& node);
+ValueIds decompose_attention(Builder& builder, const Node& node);
+ValueIds decompose_rotary(Builder& builder, const Node& node);
+
+}  // namespace bp

@@ -1,0 +1,72 @@
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "graph/rewrite.hpp"
+#include "graph/rewrites/rules.hpp"
+
+namespace bp {
+namespace {
+
+bool tidy(Editor& editor, const Node& node) {
+  return drop_no_ops(editor, node) || inline_branch(editor, node) ||
+         bypass_sequence(editor, node) || delay_expand(editor, node) ||
+         absorb_transpose(editor, node);
+}
+
+bool raise(Editor& editor, const Node& node) {
+  return raise_gelu(editor, node) || raise_norm(editor, node) || raise_rotary(editor, node) ||
+         raise_attention(editor, node) || fold_into_conv(editor, node);
+}
+
+/// The core works out evaluated values itself, so their nodes must stay ones that it can evaluate.
+bool is_evaluated(const Editor& editor, const Node& node) {
+  return node.bodies.empty() && node.output(0) != kAbsent &&
+         editor.graph()[node.output(0)].facts.evaluated();
+}
+
+/// Shapes need not fit in a body that never runs, so one whose shapes clash is left as it is.
+void normalize_body(Graph& body, const CustomRule& custom) {
+  Graph copy = body;
+  try {
+    normalize(copy, custom);
+    body = std::move(copy);
+  } catch (const Error& error) {
+    if (error.status() != BP_INVALID) throw;
+  }
+}
+
+}  // namespace
+
+void normalize(Graph& graph, const CustomRule& custom) {
+  remove_dead_nodes(graph);
+  for (const bool raising : {false, true, false}) {
+    const auto rule = [&](Editor& editor, const Node& node) {
+      if (node.def == nullptr || (node.bodies.empty() && node.output(0) == kAbsent)) return false;
+      if (settle_shapes(editor, node)) return true;
+      if (is_evaluated(editor, node)) return drop_no_ops(editor, node);
+      return (raising && raise(editor, node)) || tidy(editor, node);
+    };
+    Editor::sweep(graph, rule, custom);
+  }
+  for (Node& node : graph.nodes) {
+    for (Graph& body : node.bodies) normalize_body(body, custom);
+  }
+}
+
+void remove_dead_nodes(Graph& graph) {
+  std::vector<bool> needed(graph.values.size());
+  for (const ValueId output : graph.outputs) needed[output] = true;
+  const auto is_needed = [&](ValueId value) { return value != kAbsent && needed[value]; };
+  std::vector<Node> live;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, is_needed)) continue;
+    for (const ValueId input : node->inputs) {
+      if (input != kAbsent) needed[input] = true;
+    }
+    live.push_back(std::move(*node));
+  }
+  std::ranges::reverse(live);
+  graph.nodes = std::move(live);
+}
+
+}  // namespace bp

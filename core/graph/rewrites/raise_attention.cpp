@@ -1,0 +1,236 @@
+// MatMul(weights, values), where the weights are the Softmax of MatMul(queries, keys). Each operand
+// is seen as the logical axes [batch, heads, length, size], and followed back to where it was made.
+#include <array>
+#include <cmath>
+
+#include "graph/rewrites/arithmetic.hpp"
+#include "graph/rewrites/attention_scores.hpp"
+#include "graph/rewrites/rules.hpp"
+
+namespace bp {
+namespace {
+
+const Shape kByHead = {0, 1, 2, 3};
+const Shape kByToken = {0, 2, 1, 3};
+
+struct Heads {
+  Heads(ValueId start, const Dims& logical) : value(start), extents(logical), layout(logical) {}
+
+  ValueId value;
+  Dims extents;
+  Layout layout;  ///< How `value` holds the logical axes.
+  double scale = 1;
+};
+
+/// Steps back over views and transposes, and if asked, over scaling.
+void follow(const Editor& editor, Heads& operand, bool through_scaling) {
+  for (int step = 0; step < kMaxLookBack; ++step) {
+    const Node* node = editor.producer(operand.value);
+    const auto part = through_scaling ? scaled(editor, node) : std::nullopt;
+    if (part) {
+      operand.scale *= part->number;
+      operand.value = part->value;
+      continue;
+    }
+    if (node == nullptr) return;
+    const bool moved =
+        node->op == "Transpose" &&
+        operand.layout.transpose(editor.dims(operand.value), inverse(permutation(editor, *node)));
+    if (!moved && !is_view(node)) return;
+    operand.value = node->inputs[0];
+  }
+}
+
+/// The operand before each of its heads was repeated for a group of query heads.
+std::optional<Heads> ungrouped(const Editor& editor, const Heads& operand) {
+  const Node* expand = editor.producer(operand.value, "Expand");
+  if (expand == nullptr || !operand.layout.is(kByHead)) return std::nullopt;
+  const Dims& all = operand.extents;
+  const Dims from = editor.dims(expand->inputs[0]);
+  const Dims to = editor.dims(operand.value);
+  const bool shared_by_all = to == all && from == Dims{all[0], 1, all[2], all[3]};
+  const bool in_groups = to.size() == 5 && to == Dims{all[0], to[1], to[2], all[2], all[3]} &&
+                         from == Dims{all[0], to[1], 1, all[2], all[3]} &&
+                         to[1] * to[2] == all[1] && to[1].value() > 0;
+  if (!shared_by_all && !in_groups) return std::nullopt;
+  Heads result(expand->inputs[0], {all[0], from[1], all[2], all[3]});
+  result.scale = operand.scale;
+  follow(editor, result, false);
+  return result;
+}
+
+/// The Concat that appends to a cache, if that is what makes the operand.
+const Node* cache_append(const Editor& editor, const Heads& operand) {
+  const Node* concat = editor.producer(operand.value, "Concat");
+  const bool appends = concat != nullptr && concat->inputs.size() == 2 &&
+                       operand.layout.is(kByHead) &&
+                       editor.dims(operand.value) == operand.extents &&
+                       from_front(concat->get_int("axis"), 4) == 2 &&
+                       editor.rank(concat->inputs[0]) == 4 && editor.rank(concat->inputs[1]) == 4;
+  return appends ? concat : nullptr;
+}
+
+Heads appended(const Editor& editor, const Heads& whole, const Node& concat) {
+  Dims extents = whole.extents;
+  extents[2] = editor.dims(concat.inputs[1])[2];
+  Heads result(concat.inputs[1], extents);
+  result.scale = whole.scale;
+  follow(editor, result, false);
+  return result;
+}
+
+/// The operand as Attention takes it: [batch, length, heads * size], or else 4-D.
+ValueId arranged(Editor& editor, const Heads& operand, bool by_token) {
+  const Shape& wanted = by_token ? kByToken : kByHead;
+  const Dims& all = operand.extents;
+  ValueId value = operand.value;
+  if (!operand.layout.is(wanted)) {
+    const Shape order = operand.layout.order();
+    value = editor.reshape(value, permuted(all, order));
+    if (value == kAbsent) return kAbsent;
+    value = editor.transpose(value, permuted(inverse(order), wanted));
+  }
+  return editor.reshape(value, by_token ? Dims{all[0], all[2], all[1] * all[3]} : all);
+}
+
+/// [batch, heads] for queries of [batch * heads, length, size], from a shape that shows them apart.
+Dims unfolded(const Editor& editor, const Scores& scores) {
+  ValueId value = scores.product->inputs[0];
+  const Dims folded = editor.dims(value);
+  for (const ScoreStep& step : scores.steps) {
+    const Dims& shape = step.shape;
+    if (shape.size() == 4 && shape[0] * shape[1] == folded[0]) return {shape[0], shape[1]};
+  }
+  const int64_t size = folded[2].value();
+  for (int step = 0; step < kMaxLookBack && size > 0; ++step) {
+    const Dims dims = editor.dims(value);
+    int64_t heads = dims.size() == 3 && dims[2].value() % size == 0 ? dims[2].value() / size : 0;
+    for (size_t i = 0; i < dims.size() && i < 2; ++i) {
+      if (dims.size() == 4) heads = dims[dims[1] == folded[1] ? 2 : 1].value();
+      if (heads > 1 && dims[i] * heads == folded[0]) return {dims[i], heads};
+    }
+    const Node* node = editor.producer(value);
+    const auto part = scaled(editor, node);
+    if (!part && !is_view(node) && !editor.producer(value, "Transpose")) break;
+    value = part ? part->value : node->inputs[0];
+  }
+  return {folded[0], 1};
+}
+
+struct Block {
+  Heads queries, keys, values;
+  const Node* key_cache = nullptr;
+  const Node* value_cache = nullptr;
+};
+
+/// The operands as the two products read them, if no batch or head is broadcast.
+std::optional<Block> match_operands(const Editor& editor, const Scores& scores, const Node& node) {
+  const std::array ids = {scores.product->inputs[0], scores.product->inputs[1], node.inputs[1]};
+  const int rank = editor.rank(ids[0]);
+  if (rank != 3 && rank != 4) return std::nullopt;
+  const Dims first = editor.dims(ids[0]);
+  const Dims outer = rank == 4 ? Dims{first[0], first[1]} : unfolded(editor, scores);
+  const auto logical = [&](ValueId id) {
+    const Dims dims = editor.dims(id);
+    const bool fits = dims.size() == 4 ? dims[0] == outer[0] && dims[1] == outer[1]
+                                       : dims.size() == 3 && dims[0] == outer[0] * outer[1];
+    return fits ? Dims{outer[0], outer[1], dims.end()[-2], dims.back()} : Dims();
+  };
+  const Dims q = logical(ids[0]);
+  const Dims k = logical(ids[1]);
+  const Dims v = logical(ids[2]);
+  if (q.empty() || k.empty() || v.empty()) return std::nullopt;
+  if (editor.rank(ids[1]) != rank || editor.rank(ids[2]) != editor.rank(node.inputs[0])) return {};
+  if (q[1].value() < 1 || q[3].value() < 1 || v[3].value() < 1 || k[2] != q[3]) return std::nullopt;
+  Block block = {{ids[0], q}, {ids[1], {k[0], k[1], k[3], k[2]}}, {ids[2], v}};
+  block.keys.layout.transpose(block.keys.extents, {0, 1, 3, 2});
+  return block;
+}
+
+void follow_all(const Editor& editor, Block& block) {
+  follow(editor, block.queries, true);
+  follow(editor, block.keys, true);
+  follow(editor, block.values, false);
+  const auto keys = ungrouped(editor, block.keys);
+  const auto values = ungrouped(editor, block.values);
+  if (keys && values && keys->extents[1] == values->extents[1]) {
+    block.keys = *keys;
+    block.values = *values;
+  }
+  const Node* key_cache = cache_append(editor, block.keys);
+  const Node* value_cache = cache_append(editor, block.values);
+  if (key_cache == nullptr || value_cache == nullptr || key_cache == value_cache) return;
+  if (editor.dims(key_cache->inputs[1])[2] != editor.dims(value_cache->inputs[1])[2]) return;
+  block.key_cache = key_cache;
+  block.value_cache = value_cache;
+  block.keys = appended(editor, block.keys, *key_cache);
+  block.values = appended(editor, block.values, *value_cache);
+}
+
+/// Whether the 3-D form takes fewer transposes. It saves the one that follows the block too.
+bool prefers_tokens(const Block& block) {
+  int saved = 1;
+  for (const Heads* operand : {&block.queries, &block.keys, &block.values}) {
+    saved += int{operand->layout.is(kByToken)} - int{operand->layout.is(kByHead)};
+  }
+  return saved > 0;
+}
+
+bool replace(Editor& editor, const Node& node, const Block& block, ValueId mask, float scale) {
+  const bool by_token = prefers_tokens(block);
+  Node attention;
+  attention.name = node.name + "/Attention";
+  attention.op = "Attention";
+  attention.outputs.resize(block.key_cache != nullptr ? 3 : 1);
+  for (const Heads* operand : {&block.queries, &block.keys, &block.values}) {
+    attention.inputs.push_back(arranged(editor, *operand, by_token));
+    if (attention.inputs.back() == kAbsent) return false;
+  }
+  attention.inputs.push_back(mask);
+  if (block.key_cache != nullptr) {
+    attention.inputs.push_back(block.key_cache->inputs[0]);
+    attention.inputs.push_back(block.value_cache->inputs[0]);
+  }
+  Dims extents = block.queries.extents;
+  extents[3] = block.values.extents[3];
+  if (by_token) {
+    attention.attributes["q_num_heads"] = Shape{extents[1].value()};
+    attention.attributes["kv_num_heads"] = Shape{block.keys.extents[1].value()};
+  }
+  const ValueIds outputs = editor.copy(attention, attention.inputs, {{"scale", scale}});
+
+  // The Transpose that usually follows cancels this one.
+  ValueId result = outputs[0];
+  if (by_token) result = editor.reshape(result, permuted(extents, kByToken));
+  if (by_token && result != kAbsent) result = editor.transpose(result, kByToken);
+  if (result != kAbsent && editor.rank(node.outputs[0]) == 3) {
+    result = editor.reshape(result, {extents[0] * extents[1], extents[2], extents[3]});
+  }
+  if (result == kAbsent) return false;
+  if (block.key_cache != nullptr) {
+    editor.redirect(block.key_cache->outputs[0], outputs[1]);
+    editor.redirect(block.value_cache->outputs[0], outputs[2]);
+  }
+  return editor.replace(result, outputs[0]);
+}
+
+}  // namespace
+
+bool raise_attention(Editor& editor, const Node& node) {
+  const auto scores = node.op == "MatMul" ? match_scores(editor, node.inputs[0]) : std::nullopt;
+  if (!scores) return false;
+  const DType dtype = editor.dtype(node.outputs[0]);
+  // `scale` is an f32, which would round an f64 block's.
+  if (dtype == DType::f64 || editor.dtype(scores->product->outputs[0]) != dtype) return false;
+  auto block = match_operands(editor, *scores, node);
+  if (!block) return false;
+
+  Dims shape = block->queries.extents;
+  shape[3] = block->keys.extents[2];
+  const auto mask = build_mask(editor, *scores, shape);
+  follow_all(editor, *block);
+  const auto scale = static_cast<float>(scores->scale() * block->queries.scale * block->keys.scale);
+  return mask && std::isnormal(scale) && scale > 0 && replace(editor, node, *block, *mask, scale);
+}
+
+}  // namespace bp

@@ -1,0 +1,30 @@
+// The rules that `normalize` applies, each in the file of its name. See Editor::Rule.
+#pragma once
+
+#include "graph/rewrites/layout.hpp"
+
+namespace bp {
+
+/// Stores evaluated constants, and reads symbolic shapes from the earliest values that have them,
+/// so that shape arithmetic is shared and keeps no inner value of a pattern alive.
+bool settle_shapes(Editor& editor, const Node& node);
+/// Removes what only passes its input on, and turns CastLike into Cast.
+bool drop_no_ops(Editor& editor, const Node& node);
+/// Replaces an If on a known condition with its branch.
+bool inline_branch(Editor& editor, const Node& node);
+/// Replaces an element of a sequence that was just put together or split with a tensor.
+bool bypass_sequence(Editor& editor, const Node& node);
+/// Drops an Expand that a broadcast repeats, or moves it after cheap work.
+bool delay_expand(Editor& editor, const Node& node);
+/// Cancels and merges transposes, and has Gemm transpose a weight.
+bool absorb_transpose(Editor& editor, const Node& node);
+/// Folds zero padding before a Conv, and a batch norm or a per-channel constant after it.
+bool fold_into_conv(Editor& editor, const Node& node);
+
+bool raise_attention(Editor& editor, const Node& node);
+bool raise_gelu(Editor& editor, const Node& node);
+/// LayerNormalization and RMSNormalization.
+bool raise_norm(Editor& editor, const Node& node);
+bool raise_rotary(Editor& editor, const Node& node);
+
+}  // namespace bp
