@@ -1,6 +1,7 @@
 // What a shape rule works with: one node, the facts of its inputs, and the checks that rules share.
 #pragma once
 
+#include <exception>
 #include <initializer_list>
 #include <span>
 
@@ -11,7 +12,7 @@ namespace bp {
 
 /// Ends a rule early, leaving the outputs that it has not set with unknown ranks. So a rule sets
 /// dtypes first, and then asks for whatever it needs.
-struct RankUnknown {};
+struct RankUnknown : std::exception {};
 
 /// A reference to one argument of a message. Messages cost nothing until they are needed.
 class MessagePart {
