@@ -5,6 +5,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -64,15 +65,39 @@ class Sleepers {
     const uint32_t seen = word_.fetch_or(1) | 1U;
     if (!condition()) syscall(SYS_futex, &word_, FUTEX_WAIT_PRIVATE, seen, nullptr);
   }
-  void wake() {
+  /// Returns whether it woke any.
+  bool wake() {
     uint32_t seen = word_.load();
-    if (seen % 2 == 1 && word_.compare_exchange_strong(seen, seen + 1)) {
-      syscall(SYS_futex, &word_, FUTEX_WAKE_PRIVATE, INT_MAX);
-    }
+    return seen % 2 == 1 && word_.compare_exchange_strong(seen, seen + 1) &&
+           syscall(SYS_futex, &word_, FUTEX_WAKE_PRIVATE, INT_MAX) > 0;
   }
 
  private:
   std::atomic<uint32_t> word_ = 0;  ///< Odd while a thread may be asleep.
+};
+
+/// Moves a worker that finds itself on its caller's CPU. Schedulers like to wake a thread where its
+/// waker runs, and in a virtual machine may leave both there for a second while other CPUs idle.
+/// The worker's affinity is put back at once, so nothing stays pinned.
+class Sidestep {
+ public:
+  void leave(int cpu) {
+    if (cpu < 0 || cpu != sched_getcpu()) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_ < kInterval) return;
+    last_ = now;
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    sched_setaffinity(0, sizeof others, &others);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+
+ private:
+  /// With more threads than CPUs, some must share one.
+  static constexpr std::chrono::milliseconds kInterval{2};
+  std::chrono::steady_clock::time_point last_;
 };
 
 /// Where one caller at a time posts its loop.
@@ -89,6 +114,7 @@ class Board {
   /// The latest loop's serial number, above its number of seats.
   uint64_t notice() const { return notice_.load(); }
   static size_t seats(uint64_t notice) { return notice % (1U << kSeatBits); }
+  int callers_cpu() const { return cpu_.load(std::memory_order_relaxed); }
 
   uint64_t post(size_t count, ThreadPool::Body body, void* user) {
     const size_t seated = std::min(count, seats_.size());
@@ -96,6 +122,7 @@ class Board {
     body_ = body;
     user_ = user;
     count_ = count;
+    cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     has_tickets_.store(count > seated, std::memory_order_relaxed);
     if (count > seated) tickets_.store(count - seated, std::memory_order_release);
     notice_.store(notice);
@@ -168,6 +195,7 @@ class Board {
   void* user_ = nullptr;
   size_t count_ = 0;
   std::atomic<bool> has_tickets_ = false;
+  std::atomic<int> cpu_ = -1;
   std::vector<Seat> seats_;
 
   alignas(kApart) std::atomic<int64_t> tickets_ = 0;
@@ -236,7 +264,8 @@ class ThreadPool::Crew {
     for (const auto& board : boards_) {
       if (!board->try_acquire()) continue;
       const uint64_t notice = board->post(count, body, user);
-      idle_.wake();
+      // A worker that was started or woken on this CPU needs a moment of it to step aside.
+      if (idle_.wake() || started_.load(std::memory_order_relaxed) < threads_.size()) sched_yield();
       board->lead(notice);
       board->release();
       return true;
@@ -260,9 +289,10 @@ class ThreadPool::Crew {
 
   void serve(size_t worker) {
     Notices seen{};
+    Sidestep sidestep;
     Spinner spinner;
     while (!stopping_.load(std::memory_order_relaxed)) {
-      if (join_new_loops(seen, worker)) {
+      if (join_new_loops(seen, sidestep, worker)) {
         spinner = {};
       } else if (!spinner.spin()) {
         idle_.sleep_unless([&] { return stopping_ || has_news(seen); });
@@ -276,13 +306,14 @@ class ThreadPool::Crew {
     }
   }
 
-  bool join_new_loops(Notices& seen, size_t worker) {
+  bool join_new_loops(Notices& seen, Sidestep& sidestep, size_t worker) {
     bool any = false;
     for (size_t i = 0; i < boards_.size(); ++i) {
       const uint64_t notice = boards_[i]->notice();
       if (notice == seen[i]) continue;
       seen[i] = notice;
       any = true;
+      sidestep.leave(boards_[i]->callers_cpu());
       if (worker < Board::seats(notice)) boards_[i]->join(notice, worker);
     }
     return any;
