@@ -1,0 +1,117 @@
+"""Times Backplane beside ONNX Runtime and OpenVINO, after checking that their outputs agree."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import signal
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+from models import zoo
+
+from bench import machine
+from bench.measure import ORACLE, Effort, Entry, Result, measure
+from bench.report import Report
+from bench.rows import ROWS, Row
+from bench.sessions import Settings
+from bench.worker import Worker, WorkerError
+
+PEERS = ["onnxruntime", "openvino"]
+PRECISIONS = ["f32", "bf16"]
+FULL = Effort(rounds=11, turn_ms=200, repeats_starts=True)
+QUICK = Effort(rounds=3, turn_ms=80, repeats_starts=False)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"default: all of {', '.join(ROWS)}")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
+    add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: both")
+    add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="default: 2")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="an option for Backplane")
+    add("--quick", action="store_true", help="a few short rounds, and no chart")
+    add("--profile", action="store_true", help="instead, show where Backplane spends its time")
+    add("--output", type=Path, default=Path("build/bench"), help="default: build/bench")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in ROWS]:
+        parser.error(f"no row is named {unknown[0]}; there are {', '.join(ROWS)}")
+    if arguments.threads < 1 or not all("=" in option for option in arguments.set):
+        parser.error("--threads takes a number from 1 up, and --set takes KEY=VALUE")
+    arguments.rows = [ROWS[name] for name in dict.fromkeys(arguments.rows or ROWS)]
+    arguments.set = dict(option.split("=", 1) for option in arguments.set)
+    return arguments
+
+
+def entries_for(row: Row, peers: list[str], precisions: list[str]) -> list[Entry]:
+    """ONNX Runtime has no bf16 on a CPU, so its f32 stands beside both precisions."""
+    entries = [
+        ORACLE if runtime == ORACLE[0] else (runtime, precision)
+        for precision in precisions
+        for runtime in ["backplane", *peers]
+        if precision == "f32" or row.stored == "f32"
+    ]
+    return list(dict.fromkeys(entries))
+
+
+def profile(row: Row, settings: Settings) -> None:
+    with closing(Worker("backplane", row, settings)) as worker:
+        worker.ask("time", 1)
+        passes = max(1, round(FULL.turn_ms / worker.ask("time", 1)))
+        whole = worker.ask("time", passes)
+        kinds = worker.ask("profile", passes)
+    print(f"{row.title}, {settings.precision}: {whole:.3f} ms untraced")
+    for kind, (calls, ms) in sorted(kinds.items(), key=lambda item: -item[1][1]):
+        print(f"{ms:10.3f} ms {calls:6} x {kind}")
+
+
+def compare(arguments: argparse.Namespace) -> list[Result]:
+    host = machine.describe(arguments.threads)
+    precisions = [name for name in arguments.precisions if name == "f32" or host.has_bf16]
+    if precisions != arguments.precisions:
+        print("this processor has no bf16 instructions: leaving bf16 out", file=sys.stderr)
+    results = []
+    for row in arguments.rows:
+        if entries := entries_for(row, arguments.peers, precisions):
+            print(f"timing {row.title}", file=sys.stderr)
+            effort = QUICK if arguments.quick else FULL
+            results += measure(row, entries, arguments.threads, arguments.set, effort)
+
+    report = Report(host, results)
+    print(report.markdown())
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    record = {"machine": asdict(host), "results": [asdict(result) for result in results]}
+    (arguments.output / "results.json").write_text(json.dumps(record, indent=1) + "\n")
+    (arguments.output / "results.md").write_text(report.markdown())
+    if results and not arguments.quick:
+        report.draw(arguments.output / "speed.svg")
+    print(f"the results are in {arguments.output}", file=sys.stderr)
+    return results
+
+
+def main() -> int:
+    arguments = parse()
+    # Unwinding ends the workers, which may be stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    # NumPy's own threads would spin beside those being timed.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for row in arguments.rows:
+        zoo.path(row.model)
+    try:
+        if not arguments.profile:
+            return int(any(r.failure and r.runtime == "backplane" for r in compare(arguments)))
+        for row in arguments.rows:
+            for _, precision in entries_for(row, [], arguments.precisions):
+                profile(row, Settings(arguments.threads, precision, arguments.set))
+    except WorkerError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

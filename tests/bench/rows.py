@@ -1,0 +1,57 @@
+"""The workloads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+STREAM_LENGTHS = range(8, 257)
+#: One pass over the stream takes every tenth length, and the next pass starts one further on.
+STREAM_STEP = 10
+DECODED_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    #: A name in the zoo.
+    model: str
+    batch: int = 1
+    length: int = 128
+    kind: Literal["fixed", "stream", "decode"] = "fixed"
+    #: How the file keeps its weights. Only f32 files are also run at bf16.
+    stored: Literal["f32", "f16", "int8", "int4"] = "f32"
+    #: Multiply-adds in one run, by the direct method, for the share of the peak. 0 leaves that out.
+    products: float = 0
+    #: How many fresh processes the time to first result is the median of, in a full run.
+    starts: int = 1
+
+
+def _encoder(layers: int, width: int, tokens: int) -> float:
+    return layers * tokens * width * (12 * width + 2 * tokens)
+
+
+_RESNET_50 = 4.09e9
+_MOBILENET_V2 = 0.30e9
+_VIT = _encoder(12, 768, 197) + 196 * 768 * 768
+
+ROWS = {
+    row.name: row
+    for row in [
+        Row("minilm-16", "MiniLM 1x16", "minilm", length=16, products=_encoder(6, 384, 16)),
+        Row("minilm-128", "MiniLM 1x128", "minilm", products=_encoder(6, 384, 128)),
+        Row("bert", "BERT-base 1x128", "bert-traced", products=_encoder(12, 768, 128), starts=5),
+        Row("vit", "ViT-B/16", "vit-dynamo", products=_VIT),
+        Row("resnet50", "ResNet-50", "resnet50-traced", products=_RESNET_50),
+        Row("resnet50-8", "ResNet-50, batch 8", "resnet50-traced", 8, products=8 * _RESNET_50),
+        Row("mobilenetv2", "MobileNetV2", "mobilenetv2", products=_MOBILENET_V2),
+        Row("stream", "MiniLM, lengths 8 to 256", "minilm", kind="stream"),
+        Row("decode", "distilgpt2, 128 tokens", "distilgpt2", length=16, kind="decode"),
+        Row("minilm-int8", "MiniLM 1x128, dynamic int8", "minilm-int8", stored="int8"),
+        Row("bert-int8", "BERT-base 1x128, dynamic int8", "bert-int8", stored="int8"),
+        Row("resnet50-qdq", "ResNet-50, QDQ int8", "resnet50-qdq", stored="int8"),
+        Row("minilm-f16", "MiniLM 1x128, f16 file", "minilm-f16", stored="f16"),
+        Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
+    ]
+}
