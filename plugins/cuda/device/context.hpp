@@ -1,0 +1,71 @@
+// One GPU's primary context, which is the one that the application and other libraries use too.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+
+#include "kernels/params.hpp"
+
+struct CUctx_st;
+struct CUfunc_st;
+struct CUmod_st;
+
+namespace bp_cuda {
+
+class Driver;
+
+#define BP_KERNEL_NAME(name, Params) name,
+enum class Kernel : size_t { BP_CUDA_KERNELS(BP_KERNEL_NAME) count };
+#undef BP_KERNEL_NAME
+
+class Context {
+ public:
+  /// Opens the device and loads the kernels.
+  Context(std::shared_ptr<const Driver> driver, int ordinal);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// Makes the context current on this thread, and then restores whichever was.
+  class Scope {
+   public:
+    explicit Scope(const Context& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    const Context& context_;
+  };
+
+  /// Runs `body`, which frees something, in the context. Does nothing after a fork or once the
+  /// driver has shut down at exit: there is nothing left to free then.
+  template <class Body>
+  void clean_up(const Body& body) const noexcept {
+    if (!try_push()) return;
+    body();
+    pop();
+  }
+
+  const Driver& driver() const { return *driver_; }
+  CUctx_st* native() const { return context_; }
+  int ordinal() const { return ordinal_; }
+  int device() const { return device_; }
+  CUfunc_st* function(Kernel kernel) const { return functions_[static_cast<size_t>(kernel)]; }
+
+ private:
+  bool try_push() const noexcept;
+  void pop() const noexcept;
+  void load_kernels();
+  void release() noexcept;
+
+  std::shared_ptr<const Driver> driver_;
+  int ordinal_;
+  int device_ = 0;
+  CUctx_st* context_ = nullptr;
+  CUmod_st* module_ = nullptr;
+  std::array<CUfunc_st*, static_cast<size_t>(Kernel::count)> functions_{};
+};
+
+}  // namespace bp_cuda

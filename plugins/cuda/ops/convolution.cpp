@@ -1,0 +1,212 @@
+// Convolution with channels last, and the residual and activation that follow it. A pointwise one
+// is a matrix product, a depthwise one has a kernel of ours, and the rest go to cuDNN.
+#include <algorithm>
+
+#include "ops/families.hpp"
+#include "ops/product.hpp"
+#include "ops/window.hpp"
+#include "vendor/dnn.hpp"
+
+namespace bp_cuda {
+namespace {
+
+Chain match(const Flow& flow, int32_t head) {
+  Chain chain = flow.start(head);
+  chain.bias = flow.node(head).input(2).index();
+  flow.take_residual(chain);
+  flow.take_activation(chain);
+  return chain;
+}
+
+/// Whether ONNX's [filter, channel, tap] differs from the [filter, tap, channel] that we need.
+bool needs_reordering(const Dims& weights) { return weights[1] > 1 && product(weights, 2) > 1; }
+
+std::vector<char> reordered(const char* from, const Dims& shape, int width) {
+  const int64_t channels = shape[1];
+  const int64_t taps = product(shape, 2);
+  std::vector<char> to(static_cast<size_t>(product(shape) * width));
+  for (int64_t filter = 0; filter < shape[0]; ++filter) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      for (int64_t tap = 0; tap < taps; ++tap, from += width) {
+        std::copy_n(from, width, &to[((((filter * taps) + tap) * channels) + channel) * width]);
+      }
+    }
+  }
+  return to;
+}
+
+bool is_pointwise(const ConvShape& shape) {
+  const Window& w = shape.window;
+  const auto zero = [](int32_t pad) { return pad == 0; };
+  return shape.groups == 1 && volume(w.kernel) == 1 && std::equal(w.in, w.in + 3, w.out) &&
+         std::all_of(w.before, w.before + 3, zero) && std::all_of(w.after, w.after + 3, zero);
+}
+
+/// Whether padding both sides as the first is padded gives an output of the same size.
+bool pads_evenly(const Window& w) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const int32_t room =
+        w.in[axis] + (2 * w.before[axis]) - ((w.kernel[axis] - 1) * w.dilation[axis]) - 1;
+    if (room < 0 || (room / w.stride[axis]) + 1 != w.out[axis]) return false;
+  }
+  return true;
+}
+
+/// The same window, over an input that already holds its padding.
+Window with_padding_inside(Window w) {
+  for (int axis = 0; axis < 3; ++axis) {
+    w.in[axis] += std::exchange(w.before[axis], 0) + std::exchange(w.after[axis], 0);
+  }
+  return w;
+}
+
+class Convolution {
+ public:
+  struct Plan {
+    ConvShape shape;
+    std::optional<Product> product;
+    std::unique_ptr<DnnConvolution> library;
+    size_t workspace = 0;
+    /// Places in scratch memory: for variable weights in our order, and for an input whose
+    /// padding is uneven, which cuDNN cannot add.
+    std::optional<size_t> weights, padded;
+  };
+
+  static void check(bp::Call& call) { check_spatial_rank(call); }
+
+  explicit Convolution(bp::Call& call) : tf32_(allows_tf32(call)) {
+    const Flow flow(call);
+    chain_ = match(flow, 0);
+    if (chain_.nodes.size() != call.num_nodes()) {
+      bp::refuse("the convolution cannot take the nodes that follow it");
+    }
+    if (!call.channels_last()) bp::refuse("cuda convolves only tensors whose rank is known");
+    gpu_of(call).dnn();
+    const bp::Value weights = call.input(1);
+    const char* bytes = call.constant<char>(weights);
+    if (bytes != nullptr && needs_reordering(shape_of(weights))) {
+      const std::vector<char> packed = reordered(bytes, shape_of(weights), width_of(weights));
+      weights_ = gpu_of(call).upload(packed.data(), packed.size());
+      flow.packed(weights);
+    }
+  }
+
+  Plan specialize(bp::Call& call) const {
+    Flow::require_same_sizes(call, chain_);
+    const bp::Value x = call.input(0);
+    const Dims weights = shape_of(call.input(1));
+    Plan plan;
+    plan.shape = {type_of(x), window_of(call, Dims(weights.begin() + 2, weights.end())),
+                  x.dim(0),   x.dim(-1),
+                  weights[0], call.get_int("group", 1),
+                  tf32_};
+    if (!weights_ && needs_reordering(weights)) {
+      plan.weights = call.reserve_scratch(call.input(1).bytes());
+    }
+    const bool depthwise = weights[1] == 1 && plan.shape.groups > 1;
+    if (is_pointwise(plan.shape)) {
+      plan.product.emplace(call, product_shape(plan.shape));
+    } else if (!depthwise && x.size() > 0 && call.output(0).size() > 0) {
+      plan_library(call, plan);
+    }
+    return plan;
+  }
+
+  void run(bp::Call& call, const Plan& plan) const {
+    const ConvShape& shape = plan.shape;
+    const bp::Value y = call.value(chain_.result);
+    const ConvParams params{source(call.input(0)),
+                            {ordered_weights(call, plan), shape.type},
+                            source(call.value(chain_.bias)),
+                            source(call.value(chain_.residual)),
+                            sink(y),
+                            shape.window,
+                            static_cast<int64_t>(y.size()),
+                            shape.channels,
+                            shape.filters,
+                            shape.groups,
+                            chain_.activation};
+    if (plan.product) {
+      plan.product->run(call, {params.in.data, params.weights.data, params.residual.data,
+                               params.bias.data, params.out.data});
+    } else if (!plan.library || !run_library(call, plan, params)) {
+      stream_of(call).for_each<Kernel::convolve>(params, params.count);
+    }
+  }
+
+ private:
+  ProductShape product_shape(const ConvShape& conv) const {
+    ProductShape shape;
+    shape.type = conv.type;
+    shape.m = conv.batch * volume(conv.window.in);
+    shape.n = conv.filters;
+    shape.k = conv.channels;
+    shape.transpose_b = true;
+    shape.tf32 = tf32_;
+    shape.bias = chain_.bias >= 0;
+    shape.activation = chain_.activation;
+    return shape;
+  }
+
+  static void plan_library(bp::Call& call, Plan& plan) {
+    ConvShape shape = plan.shape;
+    const bool even = pads_evenly(shape.window);
+    if (!even) shape.window = with_padding_inside(shape.window);
+    plan.library = plan_convolution(gpu_of(call).dnn(), shape);
+    if (!plan.library) {
+      call.host().log(BP_LOG_WARNING, "cuDNN has no algorithm for a Conv, which will be slow");
+      return;
+    }
+    plan.workspace = call.reserve_scratch(plan.library->workspace_bytes());
+    if (even) return;
+    const int64_t count = shape.batch * volume(shape.window.in) * shape.channels;
+    plan.padded = call.reserve_scratch(static_cast<size_t>(count * width_of(call.input(0))));
+  }
+
+  const void* ordered_weights(bp::Call& call, const Plan& plan) const {
+    if (weights_) return weights_.get();
+    const bp::Value weights = call.input(1);
+    if (!plan.weights) return weights.data();
+    const int64_t taps = volume(plan.shape.window.kernel);
+    const Dims shape{weights.dim(0), taps, weights.dim(1)};
+    copy_strided(stream_of(call), shape, width_of(weights), weights.data(),
+                 {taps * weights.dim(1), 1, taps}, call.scratch(*plan.weights),
+                 dense_strides(shape));
+    return call.scratch(*plan.weights);
+  }
+
+  /// False if cuDNN does not take these operands, such as an application's unaligned buffer.
+  static bool run_library(bp::Call& call, const Plan& plan, ConvParams p) {
+    Stream& stream = stream_of(call);
+    if (plan.padded) {
+      const Window& w = p.window;
+      void* padded = call.scratch(*plan.padded);
+      copy_padded(stream, {plan.shape.batch, w.in[0], w.in[1], w.in[2], p.channels},
+                  width_of(call.input(0)), p.in.data, {0, w.before[0], w.before[1], w.before[2], 0},
+                  {0, w.after[0], w.after[1], w.after[2], 0}, PadMode::constant, nullptr, padded);
+      p.in.data = padded;
+    }
+    void* workspace = call.scratch(plan.workspace);
+    if (plan.library->run_fused(stream, p, workspace)) return true;
+    if (!plan.library->run(stream, p, workspace)) return false;
+    finish_rows(stream, p.out, p.count / p.filters, p.filters, p.bias.data, p.residual.data,
+                p.activation);
+    return true;
+  }
+
+  Chain chain_;
+  Weights weights_;
+  bool tf32_;
+};
+
+}  // namespace
+
+void declare_convolution(bp::Plugin& plugin) {
+  plugin.op<Convolution>("Conv", kReals).channels_last();
+}
+
+void group_convolution(Flow& flow, int32_t node) {
+  if (flow.node(node).op() == "Conv") flow.propose<Convolution>(match(flow, node).nodes);
+}
+
+}  // namespace bp_cuda

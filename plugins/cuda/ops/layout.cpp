@@ -1,0 +1,137 @@
+#include "ops/layout.hpp"
+
+#include <algorithm>
+
+namespace bp_cuda {
+namespace {
+
+void require_rank(size_t rank, size_t limit) {
+  if (rank <= limit) return;
+  bp::refuse("cuda takes tensors of rank " + std::to_string(kMaxRank) + " at most");
+}
+
+/// Whether a copy can move units twice as wide.
+bool can_double(const CopyParams& copy) {
+  constexpr int widest = 16;
+  const Walk& walk = copy.walk;
+  const int last = walk.rank - 1;
+  const size_t bytes = 2 * static_cast<size_t>(copy.width);
+  if (copy.width == widest || last < 0 || walk.extent[last] % 2 != 0 ||
+      !is_aligned(copy.from, bytes) || !is_aligned(copy.to, bytes)) {
+    return false;
+  }
+  const auto even = [](int64_t stride) { return stride % 2 == 0; };
+  return std::all_of(walk.stride, walk.stride + 2, [&](const int64_t* strides) {
+    return strides[last] == 1 && std::all_of(strides, strides + last, even);
+  });
+}
+
+void double_width(CopyParams& copy) {
+  Walk& walk = copy.walk;
+  copy.width *= 2;
+  walk.count /= 2;
+  walk.extent[walk.rank - 1] /= 2;
+  for (int axis = 0; axis < walk.rank - 1; ++axis) {
+    walk.stride[0][axis] /= 2;
+    walk.stride[1][axis] /= 2;
+  }
+}
+
+}  // namespace
+
+Source source(bp::Value value) { return value ? Source{value.data(), type_of(value)} : Source{}; }
+Sink sink(bp::Value value) { return value ? Sink{value.data(), type_of(value)} : Sink{}; }
+
+bool quad_aligned(std::initializer_list<Source> operands) {
+  return std::all_of(operands.begin(), operands.end(), [](Source operand) {
+    return is_aligned(operand.data, 4 * (operand.type == BP_F32 ? sizeof(float) : sizeof(int16_t)));
+  });
+}
+
+int64_t product(const Dims& shape, size_t begin, size_t end) {
+  int64_t count = 1;
+  for (size_t axis = begin; axis < std::min(end, shape.size()); ++axis) count *= shape[axis];
+  return count;
+}
+
+Dims dense_strides(const Dims& shape) {
+  Dims strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis > 1; --axis) {
+    strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+  }
+  return strides;
+}
+
+Dims broadcast_strides(const Dims& shape, size_t rank) {
+  const Dims dense = dense_strides(shape);
+  Dims strides(rank, 0);
+  for (size_t back = 1; back <= std::min(rank, shape.size()); ++back) {
+    if (shape[shape.size() - back] != 1) strides[rank - back] = dense[shape.size() - back];
+  }
+  return strides;
+}
+
+Walk make_walk(const Dims& shape, std::initializer_list<Dims> strides) {
+  Walk walk{};
+  walk.count = product(shape);
+  const Dims* operand = strides.begin();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    bool merges = walk.rank > 0;
+    for (size_t n = 0; n < strides.size() && merges; ++n) {
+      merges = walk.stride[n][walk.rank - 1] == operand[n][axis] * shape[axis];
+    }
+    if (!merges) {
+      require_rank(walk.rank + 1, Walk::kAxes);
+      walk.extent[walk.rank++] = 1;
+    }
+    walk.extent[walk.rank - 1] *= shape[axis];
+    for (size_t n = 0; n < strides.size(); ++n) walk.stride[n][walk.rank - 1] = operand[n][axis];
+  }
+  return walk;
+}
+
+int threads_for(int64_t items) {
+  return static_cast<int>(std::clamp<int64_t>((items + kWarp - 1) / kWarp * kWarp, kWarp, kBlock));
+}
+
+void check_ranks(bp::Call& call) {
+  for (size_t i = 0; i < call.num_values(); ++i) {
+    require_rank(call.value(static_cast<int32_t>(i)).shape().size(), kMaxRank);
+  }
+}
+
+void copy_strided(Stream& stream, const Dims& shape, int width, const void* from,
+                  const Dims& from_strides, void* to, const Dims& to_strides) {
+  CopyParams copy{make_walk(shape, {from_strides, to_strides}), from, to, width};
+  while (can_double(copy)) double_width(copy);
+  stream.for_each<Kernel::copy>(copy, copy.walk.count);
+}
+
+void copy_broadcast(Stream& stream, bp::Value from, const Dims& shape, void* to) {
+  copy_strided(stream, shape, width_of(from), from.data(),
+               broadcast_strides(shape_of(from), shape.size()), to, dense_strides(shape));
+}
+
+void copy_padded(Stream& stream, const Dims& shape, int width, const void* from, const Dims& before,
+                 const Dims& after, PadMode mode, const void* value, void* to) {
+  require_rank(shape.size(), kMaxRank);
+  PadParams pad{from, value, to, 1, static_cast<int>(shape.size()), width, {}, {}, {}, {}, mode};
+  const Dims strides = dense_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t cropped = std::min<int64_t>(before[axis], 0);
+    pad.out_extent[axis] = before[axis] + shape[axis] + after[axis];
+    pad.in_extent[axis] = shape[axis] + cropped + std::min<int64_t>(after[axis], 0);
+    pad.in_stride[axis] = strides[axis];
+    pad.before[axis] = before[axis] - cropped;
+    pad.count *= pad.out_extent[axis];
+    if (pad.in_extent[axis] > 0) {
+      pad.from = advance(pad.from, -cropped * strides[axis], width);
+    } else if (mode != PadMode::constant) {
+      bp::invalid("Pad has no elements to repeat along axis " + std::to_string(axis));
+    }
+  }
+  stream.for_each<Kernel::pad>(pad, pad.count);
+}
+
+}  // namespace bp_cuda

@@ -1,0 +1,38 @@
+// The plugin for NVIDIA GPUs. Loading it touches no driver and no NVIDIA library.
+#include <backplane/plugin.hpp>
+
+#include "device/devices.hpp"
+#include "ops/families.hpp"
+#include "ops/flow.hpp"
+
+namespace bp_cuda {
+namespace {
+
+/// Earlier families have first pick of the nodes.
+void group(bp::Call& call) {
+  Flow flow(call);
+  for (const auto family : {group_attention, group_matmul, group_convolution, group_norm}) {
+    for (int32_t node = 0; node < static_cast<int32_t>(call.num_nodes()); ++node) {
+      if (!flow.taken(node)) family(flow, node);
+    }
+  }
+}
+
+void declare(bp::Plugin& plugin) {
+  declare_devices(plugin);
+  declare_attention(plugin);
+  declare_convolution(plugin);
+  declare_elementwise(plugin);
+  declare_indexing(plugin);
+  declare_matmul(plugin);
+  declare_movement(plugin);
+  declare_norms(plugin);
+  declare_pooling(plugin);
+  declare_reductions(plugin);
+  plugin.group(group);
+}
+
+}  // namespace
+}  // namespace bp_cuda
+
+BACKPLANE_PLUGIN("cuda", "1.0.0", plugin) { bp_cuda::declare(plugin); }
