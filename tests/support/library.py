@@ -2,10 +2,12 @@
 
 import ctypes
 import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_void_p
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,6 +19,7 @@ INVALID, UNSUPPORTED, OUT_OF_MEMORY, UNAVAILABLE = 1, 2, 3, 4
 
 Model = Path | bytes | onnx.ModelProto
 Tensor = np.ndarray | onnx.TensorProto
+Arrays = list[np.ndarray]
 
 
 class StatusError(Exception):
@@ -110,9 +113,9 @@ def _to_array(tensor: c_void_p) -> np.ndarray:
 
 
 @functools.cache
-def _runtime() -> c_void_p:
+def _runtime(**options: str) -> c_void_p:
     runtime = c_void_p()
-    _call("bp_runtime_create", *_options({}), None, None, byref(runtime))
+    _call("bp_runtime_create", *_options(options), None, None, byref(runtime))
     return runtime
 
 
@@ -122,22 +125,43 @@ def load(model: Model, folder: Path | None = None, **options: str) -> None:
         _model(stack, model, folder, **options)
 
 
+def _run(stack: ExitStack, model: c_void_p, program: c_void_p, inputs: Sequence[Tensor]) -> Arrays:
+    tensors = (c_void_p * len(inputs))(*[_to_tensor(stack, value) for value in inputs])
+    outputs = (c_void_p * _library().bp_model_num_outputs(model))()
+    arguments = _Run(ctypes.sizeof(_Run), len(tensors), None, tensors, len(outputs), outputs)
+    _call("bp_program_run", program, byref(arguments))
+    for output in outputs:
+        stack.callback(_library().bp_tensor_release, c_void_p(output))
+    return [_to_array(c_void_p(output)) for output in outputs]
+
+
 def run(
     model: Model, inputs: Sequence[Tensor] = (), folder: Path | None = None, **options: str
-) -> list[np.ndarray]:
+) -> Arrays:
     """Runs a model on inputs in its own order. The options are the program's, such as `device`."""
     with ExitStack() as stack:
         parsed = _model(stack, model, folder)
         program = stack.enter_context(
             _made("bp_program_create", _runtime(), parsed, *_options(options))
         )
-        tensors = (c_void_p * len(inputs))(*[_to_tensor(stack, value) for value in inputs])
-        outputs = (c_void_p * _library().bp_model_num_outputs(parsed))()
-        arguments = _Run(ctypes.sizeof(_Run), len(tensors), None, tensors, len(outputs), outputs)
-        _call("bp_program_run", program, byref(arguments))
-        for output in outputs:
-            stack.callback(_library().bp_tensor_release, c_void_p(output))
-        return [_to_array(c_void_p(output)) for output in outputs]
+        return _run(stack, parsed, program, inputs)
+
+
+def run_with_plan(model: Model, inputs: Sequence[Tensor], **options: str) -> tuple[Arrays, Any]:
+    """Runs a model on a runtime with these options. Returns its outputs, and its plan's JSON."""
+    as_json = 1
+    with ExitStack() as stack:
+        parsed = _model(stack, model, None)
+        program = stack.enter_context(
+            _made("bp_program_create", _runtime(**options), parsed, *_options({}))
+        )
+        outputs = _run(stack, parsed, program, inputs)
+        plan, text = c_void_p(), c_char_p()
+        _call("bp_program_plan", program, byref(plan))
+        stack.callback(_library().bp_plan_release, plan)
+        _call("bp_plan_report", plan, as_json, byref(text))
+        stack.callback(_library().bp_text_release, text)
+        return outputs, json.loads(text.value or b"")
 
 
 def load_tensor(path: Path) -> np.ndarray:
