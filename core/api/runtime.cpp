@@ -4,10 +4,6 @@
 using bp::guard;
 using bp::required;
 
-[[gnu::weak]] std::shared_ptr<bp::EagerOps> bp::make_eager_ops(const RuntimePtr& /*runtime*/) {
-  return nullptr;
-}
-
 bp_status bp_runtime_create(const bp_option* options, size_t num_options, bp_log_callback log,
                             void* user, bp_runtime** runtime) {
   return guard([&] {

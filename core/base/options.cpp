@@ -10,7 +10,6 @@
 namespace bp {
 namespace {
 
-constexpr std::string_view kPinPrefix = "pin.";
 constexpr std::array<std::string_view, 5> kPlanKeys = {"device", "strict", "precision", "weigh",
                                                        "guard"};
 constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};

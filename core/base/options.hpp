@@ -11,6 +11,9 @@ namespace bp {
 
 using Options = std::map<std::string, std::string, std::less<>>;
 
+/// The keys that pin a node start with this.
+constexpr std::string_view kPinPrefix = "pin.";
+
 /// An option's value, or `absent`.
 std::string option_text(const Options& options, std::string_view key, std::string_view absent = "");
 /// Reads on/off, true/false, yes/no or 1/0, and throws for anything else.

@@ -1,0 +1,138 @@
+// Programs and contexts.
+#include "api/boundary.hpp"
+#include "api/call_tensors.hpp"
+#include "api/model.hpp"
+#include "exec/context.hpp"
+#include "exec/inputs.hpp"
+
+using bp::guard;
+using bp::required;
+
+struct bp_program {
+  std::shared_ptr<bp::Program> program;
+};
+
+struct bp_context {
+  explicit bp_context(std::shared_ptr<bp::Program> of)
+      : program(std::move(of)), context(*program) {}
+
+  std::shared_ptr<bp::Program> program;
+  bp::Context context;
+};
+
+namespace {
+
+void order_inputs(const bp::Model& model, const bp_run& run,
+                  std::vector<const bp::Tensor*>& ordered) {
+  const auto given = required(run.inputs, run.num_inputs, "inputs");
+  if (run.input_names == nullptr && given.size() > model.inputs.size()) {
+    bp::fail(BP_INVALID, "the model has ", bp::counted(model.inputs.size(), "input"), ", not ",
+             given.size());
+  }
+  ordered.resize(model.inputs.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    size_t index = i;
+    if (run.input_names != nullptr) {
+      const std::string_view name = &required(run.input_names[i], "input_names[i]");
+      if (i >= ordered.size() || model.inputs[i].name != name)
+        index = bp::find_port(model.inputs, name, "input");
+      if (ordered[index] != nullptr)
+        bp::fail(BP_INVALID, "input ", bp::quote(name), " is given twice");
+    }
+    if (given[i] != nullptr) ordered[index] = &given[i]->tensor;
+  }
+}
+
+/// `runner` is a Program or a Context.
+template <class Runner>
+void run_on(Runner& runner, const bp::Model& model, const bp_run* arguments) {
+  constexpr uint32_t kKnownFlags = BP_RUN_KEEP_ON_DEVICE | BP_RUN_ASYNC | BP_RUN_TRACE;
+  if (required(arguments, "run").size < sizeof(bp_run))
+    bp::fail(BP_INVALID, "set bp_run.size to sizeof(bp_run)");
+  const bp_run& run = *arguments;
+  if ((run.flags & ~kKnownFlags) != 0)
+    bp::fail(BP_INVALID, "bp_run.flags has bits that this version does not know");
+  if (run.num_outputs != model.outputs.size()) {
+    bp::fail(BP_INVALID, "the model has ", bp::counted(model.outputs.size(), "output"), ", not ",
+             run.num_outputs);
+  }
+  const auto outputs = required(run.outputs, run.num_outputs, "outputs");
+  bp::CallTensors tensors;
+  order_inputs(model, run, tensors.inputs());
+  for (bp_tensor* output : outputs) tensors.add_output(output);
+  runner.run({tensors.inputs(), tensors.outputs(), (run.flags & BP_RUN_KEEP_ON_DEVICE) != 0,
+              (run.flags & BP_RUN_ASYNC) != 0, (run.flags & BP_RUN_TRACE) != 0, run.cancel});
+  tensors.commit(outputs);
+}
+
+}  // namespace
+
+bp_status bp_program_create(const bp_runtime* runtime, const bp_model* model,
+                            const bp_option* options, size_t num_options, bp_program** program) {
+  return guard([&] {
+    bp_program*& result = required(program, "program");
+    const bp::RuntimePtr& owner = required(runtime, "runtime").runtime;
+    result = new bp_program{
+        bp::make_program(owner, required(model, "model").model,
+                         bp::plan_options(*owner, bp::to_options(options, num_options)))};
+  });
+}
+
+bp_status bp_program_plan(const bp_program* program, bp_plan** plan) {
+  return guard([&] {
+    bp_plan*& result = required(plan, "plan");
+    result = new bp_plan{required(program, "program").program->plan()};
+  });
+}
+
+void bp_program_release(bp_program* program) { delete program; }
+
+bp_status bp_program_run(const bp_program* program, const bp_run* run) {
+  return guard([&] {
+    bp::Program& shared = *required(program, "program").program;
+    if (run != nullptr && run->size >= sizeof *run && (run->flags & BP_RUN_TRACE) != 0) {
+      bp::fail(BP_INVALID, "BP_RUN_TRACE needs a context, which keeps the trace");
+    }
+    run_on(shared, shared.model(), run);
+  });
+}
+
+bp_status bp_context_create(const bp_program* program, bp_context** context) {
+  return guard([&] {
+    bp_context*& result = required(context, "context");
+    result = new bp_context(required(program, "program").program);
+  });
+}
+
+void bp_context_release(bp_context* context) { delete context; }
+
+bp_status bp_context_run(bp_context* context, const bp_run* run) {
+  return guard([&] {
+    bp_context& own = required(context, "context");
+    run_on(own.context, own.program->model(), run);
+  });
+}
+
+bp_status bp_context_carry(bp_context* context, const char* output, const char* input) {
+  return guard([&] {
+    const bp::Model& model = required(context, "context").program->model();
+    context->context.carry(bp::find_port(model.outputs, &required(output, "output"), "output"),
+                           bp::find_port(model.inputs, &required(input, "input"), "input"));
+  });
+}
+
+bp_status bp_context_use_stream(bp_context* context, const char* device, void* stream) {
+  return guard([&] {
+    bp::Runtime& runtime = *required(context, "context").program->runtime();
+    context->context.use_stream(*runtime.device(&required(device, "device")), stream);
+  });
+}
+
+bp_status bp_context_trace(const bp_context* context, char** text) {
+  return guard([&] {
+    char*& result = required(text, "text");
+    const auto& trace = required(context, "context").context.trace();
+    if (!trace) bp::fail(BP_INVALID, "this context has had no run with BP_RUN_TRACE");
+    result = bp::to_text(trace->json());
+  });
+}

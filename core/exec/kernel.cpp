@@ -1,0 +1,226 @@
+#include "exec/kernel.hpp"
+
+#include <algorithm>
+
+namespace bp {
+namespace {
+
+constexpr size_t kCachedShapes = 64;
+
+}  // namespace
+
+KernelState::~KernelState() {
+  if (handle == nullptr || release_ == nullptr || device_->lost_to_fork()) return;
+  const auto lock = device_->serialize();
+  release_(device_->handle(), handle);
+}
+
+class Kernel::PrepareServices : public CallServices {
+ public:
+  PrepareServices(Kernel& kernel, ConstantSource& source)
+      : kernel_(kernel), source_(source), loaded_(kernel.operands_.size()) {}
+
+  const void* constant(int32_t value) override {
+    const ValueId id = kernel_.abi_.entry(value).value;
+    if (kernel_.operands_[value].constant_id == 0)
+      fail(BP_INVALID, "value ", value, " is not constant");
+    try {
+      if (loaded_[value].data == nullptr) loaded_[value] = source_.constant(id)->load();
+    } catch (...) {
+      // Whatever the plugin makes of it, this is the model's failure and not a refusal.
+      failure = std::current_exception();
+      throw;
+    }
+    return loaded_[value].data;
+  }
+
+  void packed(int32_t value) override {
+    kernel_.abi_.entry(value);
+    kernel_.operands_[value].packed = true;
+  }
+
+  void reuse(int32_t output, int32_t input, int32_t how) override {
+    if (kernel_.abi_.entry(output).output && !kernel_.abi_.entry(input).produced) {
+      kernel_.reuses_.push_back({output, input, how});
+    }
+  }
+
+  Bytes take(size_t entry) { return std::move(loaded_[entry]); }
+
+  std::exception_ptr failure;
+
+ private:
+  Kernel& kernel_;
+  ConstantSource& source_;
+  std::vector<Bytes> loaded_;
+};
+
+Kernel::Kernel(DevicePtr device, const GraphPlan& plan, Step step)
+    : device_(std::move(device)),
+      plan_(plan),
+      step_(std::move(step)),
+      abi_(step_.grouped
+               ? AbiGraph(abi_members(plan, step_.nodes),
+                          [&](ValueId id) { return std::ranges::binary_search(step_.outputs, id); })
+               : AbiGraph(lead(), plan.placements[step_.lead].row)),
+      operands_(abi_.entries().size()),
+      prepared_(device_, step_.kernel.release) {}
+
+void Kernel::add_table_reuses() {
+  const bp_node& node = *abi_.nodes()[0];
+  const uint64_t mask = plan_.placements[step_.lead].row->overwritable_inputs;
+  for (size_t i = 0; i < std::min<size_t>(node.num_inputs, 64); ++i) {
+    const int32_t input = node.inputs[i];
+    if (((mask >> i) & 1U) == 0 || input < 0 || node.outputs[0] < 0) continue;
+    // The same value may also be an input that must stay intact.
+    bool safe = true;
+    for (size_t j = 0; j < node.num_inputs; ++j) {
+      safe = safe && (node.inputs[j] != input || (j < 64 && ((mask >> j) & 1U) != 0));
+    }
+    if (safe) reuses_.push_back({node.outputs[0], input, BP_REUSE_OVERWRITE});
+  }
+}
+
+void Kernel::prepare(ConstantSource& constants) {
+  const auto entries = abi_.entries();
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const ValueId id = entries[i].value;
+    if (plan_.graph[id].constant && !entries[i].output)
+      operands_[i].constant_id = constants.constant(id)->id;
+  }
+  if (!step_.grouped) add_table_reuses();
+  PrepareServices services(*this, constants);
+  const Frame known = frame([&](ValueId id) -> const Facts& { return plan_.graph[id].facts; });
+  bp_call arguments = call(known, nullptr, services);
+  if (step_.grouped && step_.kernel.check != nullptr)
+    check(step_.kernel.check(&arguments), "check");
+  if (step_.kernel.prepare != nullptr) {
+    const auto lock = device_->serialize();
+    const bp_status status = step_.kernel.prepare(&arguments, &prepared_.handle);
+    if (status != BP_OK) prepared_.handle = nullptr;
+    if (services.failure) std::rethrow_exception(services.failure);
+    check(status, "prepare");
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (operands_[i].constant_id == 0 || operands_[i].packed || entries[i].produced) continue;
+    const bool host = entries[i].host || space() == nullptr;
+    operands_[i].buffer = constants.buffer(*constants.constant(entries[i].value),
+                                           host ? nullptr : device_, services.take(i));
+  }
+}
+
+Frame Kernel::frame(const std::function<const Facts&(ValueId)>& facts) const {
+  Frame result(abi_, facts);
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    if (operands_[i].constant_id == 0) continue;
+    result[i].flags |= BP_VALUE_CONSTANT;
+    result[i].constant_id = operands_[i].constant_id;
+    if (!operands_[i].buffer) continue;
+    result[i].buffer = operands_[i].buffer->address().buffer;
+    result[i].offset = operands_[i].buffer->address().offset;
+  }
+  return result;
+}
+
+std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
+                                                      std::span<const int64_t> elements) const {
+  if (step_.kernel.specialize == nullptr) return nullptr;
+  std::vector<int64_t> key(elements.begin(), elements.end());
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    if (operands_[i].constant_id != 0) continue;
+    key.push_back(frame[i].rank);
+    key.insert(key.end(), frame[i].shape, frame[i].shape + std::max(frame[i].rank, 0));
+  }
+  {
+    const std::scoped_lock lock(cache_mutex_);
+    const auto found =
+        std::ranges::find(cache_, key, [](const auto& entry) -> auto& { return entry.first; });
+    if (found != cache_.end()) {
+      cache_.splice(cache_.begin(), cache_, found);
+      return found->second;
+    }
+  }
+  auto state = std::make_shared<KernelState>(device_, step_.kernel.release);
+  KernelServices services(*this);
+  const bp_call arguments = call(frame, nullptr, services);
+  {
+    const auto lock = device_->serialize();
+    const bp_status status =
+        step_.kernel.specialize(&arguments, &state->handle, &state->scratch_bytes);
+    if (status != BP_OK) state->handle = nullptr;
+    check(status, "specialize");
+  }
+  // Entries are made and released outside the lock, which is never held across a plugin's call.
+  decltype(cache_) spare;
+  spare.emplace_back(std::move(key), state);
+  const std::scoped_lock lock(cache_mutex_);
+  cache_.splice(cache_.begin(), spare);
+  if (cache_.size() > kCachedShapes) spare.splice(spare.begin(), cache_, std::prev(cache_.end()));
+  return state;
+}
+
+bp_call Kernel::call(const Frame& frame, const KernelState* specialized,
+                     CallServices& services) const {
+  bp_call result = make_call(device_->target(), &step_.kernel, frame, services);
+  result.device = device_->handle();
+  result.prepared = prepared_.handle;
+  result.specialized = specialized == nullptr ? nullptr : specialized->handle;
+  return result;
+}
+
+void Kernel::run(const bp_call& call) const {
+  const auto lock = device_->serialize();
+  const bp_ranges* ranges = device_->ranges();
+  if (ranges != nullptr) ranges->push(call.device, lead().name.c_str());
+  const bp_status status = step_.kernel.run(&call);
+  if (ranges != nullptr) ranges->pop(call.device);
+  if (status != BP_OK) check(status, "run");
+}
+
+void Kernel::trim() const {
+  decltype(cache_) dropped;
+  const std::scoped_lock lock(cache_mutex_);
+  dropped.swap(cache_);
+}
+
+void Kernel::check(bp_status status, const char* verb) const {
+  if (status == BP_OK) return;
+  check_status(status, device_->name(), " could not ", verb, " ", quote(lead().name), " (", ops(),
+               ")");
+}
+
+bool Kernel::note_refusal(const Error& error, Refusals& refusals) const {
+  // No other device would find more of the host's memory.
+  const bool full = error.status() == BP_OUT_OF_MEMORY && space() != nullptr;
+  if (!full && error.status() != BP_UNSUPPORTED) return false;
+  for (const int32_t n : step_.nodes) {
+    const std::string& node = plan_.graph.nodes[n].name;
+    if (step_.grouped && !full) {
+      refusals.ungrouped.insert(node);
+    } else if (n == step_.lead || plan_.placements[n].role == Role::kernel) {
+      refusals.reasons.try_emplace({device_->name(), node}, error.what());
+    }
+  }
+  return true;
+}
+
+const void* Kernel::host_constant(int32_t entry) const {
+  abi_.entry(entry);
+  const BufferPtr& buffer = operands_[entry].buffer;
+  if (!buffer || buffer->device())
+    fail(BP_UNSUPPORTED, "this constant could be read only in `prepare`");
+  return buffer->address().buffer;
+}
+
+std::string Kernel::ops() const {
+  constexpr size_t kLongest = 80;
+  std::string text;
+  for (const int32_t n : step_.nodes) {
+    if (n != step_.lead && plan_.placements[n].role != Role::kernel) continue;
+    if (text.size() > kLongest) return text + "+...";
+    text += concat(text.empty() ? "" : "+", printable(plan_.graph.nodes[n].op));
+  }
+  return text;
+}
+
+}  // namespace bp

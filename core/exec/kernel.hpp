@@ -1,0 +1,116 @@
+// One step of a plan, prepared on its device.
+#pragma once
+
+#include <list>
+
+#include "device/memory.hpp"
+#include "route/plan.hpp"
+
+namespace bp {
+
+/// Thrown when devices turn down work after planning. The model is then planned again.
+struct Refused {
+  Refusals refusals;
+};
+
+/// Where a kernel gets its constants.
+class ConstantSource {
+ public:
+  virtual ~ConstantSource() = default;
+  virtual ConstantPtr constant(ValueId value) = 0;
+  /// The constant in a device's memory, or with a null device, in the host's. `loaded` holds its
+  /// bytes if they have been read already.
+  virtual BufferPtr buffer(const Constant& constant, const DevicePtr& device, Bytes loaded) = 0;
+};
+
+/// What `prepare`, `specialize` or a capture made.
+class KernelState {
+ public:
+  KernelState(DevicePtr device, void (*release)(void*, void*))
+      : device_(std::move(device)), release_(release) {}
+  KernelState(const KernelState&) = delete;
+  KernelState& operator=(const KernelState&) = delete;
+  ~KernelState();
+
+  void* handle = nullptr;
+  size_t scratch_bytes = 0;
+
+ private:
+  DevicePtr device_;
+  void (*release_)(void*, void*);
+};
+
+/// Thread-safe once prepared. The plan must outlive it.
+class Kernel {
+ public:
+  /// An output that may share an input's memory, as entries of the kernel's graph.
+  struct Reuse {
+    int32_t output;
+    int32_t input;
+    int32_t how;
+  };
+
+  Kernel(DevicePtr device, const GraphPlan& plan, Step step);
+
+  /// Calls `prepare`, and gives a buffer to each constant that was not packed.
+  void prepare(ConstantSource& constants);
+  /// A frame with these facts, in which the constants have their buffers.
+  Frame frame(const std::function<const Facts&(ValueId)>& facts) const;
+  /// The state for the frame's shapes, and for `elements`, those of its variable shape inputs.
+  std::shared_ptr<const KernelState> specialize(const Frame& frame,
+                                                std::span<const int64_t> elements) const;
+  /// A call for `run`, still without its queue and scratch.
+  bp_call call(const Frame& frame, const KernelState* specialized, CallServices& services) const;
+  void run(const bp_call& call) const;
+  /// Drops the cached results of `specialize`.
+  void trim() const;
+
+  /// If the error moves this step down the device list, adds it and returns true.
+  bool note_refusal(const Error& error, Refusals& refusals) const;
+  /// The bytes of a constant that has a buffer in host memory.
+  const void* host_constant(int32_t entry) const;
+
+  const DevicePtr& device() const { return device_; }
+  /// Null for host memory.
+  Device* space() const { return device_->target().host_memory() ? nullptr : device_.get(); }
+  const AbiGraph& abi() const { return abi_; }
+  const Node& lead() const { return plan_.graph.nodes[step_.lead]; }
+  const Step& step() const { return step_; }
+  std::span<const Reuse> reuses() const { return reuses_; }
+  /// "MatMul+Add+Gelu"
+  std::string ops() const;
+
+ private:
+  class PrepareServices;
+  struct Operand {
+    uint64_t constant_id = 0;
+    bool packed = false;
+    BufferPtr buffer;
+  };
+
+  void add_table_reuses();
+  void check(bp_status status, const char* verb) const;
+
+  DevicePtr device_;
+  const GraphPlan& plan_;
+  Step step_;
+  AbiGraph abi_;
+  std::vector<Operand> operands_;
+  std::vector<Reuse> reuses_;
+  KernelState prepared_;
+  mutable LeafMutex cache_mutex_;
+  /// The most recently used comes first.
+  mutable std::list<std::pair<std::vector<int64_t>, std::shared_ptr<const KernelState>>> cache_;
+};
+
+/// The services that every stage after `prepare` has.
+class KernelServices : public CallServices {
+ public:
+  explicit KernelServices(const Kernel& kernel) : kernel_(kernel) {}
+  const void* constant(int32_t value) override { return kernel_.host_constant(value); }
+
+ private:
+  const Kernel& kernel_;
+};
+
+}  // namespace bp

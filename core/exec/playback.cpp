@@ -1,0 +1,259 @@
+#include "exec/playback.hpp"
+
+#include <algorithm>
+
+#include "exec/growth.hpp"
+#include "exec/guard.hpp"
+
+namespace bp {
+namespace {
+
+using Kind = Storage::Kind;
+
+/// Gives buffers to the outputs whose shapes the kernel finds out.
+class RunServices : public KernelServices {
+ public:
+  RunServices(Action& action, std::span<Slot> slots, Streams& streams)
+      : KernelServices(*action.kernel), action_(action), slots_(slots), streams_(streams) {}
+
+  void output(int32_t entry, DType dtype, int32_t rank, const int64_t* dims) override {
+    const AbiGraph::Entry& known = action_.kernel->abi().entry(entry);
+    bp_value& value = action_.frame[entry];
+    const std::span shape(dims, std::max(rank, 0));
+    if (!known.output || rank < 0 || static_cast<bp_dtype>(dtype) != value.dtype) {
+      fail(BP_INVALID, "value ", entry, " is not an output of dtype ", dtype);
+    }
+    if (std::ranges::find(action_.data_shaped, entry) == action_.data_shaped.end()) {
+      if (std::ranges::equal(shape, std::span(value.shape, value.rank))) return;
+      fail(BP_INVALID, "value ", entry, " has the shape ", std::span(value.shape, value.rank),
+           ", not ", shape);
+    }
+    Slot& slot = slots_[known.value];
+    Device* space = action_.kernel->space();
+    const size_t bytes = byte_count(dtype, shape);
+    streams_.retire(slot.tensor.buffer);
+    slot.tensor.buffer =
+        space == nullptr ? streams_.allocate(nullptr, bytes) : space->memory()->allocate(bytes);
+    slot.tensor.dtype = dtype;
+    slot.tensor.shape.assign(shape.begin(), shape.end());
+    slot.fresh = true;
+    value.rank = rank;
+    value.shape = slot.tensor.shape.data();
+    value.buffer = slot.tensor.buffer->address().buffer;
+    value.offset = slot.tensor.buffer->address().offset;
+  }
+
+ private:
+  Action& action_;
+  std::span<Slot> slots_;
+  Streams& streams_;
+};
+
+class Player {
+ public:
+  Player(Schedule& schedule, std::span<Slot> slots, std::span<const Destination> destinations,
+         const Run& run)
+      : schedule_(schedule),
+        slots_(slots),
+        destinations_(destinations),
+        run_(run),
+        streams_(run.streams) {}
+
+  void play() {
+    for (const Append& append : schedule_.appends) place_append(append);
+    place_storages();
+    size_t next = 0;
+    for (Stretch& stretch : schedule_.stretches) {
+      perform(next, stretch.begin);
+      perform(stretch);
+      next = stretch.end;
+    }
+    perform(next, schedule_.actions.size());
+    for (const Schedule::Result& result : schedule_.results) {
+      const Storage& storage = schedule_.storages[result.storage];
+      Slot& slot = slots_[result.value];
+      slot.tensor.dtype = result.dtype;
+      slot.tensor.shape = result.shape;
+      slot.tensor.buffer = storage.buffer;
+      slot.fresh = storage.kind == Kind::output;
+    }
+    for (Storage& storage : schedule_.storages) {
+      if (storage.kind == Kind::input || storage.kind == Kind::output)
+        streams_.retire(storage.buffer);
+    }
+  }
+
+ private:
+  const Destination* destination(ValueId value) const {
+    const auto found = std::ranges::find(destinations_, value, &Destination::value);
+    return found == destinations_.end() ? nullptr : &*found;
+  }
+
+  void place_append(const Append& append) {
+    Frame& frame = schedule_.actions[append.action].frame;
+    const Storage& input = schedule_.storages[append.input_storage];
+    Storage& output = schedule_.storages[append.output_storage];
+    bp_value& longer = frame[append.output_entry];
+    Slot& past = slots_[input.value];
+    const Destination* wanted = destination(output.value);
+    if (input.kind != Kind::input) make_dense(past, streams_);
+    frame[append.input_entry].strides = past.strides.empty() ? nullptr : past.strides.data();
+    longer.strides = nullptr;
+    if (output.kind != Kind::output || wanted == nullptr || wanted->carried_to != input.value)
+      return;
+    Shape& strides = slots_[output.value].strides;
+    output.buffer =
+        grow(past, std::span(longer.shape, longer.rank), output.space, strides, streams_);
+    if (output.buffer) longer.strides = strides.data();
+  }
+
+  BufferPtr output_buffer(const Storage& storage) const {
+    const Destination* wanted = destination(storage.value);
+    const Tensor* given = wanted == nullptr ? nullptr : wanted->tensor;
+    if (given != nullptr && given->buffer->device().get() == storage.space &&
+        given->bytes() == storage.bytes) {
+      return given->buffer;
+    }
+    return streams_.allocate(storage.space, storage.bytes);
+  }
+
+  void place_storages() {
+    for (const auto& [space, bytes] : schedule_.arena_sizes) {
+      const Address base = streams_.arena(space, bytes, schedule_.peer);
+      const size_t lead = run_.executable.guarded() ? kGuardBytes : 0;
+      for (Storage& storage : schedule_.storages) {
+        if (storage.kind != Kind::arena || storage.space != space) continue;
+        storage.address = {space, base.buffer, base.offset + storage.block.offset + lead};
+      }
+    }
+    for (Storage& storage : schedule_.storages) {
+      if (storage.kind == Kind::input) storage.buffer = slots_[storage.value].tensor.buffer;
+      if (storage.kind == Kind::output && !storage.buffer) storage.buffer = output_buffer(storage);
+      if (storage.buffer) storage.address = storage.buffer->address();
+    }
+  }
+
+  void call(Action& action) {
+    for (const Action::Binding& binding : action.bindings) {
+      const Address& address = schedule_.storages[binding.storage].address;
+      action.frame[binding.entry].buffer = address.buffer;
+      action.frame[binding.entry].offset = address.offset;
+    }
+    for (const int32_t entry : action.data_shaped) {
+      action.frame[entry].rank = -1;
+      action.frame[entry].buffer = nullptr;
+    }
+    RunServices services(action, slots_, streams_);
+    bp_call arguments = action.kernel->call(action.frame, action.specialized.get(), services);
+    arguments.queue = action.lane->queue->handle();
+    if (action.scratch >= 0) {
+      arguments.scratch = schedule_.storages[action.scratch].address.buffer;
+      arguments.scratch_offset = schedule_.storages[action.scratch].address.offset;
+    }
+    if (action.reads_host) streams_.before_host_work();
+    action.lane->busy = true;
+    action.kernel->run(arguments);
+    streams_.after_kernel(*action.lane);
+    for (const int32_t entry : action.data_shaped) {
+      if (action.frame[entry].rank >= 0) continue;
+      fail(BP_FAILED, action.kernel->device()->name(), " gave no shape to an output of ",
+           quote(action.kernel->lead().name));
+    }
+  }
+
+  void perform(Action& action) {
+    if (action.kernel == nullptr) {
+      const Storage& from = schedule_.storages[action.from];
+      streams_.copy(schedule_.storages[action.to].address, from.address, from.bytes);
+      return;
+    }
+    if (run_.executable.guarded()) poison(schedule_, action, streams_);
+    call(action);
+    if (run_.executable.guarded()) check_guards(schedule_, action, streams_);
+  }
+
+  void perform(size_t begin, size_t end) {
+    for (Action& action : std::span(schedule_.actions).subspan(begin, end - begin)) {
+      run_.poll();
+      const auto start = run_.trace == nullptr ? Trace::Clock::time_point() : Trace::Clock::now();
+      perform(action);
+      if (run_.trace == nullptr) continue;
+      streams_.finish();
+      if (action.kernel != nullptr) {
+        run_.trace->add_kernel(action.kernel->lead().name, action.kernel->ops(),
+                               *action.kernel->device(), start);
+      } else {
+        run_.trace->add_transfer(action.value_name, schedule_.storages[action.from].space,
+                                 schedule_.storages[action.to].space, start);
+      }
+    }
+  }
+
+  /// A failure leaves no recording, and the stretch then always runs plainly.
+  void record(Stretch& stretch, const Streams::Lane& lane) {
+    const bp_capture& capture = *lane.device->capture();
+    void* device = lane.device->handle();
+    auto recording = std::make_unique<KernelState>(lane.device, capture.release);
+    const auto lock = lane.device->serialize();
+    stretch.refused = true;
+    if (capture.begin(device, lane.queue->handle()) != BP_OK) return;
+    bool complete = true;
+    try {
+      for (size_t i = stretch.begin; i < stretch.end; ++i) call(schedule_.actions[i]);
+    } catch (...) {
+      complete = false;
+    }
+    if (capture.end(device, lane.queue->handle(), &recording->handle) != BP_OK) {
+      recording->handle = nullptr;
+    } else if (complete) {
+      stretch.recording = std::move(recording);
+      stretch.refused = false;
+    }
+  }
+
+  /// The first run warms the plugin's libraries up, the second records, and the rest replay.
+  void perform(Stretch& stretch) {
+    Streams::Lane& lane = *schedule_.actions[stretch.begin].lane;
+    const bool repeated =
+        std::exchange(stretch.generation, streams_.generation()) == streams_.generation();
+    if (!repeated) stretch.recording.reset();
+    if (repeated && !stretch.recording && !stretch.refused && run_.trace == nullptr)
+      record(stretch, lane);
+    if (!stretch.recording || run_.trace != nullptr) {
+      perform(stretch.begin, stretch.end);
+      return;
+    }
+    run_.poll();
+    const auto lock = lane.device->serialize();
+    lane.busy = true;
+    check_status(lane.device->capture()->replay(lane.device->handle(), lane.queue->handle(),
+                                                stretch.recording->handle),
+                 lane.device->name(), " could not replay its recorded work");
+  }
+
+  Schedule& schedule_;
+  std::span<Slot> slots_;
+  std::span<const Destination> destinations_;
+  const Run& run_;
+  Streams& streams_;
+};
+
+}  // namespace
+
+void Run::poll() const {
+  if (cancel != nullptr && __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0)
+    fail(BP_CANCELLED, "the run was cancelled");
+}
+
+void play(Schedule& schedule, std::span<Slot> slots, std::span<const Destination> destinations,
+          const Run& run) {
+  Player(schedule, slots, destinations, run).play();
+}
+
+void drop_buffers(Schedule& schedule) noexcept {
+  for (Storage& storage : schedule.storages) {
+    if (storage.kind != Kind::fixed) storage.buffer.reset();
+  }
+}
+
+}  // namespace bp

@@ -1,0 +1,38 @@
+// A plan in terms of the file's own nodes.
+#pragma once
+
+#include "route/plan.hpp"
+
+namespace bp {
+
+struct Explanation {
+  /// Strings are empty where they do not apply.
+  struct NodeEntry {
+    const FileNode* node = nullptr;
+    How how = How::skipped;
+    std::string device;
+    std::string dtype;
+    std::string reason;
+    std::string fused_into;  ///< The node whose kernel also does this one's work.
+    std::string ran_as;      ///< The op that it became.
+  };
+  struct TransferEntry {
+    std::string value;
+    std::string from;
+    std::string to;
+  };
+  /// An op that the first device lacks.
+  struct MissingOp {
+    std::string op;
+    size_t nodes = 0;
+    int64_t transfers = 0;  ///< How many fewer there would be with it. It may be negative.
+  };
+
+  std::vector<NodeEntry> nodes;  ///< One for each node of the file.
+  std::vector<TransferEntry> transfers;
+  std::vector<MissingOp> missing;  ///< The most useful first.
+};
+
+Explanation explain(const Plan& plan);
+
+}  // namespace bp

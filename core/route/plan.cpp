@@ -1,0 +1,207 @@
+#include "route/plan.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "graph/op_table.hpp"
+#include "graph/rewrite.hpp"
+#include "route/match.hpp"
+#include "route/passes.hpp"
+
+namespace bp {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// One line for each node; of nodes with the same op and reason, only the first few.
+class NodeList {
+ public:
+  void add(const std::string& node, const std::string& op, const std::string& reason) {
+    ++count_;
+    const auto [kind, is_new] = kinds_.try_emplace({op, reason});
+    if (is_new) order_.push_back(&*kind);
+    kind->second.push_back(printable(node));
+  }
+
+  void add(const Graph& graph, const Node& node, const std::string& reason) {
+    add(node.name, concat(printable(node.op), "(", main_dtype(graph, node), ")"), reason);
+  }
+
+  /// Throws "N nodes PROBLEM" with the list, unless it is empty.
+  void fail_if_any(const std::string& problem) const {
+    constexpr size_t kShown = 5;
+    if (count_ == 0) return;
+    Rows rows;
+    for (const auto* kind : order_) {
+      const auto& [what, nodes] = *kind;
+      for (size_t i = 0; i < std::min(nodes.size(), kShown); ++i) {
+        rows.push_back({nodes[i], what.first, what.second});
+      }
+      if (nodes.size() > kShown)
+        rows.push_back({concat("and ", nodes.size() - kShown, " more"), what.first});
+    }
+    std::string lines = table(rows, "  ");
+    lines.pop_back();
+    fail(BP_UNSUPPORTED, counted(count_, "node"), " ", problem, "\n", lines);
+  }
+
+ private:
+  using Kinds = std::map<std::pair<std::string, std::string>, std::vector<std::string>>;
+  Kinds kinds_;
+  std::vector<const Kinds::value_type*> order_;
+  size_t count_ = 0;
+};
+
+/// Ops that nobody declares have no shape rule either, so they are found before anything else.
+void find_unknown_ops(Graph& graph, const PlanRequest& request, NodeList& unknown) {
+  for (Node& node : graph.nodes) {
+    for (Graph& body : node.bodies) {
+      remove_dead_nodes(body);
+      find_unknown_ops(body, request, unknown);
+    }
+    const auto declares = [&](const Target& t) { return t.declarations->ops.contains(node.op); };
+    if (node.def != nullptr || std::ranges::any_of(request.targets, declares)) continue;
+    unknown.add(node.name, printable(node.op),
+                "no listed device implements it, and neither does the core");
+  }
+}
+
+void note_fates(const Graph& graph, std::vector<How>& fates) {
+  for (const Node& node : graph.nodes) {
+    for (const Graph& body : node.bodies) note_fates(body, fates);
+    const auto output =
+        std::ranges::find_if(node.outputs, [](ValueId id) { return id != kAbsent; });
+    if (output == node.outputs.end() || node.op == "Identity") continue;
+    const Value& value = graph[*output];
+    const bool shape = value.facts.evaluated() || (node.def != nullptr && node.def->is(kView));
+    for (const int32_t origin : node.origins) {
+      if (value.constant) {
+        fates[origin] = How::folded;
+      } else {
+        fates[origin] = shape ? How::shape : How::skipped;
+      }
+    }
+  }
+}
+
+void check_pins(const PlanRequest& request) {
+  if (request.pins.empty()) return;
+  std::vector<std::string> names;
+  for (const FileNode& node : request.model->nodes) names.push_back(node.name);
+  for (const auto& [node, target] : request.pins) {
+    if (std::ranges::find(names, node) != names.end()) continue;
+    fail(BP_INVALID, "cannot pin ", quote(node), ": the model has no such node. The nearest is ",
+         quote(nearest(node, names)));
+  }
+}
+
+class Planner {
+ public:
+  explicit Planner(const PlanRequest& request)
+      : request_(request), strict_(option_flag(request.options, "strict", false)) {}
+
+  GraphPlan plan(Graph graph) {
+    GraphPlan plan;
+    plan.graph = std::move(graph);
+    place(plan);
+    if (all_placed(plan)) {
+      if (!strict_ && option_flag(request_.options, "weigh", true)) weigh_transfers(plan, request_);
+      narrowed_ = retype(plan, request_) || narrowed_;
+    }
+    for (int32_t n = 0; n < std::ssize(plan.graph.nodes); ++n) {
+      Node& node = plan.graph.nodes[n];
+      const Placement& placement = plan.placements[n];
+      for (Graph& body : node.bodies) plan.bodies[n].push_back(this->plan(std::move(body)));
+      node.bodies.clear();
+      if (is_unplaced(placement)) unplaced_.add(plan.graph, node, placement.reason);
+      if (placement.how == How::rerouted) rerouted_.add(plan.graph, node, placement.reason);
+    }
+    if (all_placed(plan)) {
+      cut_segments(plan);
+      form_steps(plan, request_);
+    }
+    return plan;
+  }
+
+  void conclude(std::vector<std::string>& notes) const {
+    unplaced_.fail_if_any("cannot run on any device");
+    const std::string& first = request_.targets[0].name;
+    if (strict_)
+      rerouted_.fail_if_any(concat("cannot run on ", first, ", and --strict forbids rerouting"));
+    const std::string precision = option_text(request_.options, "precision");
+    if (dtype_from_name(precision) && !narrowed_) {
+      notes.push_back(concat("precision=", precision,
+                             " has no effect: no f32 matrix product or "
+                             "convolution of this model can run in ",
+                             precision, " on ", first));
+    }
+  }
+
+ private:
+  static bool is_unplaced(const Placement& p) { return p.role == Role::kernel && p.target < 0; }
+  static bool all_placed(const GraphPlan& plan) {
+    return std::ranges::none_of(plan.placements, is_unplaced);
+  }
+
+  /// A change of layout adds and moves nodes, so the ladder then runs again.
+  void place(GraphPlan& plan) const {
+    place_nodes(plan, request_, true);
+    std::vector<bool> wanted;
+    for (const Placement& placement : plan.placements) {
+      wanted.push_back(placement.row != nullptr &&
+                       (placement.row->flags & BP_OP_CHANNELS_LAST) != 0);
+    }
+    if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
+    to_channels_last(plan.graph, wanted);
+    place_nodes(plan, request_, false);
+  }
+
+  const PlanRequest& request_;
+  bool strict_;
+  bool narrowed_ = false;
+  NodeList unplaced_;
+  NodeList rerouted_;
+};
+
+}  // namespace
+
+const char* name(How how) {
+  constexpr std::array kNames{"native",  "widened", "decomposed", "rerouted",
+                              "skipped", "folded",  "shape"};
+  return kNames.at(static_cast<size_t>(how));
+}
+
+void Refusals::add(const Refusals& more) {
+  const size_t before = reasons.size() + ungrouped.size();
+  reasons.insert(more.reasons.begin(), more.reasons.end());
+  ungrouped.insert(more.ungrouped.begin(), more.ungrouped.end());
+  if (reasons.size() + ungrouped.size() > before) return;
+  fail(BP_UNSUPPORTED, more.reasons.empty() ? "a device refused work that cannot be moved"
+                                            : more.reasons.begin()->second);
+}
+
+std::shared_ptr<const Plan> make_plan(PlanRequest request) {
+  auto plan = std::make_shared<Plan>();
+  static_cast<PlanRequest&>(*plan) = std::move(request);
+  check_pins(*plan);
+  Graph graph = plan->model->graph;
+  remove_dead_nodes(graph);
+  NodeList unknown;
+  find_unknown_ops(graph, *plan, unknown);
+  unknown.fail_if_any("cannot run on any device");
+
+  const CustomRule custom = custom_rule(plan->targets);
+  infer_graph(graph, custom);
+  for (const FileNode& node : plan->model->nodes) {
+    plan->fates.push_back(node.op == "Constant" ? How::folded : How::skipped);
+  }
+  note_fates(graph, plan->fates);
+  normalize(graph, custom);
+
+  Planner planner(*plan);
+  plan->main = planner.plan(std::move(graph));
+  planner.conclude(plan->notes);
+  return plan;
+}
+
+}  // namespace bp
