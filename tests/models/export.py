@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -125,6 +126,19 @@ def pretrained(kind: str, repository: str) -> Example:
     if kind == "decoder":
         causal = transformers.AutoModelForCausalLM
         return decoder(causal.from_pretrained(repository, dtype=torch.float32))
+    if kind == "text-to-text":
+        return encoder(transformers.AutoModelForTextEncoding.from_pretrained(repository), False)
+    if kind == "features":
+        model = transformers.AutoModel.from_pretrained(repository)
+        return vision(model, outputs=("last_hidden_state",))
+    if kind == "speech":
+        model = transformers.AutoModelForCTC.from_pretrained(repository)
+        inputs = {"input_values": torch.randn(BATCH, 4000)}
+        return simple(model, inputs, ["logits"], "batch", "samples")
+    if kind == "whisper":
+        return _whisper(repository)
+    if kind == "detr":
+        return vision(_detr(repository), outputs=("logits", "pred_boxes"))
     if kind == "mobilenet":
         return vision(_mobilenet())
     raise ValueError(f"no way to export a model of kind {kind}")
@@ -144,3 +158,46 @@ def _mobilenet() -> Any:
     torch.manual_seed(0)
     config = transformers.MobileNetV2Config(num_labels=1001)
     return calibrated(transformers.MobileNetV2ForImageClassification(config), 224)
+
+
+def _whisper(repository: str) -> Example:
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(repository)
+    model.config.use_cache = False
+    inputs = {
+        "input_features": torch.randn(BATCH, model.config.num_mel_bins, 3000),
+        "decoder_input_ids": torch.ones(BATCH, LENGTH, dtype=torch.int64),
+    }
+    example = simple(model, inputs, ["logits"], "batch")
+    example.axes["decoder_input_ids"][1] = "length"
+    return example
+
+
+#: From the names of timm's ResNet to those of transformers' own, which saves depending on timm.
+_BACKBONE_NAMES = [
+    (r"model\.conv1", "model.embedder.embedder.convolution"),
+    (r"model\.bn1", "model.embedder.embedder.normalization"),
+    (r"\.downsample\.0", ".shortcut.convolution"),
+    (r"\.downsample\.1", ".shortcut.normalization"),
+    *((rf"\.conv{i + 1}", f".layer.{i}.convolution") for i in range(3)),
+    *((rf"\.bn{i + 1}", f".layer.{i}.normalization") for i in range(3)),
+    *((rf"\.layer{i + 1}", f".encoder.stages.{i}.layers") for i in range(4)),
+]
+
+
+def _detr(repository: str) -> Any:
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    weights = {}
+    for name, tensor in load_file(hf_hub_download(repository, "model.safetensors")).items():
+        for pattern, replacement in _BACKBONE_NAMES:
+            name = re.sub(pattern, replacement, name)
+        weights[name] = tensor
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    model, loading = transformers.DetrForObjectDetection.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True
+    )
+    if loading["missing_keys"]:
+        raise ValueError(f"{repository} has no weights for {loading['missing_keys']}")
+    return model

@@ -11,6 +11,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,19 @@ def _download(repository: str, file_name: str) -> Recipe:
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download(repository, file_name), file)
+
+    return make
+
+
+def _from_wheel(requirement: str, member: str) -> Recipe:
+    """A model that its makers publish inside their Python package."""
+
+    def make(file: Path) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+            subprocess.run([*pip, "--only-binary=:all:", "-d", folder, requirement], check=True)
+            with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
+                file.write_bytes(wheel.read(member))
 
     return make
 
@@ -70,11 +85,28 @@ def _recipes() -> dict[str, Recipe]:
             name = f"{family}-{exporter}"
             recipes[name] = _export(kind, repository, exporter)
             recipes[f"{name}-f16"] = _convert(name, "f16")
+    for name, member in [
+        ("ocr-detect", "PP-OCRv6_det_small"),
+        ("ocr-read", "PP-OCRv6_rec_small"),
+        ("ocr-turn", "ch_ppocr_mobile_v2.0_cls_mobile"),
+    ]:
+        recipes[name] = _from_wheel("rapidocr==3.10.0", f"rapidocr/models/{member}.onnx")
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     return recipes | {
         "distilgpt2": _export("decoder", "distilbert/distilgpt2", "dynamo"),
         "mobilenetv2": _export("mobilenet", "", "traced"),
         "bert-int8": _convert("bert-traced", "int8"),
         "resnet50-qdq": _convert("resnet50-traced", "qdq"),
+        "detr": _export("detr", "facebook/detr-resnet-50", "traced"),
+        "dinov2": _export("features", "facebook/dinov2-small", "dynamo"),
+        "mpnet": _export("encoder", "sentence-transformers/all-mpnet-base-v2", "traced"),
+        "smollm2": _export("decoder", "HuggingFaceTB/SmolLM2-135M-Instruct", "traced"),
+        "t5-encoder": _export("text-to-text", "google-t5/t5-small", "dynamo"),
+        "wav2vec2": _export("speech", "facebook/wav2vec2-base-960h", "traced"),
+        "whisper": _export("whisper", "openai/whisper-tiny", "traced"),
+        "piper": _download("rhasspy/piper-voices", voice),
+        "magika": _from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx"),
+        "silero-vad": _from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
     }
 
 
@@ -150,6 +182,25 @@ def _mask(batch: int, length: int, left: bool) -> Any:
     return mask[:, ::-1].copy() if left else mask
 
 
+def _own_inputs(name: str, batch: int, length: int, random: np.random.Generator) -> Inputs:
+    """The inputs whose shape or range only the model's makers document."""
+    if name.startswith("ocr-"):
+        size = (16 * length, 320) if name == "ocr-detect" else (48, 12 * length)
+        return {"x": random.uniform(-1, 1, (batch, 3, *size))}
+    if name == "magika":
+        return {"bytes": random.integers(0, 256, (batch, 2048))}
+    if name == "wav2vec2":
+        return {"input_values": random.standard_normal((batch, 1000 * length))}
+    if name == "silero-vad":
+        samples = random.uniform(-1, 1, (batch, 576))
+        return {"input": samples, "state": random.uniform(-1, 1, (2, batch, 128)), "sr": 16000}
+    if name == "piper":
+        # Noise scales of 0 make the voice deterministic.
+        phonemes = random.integers(1, 100, (batch, length))
+        return {"input": phonemes, "input_lengths": [length] * batch, "scales": [0, 1, 0]}
+    return {}
+
+
 def inputs(name: str, batch: int = 1, length: int = 16, past: int = 0, seed: int = 0) -> Inputs:
     """Seeded inputs. Text is padded on the right, or for a decoder with a cache, on the left."""
     random = np.random.default_rng(seed)
@@ -163,13 +214,14 @@ def inputs(name: str, batch: int = 1, length: int = 16, past: int = 0, seed: int
         "token_type_ids": random.integers(0, 2, (batch, length)),
         "position_ids": np.maximum(mask.cumsum(axis=1) - 1, 0)[:, past:],
     }
+    made |= {"decoder_input_ids": made["input_ids"], **_own_inputs(name, batch, length, random)}
     for port, _, shape in declared:
         if port not in made:
             varying = past if port.startswith("past_key_values") else length
             made[port] = random.standard_normal(
                 [dim or (batch if axis == 0 else varying) for axis, dim in enumerate(shape)]
             )
-    return {port: np.ascontiguousarray(made[port], dtype) for port, dtype, _ in declared}
+    return {port: np.array(made[port], dtype, order="C") for port, dtype, _ in declared}
 
 
 def main(names: list[str]) -> None:

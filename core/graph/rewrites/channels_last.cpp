@@ -5,7 +5,7 @@
 
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
-#include "graph/rewrites/layout.hpp"
+#include "graph/rewrites/rules.hpp"
 
 namespace bp {
 namespace {
@@ -37,6 +37,7 @@ class Pusher {
   }
 
   bool push() {
+    if (node_.op == "Transpose") return absorb_transpose(editor_, node_);
     const auto source = std::ranges::find_if(node_.inputs, [&](ValueId v) { return has_twin(v); });
     if (source == node_.inputs.end() || editor_.graph()[node_.outputs[0]].facts.evaluated()) {
       return false;
@@ -48,10 +49,6 @@ class Pusher {
     if (op == "Clip" || op == "DynamicQuantizeLinear") return push_first(node_.inputs);
     if (node_.def->is(kElementwise)) return push_all();
     if (!has_twin(node_.inputs[0])) return false;
-    if (op == "Transpose") {
-      const ValueId result = editor_.transpose(node_.inputs[0], permutation(editor_, node_));
-      return editor_.replace(result, editor_.producer(result, op) ? result : kAbsent);
-    }
     if (op == "Split") return push_axis();
     if (op == "Softmax") return from_front(node_.get_int("axis"), rank_) == 1 && push_axis();
     if (op == "Pad") return push_axes(3, rank_);

@@ -1,0 +1,1 @@
+backplane_test(rewrites INTERNAL ../ops/notation.cpp listing.cpp tidy_test.cpp raise_test.cpp)
