@@ -103,7 +103,7 @@ def _recipes() -> dict[str, Recipe]:
         "smollm2": _export("decoder", "HuggingFaceTB/SmolLM2-135M-Instruct", "traced"),
         "t5-encoder": _export("text-to-text", "google-t5/t5-small", "dynamo"),
         "wav2vec2": _export("speech", "facebook/wav2vec2-base-960h", "traced"),
-        "whisper": _export("whisper", "openai/whisper-tiny", "traced"),
+        "whisper": _export("whisper", "openai/whisper-tiny", "dynamo"),
         "piper": _download("rhasspy/piper-voices", voice),
         "magika": _from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx"),
         "silero-vad": _from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),

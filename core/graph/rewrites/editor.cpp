@@ -168,19 +168,26 @@ ValueId Editor::constant(ConstantPtr data) {
 }
 
 const Node* Editor::producer(ValueId value, std::string_view op) const {
-  if (value == kAbsent || value >= std::ssize(states_) || states_[value].producer < 0) return {};
-  const Node& node = entries_[states_[value].producer].node;
+  if (position(value) < 0) return nullptr;
+  const Node& node = entries_[position(value)].node;
   return op.empty() || node.op == op ? &node : nullptr;
 }
 
-bool Editor::read_once(ValueId value) const {
-  return value >= std::ssize(states_) || states_[value].readers <= 1;
+int32_t Editor::readers(ValueId value) const {
+  return value < std::ssize(states_) ? states_[value].readers : 0;
+}
+
+int32_t Editor::position(ValueId value) const {
+  return value != kAbsent && value < std::ssize(states_) ? states_[value].producer : -1;
+}
+
+void Editor::hand_over(ValueId value, ValueId worker) {
+  entries_[position(value)].heir = position(worker);
 }
 
 void Editor::redirect(ValueId value, ValueId with) {
   if (value == kAbsent || value == with) return;
-  const int32_t readers = state(value).readers;
-  state(with).readers += readers;
+  state(with).readers += readers(value);
   state(value).alias = with;
   if (with < first_new_value_) return;
   // A new value stands in for the old one: it takes its name, and the symbols that later facts use.
@@ -195,7 +202,7 @@ bool Editor::replace(ValueId with, ValueId worker) { return replace(ValueIds{wit
 
 bool Editor::replace(const ValueIds& with, ValueId worker) {
   for (size_t i = 0; i < with.size(); ++i) redirect(current_->output(i), with[i]);
-  heir_ = worker == kAbsent ? -1 : state(worker).producer;
+  heir_ = position(worker);
   return true;
 }
 

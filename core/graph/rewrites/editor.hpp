@@ -22,8 +22,10 @@ class Editor : public Builder {
 
   /// Null if no node makes the value, or if its op is not `op`, when that is given.
   const Node* producer(ValueId value, std::string_view op = "") const;
-  /// Whether at most one node or graph output reads the value: a hint that a match saves work.
-  bool read_once(ValueId value) const;
+  /// About how often nodes and graph outputs read the value: a hint of whether a match saves work.
+  int32_t readers(ValueId value) const;
+  /// Greater for a value that is made later; -1 if no node makes it.
+  int32_t position(ValueId value) const;
 
   /// Makes later nodes read `with` for output 0 of the current node. The producer of `worker`, if
   /// there is one, takes over the origins of the nodes that this leaves unread. Always true.
@@ -32,6 +34,8 @@ class Editor : public Builder {
   bool replace(const ValueIds& with, ValueId worker = kAbsent);
   /// Makes later nodes read `with` for a value that stays valid for earlier ones.
   void redirect(ValueId value, ValueId with);
+  /// If the producer of `value` is left unread, its origins go to the producer of `worker`.
+  void hand_over(ValueId value, ValueId worker);
   /// Has `nodes` visited next, and the facts of all later nodes inferred again.
   void insert(std::vector<Node> nodes);
 

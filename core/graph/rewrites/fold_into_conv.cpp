@@ -15,7 +15,7 @@ struct Affine {
 /// The convolution that makes the value, if its weights may be changed.
 const Node* foldable_conv(const Editor& editor, ValueId value) {
   const Node* conv = editor.producer(value);
-  if (conv == nullptr || !editor.read_once(value) || conv->channels_last) return nullptr;
+  if (conv == nullptr || editor.readers(value) > 1 || conv->channels_last) return nullptr;
   if (conv->op != "Conv" && (conv->op != "ConvTranspose" || conv->get_int("group", 1) != 1)) {
     return nullptr;
   }

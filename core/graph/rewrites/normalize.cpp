@@ -13,9 +13,14 @@ bool tidy(Editor& editor, const Node& node) {
          absorb_transpose(editor, node);
 }
 
-bool raise(Editor& editor, const Node& node) {
-  return raise_gelu(editor, node) || raise_norm(editor, node) || raise_rotary(editor, node) ||
-         raise_attention(editor, node) || fold_into_conv(editor, node);
+bool raise_patterns(Editor& editor, const Node& node) {
+  return raise_gelu(editor, node) || raise_hard_swish(editor, node) || raise_norm(editor, node) ||
+         raise_rotary(editor, node) || raise_attention(editor, node) ||
+         fold_into_conv(editor, node) || tidy(editor, node);
+}
+
+bool trim(Editor& editor, const Node& node) {
+  return tidy(editor, node) || pick_rows_early(editor, node);
 }
 
 /// The core works out evaluated values itself, so their nodes must stay ones that it can evaluate.
@@ -39,12 +44,12 @@ void normalize_body(Graph& body, const CustomRule& custom) {
 
 void normalize(Graph& graph, const CustomRule& custom) {
   remove_dead_nodes(graph);
-  for (const bool raising : {false, true, false}) {
+  for (const auto rules : {tidy, raise_patterns, trim}) {
     const auto rule = [&](Editor& editor, const Node& node) {
       if (node.def == nullptr || (node.bodies.empty() && node.output(0) == kAbsent)) return false;
       if (settle_shapes(editor, node)) return true;
       if (is_evaluated(editor, node)) return drop_no_ops(editor, node);
-      return (raising && raise(editor, node)) || tidy(editor, node);
+      return rules(editor, node);
     };
     Editor::sweep(graph, rule, custom);
   }

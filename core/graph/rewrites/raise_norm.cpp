@@ -83,7 +83,7 @@ bool join(Editor& editor, const Node& node, ValueId value, ValueId operand) {
   if (norm == nullptr || !is_one_of(norm->op, {"LayerNormalization", "RMSNormalization"})) {
     return false;
   }
-  if (norm->outputs.size() > 1 || norm->input(2) != kAbsent || !editor.read_once(value)) {
+  if (norm->outputs.size() > 1 || norm->input(2) != kAbsent || editor.readers(value) > 1) {
     return false;
   }
   const bool scales = node.op == "Mul";

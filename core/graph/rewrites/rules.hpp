@@ -20,9 +20,12 @@ bool delay_expand(Editor& editor, const Node& node);
 bool absorb_transpose(Editor& editor, const Node& node);
 /// Folds zero padding before a Conv, and a batch norm or a per-channel constant after it.
 bool fold_into_conv(Editor& editor, const Node& node);
+/// Picks a row before the row-by-row work that led to it, so that unread rows are not computed.
+bool pick_rows_early(Editor& editor, const Node& node);
 
 bool raise_attention(Editor& editor, const Node& node);
 bool raise_gelu(Editor& editor, const Node& node);
+bool raise_hard_swish(Editor& editor, const Node& node);
 /// LayerNormalization and RMSNormalization.
 bool raise_norm(Editor& editor, const Node& node);
 bool raise_rotary(Editor& editor, const Node& node);

@@ -79,6 +79,7 @@ std::string term(const Graph& graph, const Uses& uses, ValueId value) {
   if (value == kAbsent) return "-";
   if (uses.producer[value] < 0) {
     const auto& reals = graph[value].facts.reals;
+    if (graph[value].facts.ints) return concat(*graph[value].facts.ints);
     return reals && graph[value].facts.rank() == 0 ? concat(reals->at(0)) : graph[value].name;
   }
   const Node& node = graph.nodes[uses.producer[value]];

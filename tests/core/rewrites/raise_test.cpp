@@ -146,3 +146,19 @@ TEST_CASE("heads that were folded into the batch are found") {
       "y = Reshape(y {3,2,5,4}); y = Transpose(y) perm=0,2,1,3; y = Reshape(y {3,5,8})";
   CHECK(normalized(text) == "Attention(q,k,v)");
 }
+
+TEST_CASE("queries, keys and values that are packed together need no Transpose") {
+  CHECK(normalized("x: f32[b,s,24]; p = Reshape(x {0,0,3,2,4}); p = Transpose(p) perm=2,0,3,1,4;"
+                   "q, k, v = Split(p) num_outputs=3; q = Squeeze(q {0}); k = Squeeze(k {0});"
+                   "v = Squeeze(v {0}); k = Transpose(k) perm=0,1,3,2; S = MatMul(q k);"
+                   "S = Softmax(S); y = MatMul(S v); y = Transpose(y) perm=0,2,1,3") ==
+        "Attention(Split(x),Split(x),Split(x))");
+}
+
+TEST_CASE("HardSwish is raised from its definition") {
+  const std::string gate = "x: f32[n]; g = Add(x 3); g = Clip(g 0 6);";
+  CHECK(normalized(gate + "y = Mul(x g); y = Div(y 6)") == "HardSwish(x)");
+  CHECK(normalized(gate + "g = Div(g 6); y = Mul(g x)") == "HardSwish(x)");
+  CHECK_FALSE(raises(gate + "y = Mul(x g)", "HardSwish"));
+  CHECK_FALSE(raises("x: f32[n]; g = HardSigmoid(x); y = Mul(x g)", "HardSwish"));
+}
