@@ -1,1 +1,6 @@
+include(cmake/BackplanePlugin.cmake)
+
 add_subdirectory(conformance)
+add_subdirectory(cli)
+
+include(cmake/Package.cmake)

@@ -1,0 +1,21 @@
+find_package(CLI11 2.6 REQUIRED)
+
+# The template is compiled in, so that `backplane new` works wherever the program is moved.
+set(template_files "")
+foreach(name CMakeLists.txt README.md plugin.cpp)
+  set(path ${PROJECT_SOURCE_DIR}/sdk/template/${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  string(APPEND template_files "{\"${name}\", R\"file(${text})file\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT template_files.inc CONTENT "@template_files@" @ONLY)
+
+add_executable(backplane_cli
+  bench.cpp check.cpp check_report.cpp compare.cpp inputs.cpp inspect.cpp main.cpp new.cpp
+  output.cpp run.cpp settings.cpp)
+add_executable(Backplane::cli ALIAS backplane_cli)
+target_include_directories(backplane_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(backplane_cli PRIVATE backplane_conformance CLI11::CLI11)
+# Nothing here is hot, and optimising it would take longer than all of its runs.
+target_compile_options(backplane_cli PRIVATE -O0)
+set_target_properties(backplane_cli PROPERTIES OUTPUT_NAME backplane INSTALL_RPATH $ORIGIN/../lib)

@@ -1,0 +1,108 @@
+// `backplane check`
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "check_report.hpp"
+#include "commands.hpp"
+#include "conformance/elements.hpp"
+#include "output.hpp"
+#include "settings.hpp"
+
+namespace backplane::cli {
+namespace {
+
+using conformance::Case;
+using conformance::Result;
+using conformance::Verdict;
+
+std::string shell_word(const std::string& word) {
+  constexpr char kPlain[] =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+/// The command that was typed, with only the flags that bear on a case's result.
+std::string repeat_command(const Arguments& arguments) {
+  std::string command = shell_word(arguments.program) + " check " + shell_word(arguments.subject);
+  if (!arguments.device.empty()) command += " --device " + shell_word(arguments.device);
+  if (arguments.threads > 0) command += " --threads " + std::to_string(arguments.threads);
+  for (const std::string& file : arguments.plugins) command += " --plugin " + shell_word(file);
+  for (const std::string& setting : arguments.settings) command += " --set " + shell_word(setting);
+  if (arguments.timeout != Arguments().timeout)
+    command += " --timeout " + conformance::number_text(arguments.timeout);
+  return command;
+}
+
+conformance::Request make_request(Arguments arguments) {
+  conformance::Request request;
+  const std::string& subject = arguments.subject;
+  const bool file = subject.find_first_of("/.") != std::string::npos;
+  (file ? request.file : request.plugin) = subject;
+  if (file) arguments.plugins.push_back(subject);
+  request.device = arguments.device;
+  request.timeout = arguments.timeout;
+  request.options = Settings(arguments).runtime;
+  return request;
+}
+
+/// A pattern matches a whole name, or the part of one before a '/'.
+std::vector<Case> filtered(std::vector<Case> cases, const std::string& pattern) {
+  if (pattern.empty()) return cases;
+  std::erase_if(cases, [&](const Case& test) {
+    return fnmatch(pattern.c_str(), test.name.c_str(), FNM_LEADING_DIR) != 0;
+  });
+  if (cases.empty()) {
+    throw std::runtime_error("no case matches " + quote(pattern) +
+                             "; names are like Conv/f32/dilations");
+  }
+  return cases;
+}
+
+/// One line that a terminal overwrites. Logs get nothing.
+void show_progress(const std::string& line) {
+  static const bool terminal = isatty(STDERR_FILENO) != 0;
+  if (terminal) std::fprintf(stderr, "\r\033[K%.79s", line.c_str());
+}
+
+}  // namespace
+
+Status check(const Arguments& arguments) {
+  const conformance::Request request = make_request(arguments);
+  const conformance::Declarations declarations = conformance::examine(request);
+  const std::string& device = declarations.device;
+  const std::vector<Case> cases = filtered(conformance::catalogue(declarations), arguments.filter);
+  if (!arguments.junit.empty()) write_file(arguments.junit, "");  // Fails now, not after the cases.
+
+  CheckReport report(device, repeat_command(arguments));
+  size_t failed = 0;
+  conformance::run_cases(request, device, cases, [&](const Result& result) {
+    report.add(result);
+    if (result.verdict == Verdict::failed) {
+      ++failed;
+      show_progress("");
+      if (!arguments.json) print(report.failure(result) + "\n");
+    }
+    const size_t done = report.size();
+    show_progress(done == cases.size()
+                      ? ""
+                      : std::to_string(done) + "/" + std::to_string(cases.size()) + ", " +
+                            std::to_string(failed) + " failed: " + printable(cases[done].name));
+  });
+  if (!arguments.junit.empty()) write_file(arguments.junit, report.junit());
+  print(arguments.json ? report.json() : report.summary());
+
+  if (failed > 0) return kFailure;
+  if (arguments.filter.empty() && !report.passed_an_op()) {
+    throw std::runtime_error(declarations.ops.empty()
+                                 ? device + " declares no op, so nothing was checked"
+                                 : "no op of " + device + " could be checked");
+  }
+  return kSuccess;
+}
+
+}  // namespace backplane::cli

@@ -1,0 +1,180 @@
+#include "inputs.hpp"
+
+#include <cctype>
+#include <charconv>
+#include <map>
+#include <random>
+#include <set>
+
+#include "conformance/elements.hpp"
+#include "output.hpp"
+
+namespace backplane::cli {
+namespace {
+
+constexpr size_t kNamesShown = 8;
+constexpr int64_t kDefaultLength = 128;
+constexpr int64_t kDefaultImageSize = 224;
+constexpr int64_t kDefaultChannels = 3;
+constexpr int kLargestTokenId = 9;  // Below the size of any vocabulary.
+
+using Ports = std::vector<Port>;
+using Sizes = std::map<std::string, int64_t>;
+
+std::string list_names(const Ports& ports) {
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(quote(port.name));
+  return names.empty() ? "none" : join(names, kNamesShown);
+}
+
+/// Splits NAME=VALUE. Either side may hold '=', so the longest name that the model has wins.
+std::pair<const Port*, std::string> split_flag(const Ports& ports, const std::string& flag) {
+  const Port* best = nullptr;
+  for (const Port& port : ports) {
+    const bool longer = best == nullptr || port.name.size() > best->name.size();
+    if (longer && flag.starts_with(port.name + "=")) best = &port;
+  }
+  if (best == nullptr) {
+    throw std::runtime_error("the model has no input " + quote(flag.substr(0, flag.find('='))) +
+                             "; its inputs are " + list_names(ports));
+  }
+  return {best, flag.substr(best->name.size() + 1)};
+}
+
+Inputs load_files(const Ports& ports, const std::vector<std::string>& flags) {
+  Inputs inputs;
+  std::set<const Port*> seen;
+  for (const std::string& flag : flags) {
+    const auto [port, path] = split_flag(ports, flag);
+    if (!seen.insert(port).second)
+      throw UsageError("--input names " + quote(port->name) + " twice");
+    inputs.emplace_back(port->name, Tensor::load(path));
+  }
+  return inputs;
+}
+
+Ports missing_ports(Ports ports, const Inputs& inputs) {
+  std::set<std::string> given;
+  for (const auto& input : inputs) given.insert(input.first);
+  std::erase_if(ports, [&](const Port& port) { return given.contains(port.name); });
+  return ports;
+}
+
+/// "1x128"; nothing at all is a scalar.
+Shape parse_shape(const std::string& text) {
+  Shape shape;
+  const char* end = text.data() + text.size();
+  for (const char* next = text.data(); next != end;) {
+    const bool separated = shape.empty() || *next++ == 'x';
+    const auto [stop, error] = std::from_chars(next, end, shape.emplace_back());
+    if (!separated || error != std::errc{} || shape.back() < 0) {
+      throw UsageError("--shape takes sizes such as 1x128, not " + quote(text));
+    }
+    next = stop;
+  }
+  return shape;
+}
+
+bool mentions(std::string name, const char* word) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter & 0xFF));
+  return name.find(word) != std::string::npos;
+}
+
+/// One sentence or picture, with nothing cached from an earlier step.
+int64_t default_size(const Port& port, size_t axis) {
+  const std::string& name = port.dim_names[axis];
+  if (axis == 0 && (port.shape.size() > 1 || mentions(name, "batch"))) return 1;
+  const bool cache = mentions(port.name, "past") || mentions(port.name, "cache");
+  if (cache) return 0;
+  if (port.shape.size() != 4 || !conformance::is_float(port.dtype)) return kDefaultLength;
+  const bool channels = mentions(name, "channel") || (axis == 1 && port.shape[3] < 0);
+  return channels ? kDefaultChannels : kDefaultImageSize;
+}
+
+/// Dimensions that share a name get one size, which `sizes` keeps.
+Shape default_shape(const Port& port, Sizes& sizes) {
+  if (!port.has_shape) {
+    throw std::runtime_error("the model gives no shape for " + quote(port.name) +
+                             "; pass --shape or --input for it");
+  }
+  Shape shape = port.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] >= 0) continue;
+    shape[axis] = default_size(port, axis);
+    const std::string& name = port.dim_names[axis];
+    if (!name.empty()) shape[axis] = sizes.emplace(name, shape[axis]).first->second;
+  }
+  return shape;
+}
+
+/// Values that are valid for an input of this name, by the exporters' conventions.
+Tensor generate(const Port& port, const Shape& shape, std::mt19937& random) {
+  Tensor::empty(port.dtype, shape);  // Refuses an absurd size before anything is filled.
+  std::vector<double> values(conformance::element_count(shape));
+  const auto fill = [&](const auto& next) { std::generate(values.begin(), values.end(), next); };
+  if (mentions(port.name, "mask")) {
+    fill([] { return 1; });
+  } else if (conformance::is_float(port.dtype)) {
+    fill([&] { return std::uniform_real_distribution<double>(-1, 1)(random); });
+  } else if (mentions(port.name, "position") && !shape.empty()) {
+    fill([&, i = int64_t{0}]() mutable { return i++ % shape.back(); });
+  } else if (mentions(port.name, "len")) {
+    fill([] { return 1; });
+  } else if (port.dtype != DType::boolean && !mentions(port.name, "type") &&
+             !mentions(port.name, "segment")) {
+    fill([&] { return 1 + (random() % kLargestTokenId); });
+  }
+  return conformance::make_tensor(port.dtype, shape, values);
+}
+
+/// The shapes that the flags settle, by input.
+std::map<std::string, Shape> given_shapes(const Ports& ports, const Inputs& inputs,
+                                          const std::vector<std::string>& flags) {
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, tensor] : inputs) shapes[name] = tensor.shape();
+  for (const std::string& flag : flags) {
+    const auto [port, text] = split_flag(ports, flag);
+    if (!shapes.emplace(port->name, parse_shape(text)).second) {
+      throw UsageError("the shape of " + quote(port->name) + " is given twice");
+    }
+  }
+  return shapes;
+}
+
+}  // namespace
+
+Inputs load_inputs(const Model& model, const Arguments& arguments) {
+  Inputs inputs = load_files(model.inputs(), arguments.inputs);
+  const Ports missing = missing_ports(model.inputs(), inputs);
+  if (!missing.empty()) {
+    throw std::runtime_error("missing input: " + list_names(missing) +
+                             "; pass each as --input NAME=FILE");
+  }
+  return inputs;
+}
+
+Inputs load_or_generate_inputs(const Model& model, const Arguments& arguments) {
+  const Ports ports = model.inputs();
+  Inputs inputs = load_files(ports, arguments.inputs);
+  const auto shapes = given_shapes(ports, inputs, arguments.shapes);
+  Sizes sizes;
+  for (const Port& port : ports) {
+    const auto given = shapes.find(port.name);
+    if (given == shapes.end() || given->second.size() != port.shape.size()) continue;
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+      sizes.emplace(port.dim_names[axis], given->second[axis]);
+    }
+  }
+  std::mt19937 random;
+  std::vector<std::string> made;
+  for (const Port& port : missing_ports(ports, inputs)) {
+    const auto given = shapes.find(port.name);
+    const Shape shape = given == shapes.end() ? default_shape(port, sizes) : given->second;
+    inputs.emplace_back(port.name, generate(port, shape, random));
+    made.push_back(printable(port.name) + " " + conformance::type_text(inputs.back().second));
+  }
+  if (!made.empty()) remark("Generated " + join(made, kNamesShown));
+  return inputs;
+}
+
+}  // namespace backplane::cli

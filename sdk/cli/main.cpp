@@ -1,0 +1,248 @@
+// The command line. Only this file includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <sstream>
+
+#include "commands.hpp"
+#include "conformance/elements.hpp"
+#include "output.hpp"
+
+namespace backplane::cli {
+namespace {
+
+constexpr int kMostThreads = 1024;
+constexpr int kMostRuns = 100'000'000;
+constexpr double kLargestTolerance = 1000;
+constexpr double kLongestTimeout = 86'400;
+
+/// Checks that a value has the form `form`, such as NAME=FILE.
+CLI::Validator pair(const std::string& form) {
+  return {[form](const std::string& value) {
+            return value.find('=') == std::string::npos ? quote(value) + " is not " + form : "";
+          },
+          ""};
+}
+
+/// Unlike CLI::Range, this refuses NaN and adds nothing to the help.
+CLI::Validator within(double least, double most) {
+  return {[=](const std::string& text) -> std::string {
+            char* end = nullptr;
+            const double value = std::strtod(text.c_str(), &end);
+            if (!text.empty() && *end == '\0' && value >= least && value <= most) return "";
+            return quote(text) + " is not from " + conformance::number_text(least) + " to " +
+                   conformance::number_text(most);
+          },
+          ""};
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.name("backplane");
+    app_.description("Runs ONNX models on whichever accelerators are present.");
+    app_.set_version_flag("--version", std::string("backplane ") + bp_version());
+    app_.footer(
+        "'backplane COMMAND --help' gives a command's flags, with examples.\n"
+        "The exit status is 0 on success, 1 on failure and 2 on wrong usage.");
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    add_devices();
+    add_ops();
+    add_plan();
+    add_run();
+    add_bench();
+    add_compare();
+    add_check();
+    add_new();
+  }
+
+  Status execute(int argc, char** argv) {
+    arguments_.program = argv[0];
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      std::ostringstream text;
+      app_.exit(request, text);
+      print(text.str());
+      return kSuccess;
+    } catch (const CLI::ParseError& error) {
+      throw UsageError(printable(error.what()));
+    }
+    if (action_ != nullptr) return action_(arguments_);
+    remark(app_.help());
+    return kWrongUsage;
+  }
+
+  /// The command that gives the help which fits what was typed.
+  std::string help_command() const {
+    const auto typed = app_.get_subcommands();
+    return "backplane " + (typed.empty() ? "" : typed[0]->get_name() + " ") + "--help";
+  }
+
+ private:
+  using Action = Status (*)(const Arguments&);
+
+  void command(const char* name, Action action, const char* summary, const std::string& examples) {
+    command_ = app_.add_subcommand(name, summary)->group("COMMANDS");
+    command_->footer("EXAMPLES:\n" + examples);
+    command_->callback([this, action] { action_ = action; });
+  }
+
+  void subject(const char* name, const char* help) {
+    command_->add_option(name, arguments_.subject, help)->required()->type_name("");
+  }
+
+  template <class Value>
+  CLI::Option* option(const char* name, const char* form, Value& value, const char* help) {
+    return command_->add_option(name, value, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  CLI::Option* json_flag() { return command_->add_flag("--json", arguments_.json, "Print JSON"); }
+
+  void runtime_flags() {
+    option("--threads", "N", arguments_.threads, "CPU threads (default: all that are allowed)")
+        ->check(within(1, kMostThreads));
+    option("--plugin", "FILE", arguments_.plugins, "Also load this plugin");
+    option("--set", "KEY=VALUE", arguments_.settings, "Set an option, such as sim.devices=2")
+        ->check(pair("KEY=VALUE"));
+  }
+
+  void model_flags() {
+    subject("MODEL", "An ONNX file");
+    option("--device", "LIST", arguments_.device,
+           "Devices in order, such as cuda:1,cpu (default: auto)");
+    command_->add_flag("--strict", arguments_.strict, "Fail instead of rerouting a node");
+    option("--precision", "MODE", arguments_.precision, "exact (default), bf16, f16 or tf32")
+        ->check(CLI::IsMember({"exact", "bf16", "f16", "tf32"}).description(""));
+    runtime_flags();
+  }
+
+  void input_flag() {
+    option("--input", "NAME=FILE", arguments_.inputs, "An input, from a .npy or .pb file")
+        ->check(pair("NAME=FILE"));
+  }
+
+  void generated_input_flags() {
+    input_flag();
+    option("--shape", "NAME=AxB", arguments_.shapes, "The shape of an input to generate")
+        ->check(pair("NAME=AxB"));
+  }
+
+  void add_devices() {
+    command("devices", devices, "List the devices, and each plugin's state",
+            "  backplane devices\n  backplane devices --set sim.devices=2 --json");
+    json_flag();
+    runtime_flags();
+  }
+
+  void add_ops() {
+    command("ops", ops, "List a device's ops and dtypes; the JSON is a target file",
+            "  backplane ops cpu\n  backplane ops cuda --json > gpu.json");
+    subject("DEVICE", "A device, such as cuda:1, or a plugin's name");
+    json_flag();
+    runtime_flags();
+  }
+
+  void add_plan() {
+    command("plan", plan, "Show where each node would run, and why",
+            "  backplane plan model.onnx --device cuda,cpu\n"
+            "  backplane plan model.onnx --target gpu.json --nodes\n"
+            "  backplane plan model.onnx --dot | dot -Tsvg > plan.svg");
+    model_flags();
+    option("--target", "PLUGIN|FILE", arguments_.target, "Plan for a device that is not here");
+    CLI::Option* json = json_flag();
+    CLI::Option* nodes =
+        command_->add_flag("--nodes", arguments_.nodes, "Print every node")->excludes(json);
+    command_->add_flag("--dot", arguments_.dot, "Print a Graphviz picture")->excludes(json, nodes);
+  }
+
+  void add_run() {
+    command("run", run, "Run a model once",
+            "  backplane run model.onnx --input pixels=cat.npy --output-dir out\n"
+            "  backplane run model.onnx --input x=x.npy --device cuda --strict --trace t.json");
+    model_flags();
+    input_flag();
+    option("--output-dir", "DIR", arguments_.output_dir,
+           "Write output_0.npy, output_1.npy... here");
+    option("--report", "FILE", arguments_.report, "Write where each node ran, as JSON");
+    option("--trace", "FILE", arguments_.trace, "Write timings that Perfetto opens");
+  }
+
+  void add_bench() {
+    command("bench", bench, "Time a model, generating any inputs that are not given",
+            "  backplane bench resnet50.onnx --threads 2\n"
+            "  backplane bench bert.onnx --shape input_ids=1x128 --runs 100 --json");
+    model_flags();
+    generated_input_flags();
+    option("--warmup", "N", arguments_.warmup, "Untimed runs after the first")
+        ->check(within(0, kMostRuns))
+        ->capture_default_str();
+    option("--runs", "N", arguments_.runs, "Timed runs")
+        ->check(within(1, kMostRuns))
+        ->capture_default_str();
+    json_flag();
+  }
+
+  void add_compare() {
+    command("compare", compare, "Find the first node where a device departs from reference",
+            "  backplane compare model.onnx --plugin build/acme.so --device acme\n"
+            "  backplane compare bert.onnx --shape input_ids=1x16 --tolerance 1e-3");
+    model_flags();
+    generated_input_flags();
+    option("--tolerance", "X", arguments_.tolerance,
+           "The relative error allowed (default: by dtype)")
+        ->check(within(0, kLargestTolerance));
+  }
+
+  void add_check() {
+    command("check", check, "Test a plugin against reference, on everything that it declares",
+            "  backplane check build/acme.so\n"
+            "  backplane check cpu --filter 'Conv/f32/*' --junit results.xml\n"
+            "  backplane check sim --set sim.devices=1");
+    subject("PLUGIN", "A plugin's name or file, or a device such as cuda:1");
+    option("--device", "DEVICE", arguments_.device, "Which of the plugin's devices (default: 0)");
+    option("--filter", "PATTERN", arguments_.filter,
+           "Only these cases: an op, or OP/DTYPES/CASE with * and ?");
+    option("--junit", "FILE", arguments_.junit, "Also write the results as JUnit XML");
+    option("--timeout", "SECONDS", arguments_.timeout, "When a case counts as hung")
+        ->check(within(0.001, kLongestTimeout))
+        ->capture_default_str();
+    json_flag();
+    runtime_flags();
+  }
+
+  void add_new() {
+    command("new", create_project, "Start a plugin project in ./NAME", "  backplane new acme");
+    subject("NAME", "Lower-case letters, digits and '_'");
+  }
+
+  CLI::App app_;
+  CLI::App* command_ = nullptr;  ///< The one being declared.
+  Arguments arguments_;
+  Action action_ = nullptr;
+};
+
+}  // namespace
+}  // namespace backplane::cli
+
+int main(int argc, char** argv) {
+  namespace cli = backplane::cli;
+  // A closed pipe or a file size limit then fails the write, and is reported like any other error.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  cli::CommandLine command_line;
+  try {
+    return command_line.execute(argc, argv);
+  } catch (const cli::UsageError& error) {
+    cli::remark("error: " + std::string(error.what()) + "\nSee '" + command_line.help_command() +
+                "'.");
+    return cli::kWrongUsage;
+  } catch (const std::bad_alloc&) {
+    cli::remark("error: out of host memory");
+  } catch (const std::exception& error) {
+    cli::remark("error: " + std::string(error.what()));
+  }
+  return cli::kFailure;
+}

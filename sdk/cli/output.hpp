@@ -1,0 +1,28 @@
+// Everything that the commands print or write. Results go to stdout, and the rest to stderr.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace backplane::cli {
+
+/// Prints a result, as whole lines. Throws if stdout does not take it.
+void print(const std::string& text);
+/// Prints a line on stderr.
+void remark(const std::string& text);
+/// Throws if the file cannot be written in full.
+void write_file(const std::filesystem::path& path, const std::string& text);
+/// Makes a folder and its parents, or throws.
+void make_folder(const std::filesystem::path& path);
+
+/// A name from outside, safe for a terminal: all but printable ASCII becomes \xNN.
+std::string printable(const std::string& name);
+/// `printable`, in single quotes.
+std::string quote(const std::string& name);
+/// "a, b, c", or "a, b, 4 more" past `limit` items.
+std::string join(const std::vector<std::string>& items, size_t limit);
+/// Rows as aligned columns.
+std::string table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace backplane::cli

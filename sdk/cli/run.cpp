@@ -1,0 +1,66 @@
+// `backplane run`
+#include "commands.hpp"
+#include "conformance/elements.hpp"
+#include "inputs.hpp"
+#include "output.hpp"
+#include "settings.hpp"
+
+namespace backplane::cli {
+namespace {
+
+constexpr size_t kValuesShown = 4;
+
+bool npy_has(DType dtype) {
+  const size_t bits = bp_dtype_bits(static_cast<bp_dtype>(dtype));
+  return conformance::is_float(dtype) ? bits >= 16 && dtype != DType::bf16 : bits >= 8;
+}
+
+/// Files are numbered, because an output's name comes from the model and must not become a path.
+std::string save(const Tensor& output, size_t index, const std::filesystem::path& folder) {
+  const char* extension = npy_has(output.dtype()) ? ".npy" : ".pb";
+  const std::string path = folder / ("output_" + std::to_string(index) + extension);
+  output.save(path);
+  return path;
+}
+
+std::string first_values(const Tensor& output) {
+  const auto shown = static_cast<int64_t>(std::min(output.size(), kValuesShown));
+  if (shown == 0) return "";
+  std::string text;
+  for (const double value :
+       conformance::elements(Tensor::wrap(output.data(), output.dtype(), {shown}))) {
+    text += conformance::number_text(value, conformance::is_float(output.dtype()) ? 5 : 16) + " ";
+  }
+  return output.size() > kValuesShown ? text + "..." : text;
+}
+
+}  // namespace
+
+Status run(const Arguments& arguments) {
+  const Settings settings(arguments);
+  const Runtime runtime(settings.runtime);
+  const Model model = Model::load(arguments.subject, settings.model);
+  const Inputs inputs = load_inputs(model, arguments);
+  const bool saving = !arguments.output_dir.empty();
+  if (saving) make_folder(arguments.output_dir);
+
+  const Program program = runtime.compile(model, "", settings.plan);
+  Context context(program);
+  RunOptions options;
+  if (!arguments.trace.empty()) options.flags = BP_RUN_TRACE;
+  const std::vector<Tensor> outputs = context.run(inputs, options);
+
+  const std::vector<Port> ports = model.outputs();
+  std::vector<std::vector<std::string>> rows = {{"OUTPUT", "TYPE", saving ? "FILE" : "VALUES"}};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    rows.push_back({printable(ports[i].name), conformance::type_text(outputs[i]),
+                    saving ? save(outputs[i], i, arguments.output_dir) : first_values(outputs[i])});
+  }
+  const Plan placement = program.plan();
+  if (!arguments.report.empty()) write_file(arguments.report, placement.report(Format::json));
+  if (!arguments.trace.empty()) write_file(arguments.trace, context.trace());
+  print(table(rows) + "\n" + placement.report());
+  return kSuccess;
+}
+
+}  // namespace backplane::cli

@@ -1,0 +1,25 @@
+#include "settings.hpp"
+
+#include "output.hpp"
+
+namespace backplane::cli {
+
+Settings::Settings(const Arguments& arguments) {
+  for (const std::string& setting : arguments.settings) {
+    // A node's name may hold '=', but a device's cannot.
+    const bool pin = setting.starts_with("pin.");
+    const size_t equals = pin ? setting.rfind('=') : setting.find('=');
+    if (equals == std::string::npos || equals == 0) {
+      throw UsageError("--set takes KEY=VALUE, not " + quote(setting));
+    }
+    Options& options = pin ? plan : setting.starts_with("opset=") ? model : runtime;
+    options.emplace_back(setting.substr(0, equals), setting.substr(equals + 1));
+  }
+  for (const std::string& file : arguments.plugins) runtime.emplace_back("plugin", file);
+  if (!arguments.device.empty()) runtime.emplace_back("device", arguments.device);
+  if (arguments.strict) runtime.emplace_back("strict", "on");
+  if (!arguments.precision.empty()) runtime.emplace_back("precision", arguments.precision);
+  if (arguments.threads > 0) runtime.emplace_back("threads", std::to_string(arguments.threads));
+}
+
+}  // namespace backplane::cli

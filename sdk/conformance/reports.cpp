@@ -1,0 +1,59 @@
+#include "reports.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "elements.hpp"
+
+namespace backplane::conformance {
+namespace {
+
+using nlohmann::json;
+
+/// Empty if the field is missing or null.
+std::string text(const json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+}  // namespace
+
+std::vector<PlannedNode> planned_nodes(const Plan& plan) {
+  const json report = json::parse(plan.report(Format::json));
+  std::vector<PlannedNode> nodes;
+  for (const json& node : report.at("nodes")) {
+    nodes.push_back({text(node, "name"), text(node, "op"), text(node, "device"), text(node, "how"),
+                     text(node, "reason"), text(node, "fused_into"), node.at("outputs")});
+  }
+  return nodes;
+}
+
+Declarations read_declarations(const std::string& target_file) {
+  const json target = json::parse(target_file);
+  Declarations declared{text(target, "device"), target.at("host_memory"), {}};
+  for (const json& row : target.at("ops")) {
+    DeclaredOp& op = declared.ops.emplace_back(DeclaredOp{text(row, "op"), {}});
+    for (const json& names : row.at("dtypes")) {
+      std::vector<DType>& dtypes = op.dtypes.emplace_back();
+      for (const json& name : names) {
+        if (const auto dtype = dtype_named(name.get<std::string>())) dtypes.push_back(*dtype);
+      }
+    }
+  }
+  return declared;
+}
+
+std::vector<PluginState> plugin_states(const Runtime& runtime) {
+  const json report = json::parse(runtime.report(Format::json));
+  std::vector<PluginState> states;
+  for (const json& plugin : report.at("plugins")) {
+    states.push_back({text(plugin, "name"), text(plugin, "path"), text(plugin, "state"),
+                      text(plugin, "reason")});
+  }
+  return states;
+}
+
+std::string json_string(const std::string& text) {
+  return json(text).dump(-1, ' ', true, json::error_handler_t::replace);
+}
+
+}  // namespace backplane::conformance

@@ -1,0 +1,27 @@
+// How close to the reference's a result must be.
+#pragma once
+
+#include <backplane/backplane.hpp>
+#include <string>
+
+namespace backplane::conformance {
+
+enum class Accuracy {
+  exact,        ///< Copies, comparisons and selections.
+  rounded,      ///< One arithmetic operation.
+  approximate,  ///< An elementary function, or a short formula.
+  summed,       ///< Sums whose order is the kernel's choice.
+  requantized,  ///< Like `summed`, and integers may be one step off.
+};
+
+struct Tolerance {
+  Accuracy accuracy = Accuracy::exact;
+  DType operands = DType::f32;  ///< The op's T, at which intermediate values may be stored.
+  size_t terms = 1;             ///< The length of the longest sum.
+  size_t nodes = 1;
+};
+
+/// Says how `actual` is wrong, or is empty if it is close enough. Both are in host memory.
+std::string mismatch(const Tensor& actual, const Tensor& expected, const Tolerance& tolerance);
+
+}  // namespace backplane::conformance
