@@ -219,7 +219,8 @@ class Tensor : public detail::Handle<bp_tensor, bp_tensor_release> {
   /// The number of elements.
   size_t size() const {
     size_t count = 1;
-    for (const int64_t extent : shape()) count *= static_cast<size_t>(extent);
+    const int64_t* dims = bp_tensor_shape(get());
+    for (size_t i = 0; i < bp_tensor_rank(get()); ++i) count *= static_cast<size_t>(dims[i]);
     return count;
   }
   size_t bytes() const { return bp_tensor_bytes(get()); }
@@ -294,7 +295,7 @@ class RaggedTensor : public detail::Handle<bp_ragged, bp_ragged_release> {
 /// An input or output of a model.
 struct Port {
   std::string name;
-  DType dtype{};
+  DType dtype = DType::f32;  ///< 0 for an output that the file gives no type.
   bool has_shape = false;              ///< Whether the file gives a rank.
   Shape shape;                         ///< -1 for a dimension that may vary.
   std::vector<std::string> dim_names;  ///< "" for a dimension without a name.
