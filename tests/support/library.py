@@ -149,13 +149,21 @@ def run(
 
 def run_with_plan(model: Model, inputs: Sequence[Tensor], **options: str) -> tuple[Arrays, Any]:
     """Runs a model on a runtime with these options. Returns its outputs, and its plan's JSON."""
+    outputs, plan = run_each(model, [inputs], **options)
+    return outputs[0], plan
+
+
+def run_each(
+    model: Model, batches: Sequence[Sequence[Tensor]], **options: str
+) -> tuple[list[Arrays], Any]:
+    """The same, with one program for several sets of inputs in turn."""
     as_json = 1
     with ExitStack() as stack:
         parsed = _model(stack, model, None)
         program = stack.enter_context(
             _made("bp_program_create", _runtime(**options), parsed, *_options({}))
         )
-        outputs = _run(stack, parsed, program, inputs)
+        outputs = [_run(stack, parsed, program, inputs) for inputs in batches]
         plan, text = c_void_p(), c_char_p()
         _call("bp_program_plan", program, byref(plan))
         stack.callback(_library().bp_plan_release, plan)
