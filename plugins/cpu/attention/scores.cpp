@@ -64,7 +64,7 @@ float weigh_as(const ScoreRow& row) {
 }
 
 float weigh(const ScoreRow& row) {
-  return row.dtype == DType::bf16 ? weigh_as<hwy::bfloat16_t>(row) : weigh_as<float>(row);
+  return row.dtype == DType::bf16 ? weigh_as<FastBf16>(row) : weigh_as<float>(row);
 }
 
 void bias_of(const uint8_t* mask, size_t count, float* bias) {
@@ -80,7 +80,7 @@ void bias_of(const uint8_t* mask, size_t count, float* bias) {
 void store_scaled(const float* x, size_t count, float factor, void* y, DType dtype) {
   for_each_vector(count, [=](size_t i, size_t lanes) HWY_ATTR {
     const Floats scaled = factor == 0 ? splat(0) : hn::Mul(load(x + i, lanes), splat(factor));
-    dtype == DType::bf16 ? store(scaled, static_cast<hwy::bfloat16_t*>(y) + i, lanes)
+    dtype == DType::bf16 ? store(scaled, static_cast<FastBf16*>(y) + i, lanes)
                          : store(scaled, static_cast<float*>(y) + i, lanes);
   });
 }

@@ -48,6 +48,21 @@ HWY_INLINE void store(Floats x, Half* to, size_t count = kLanes) {
   count >= kLanes ? hn::StoreU(narrow, tag, to) : hn::StoreN(narrow, tag, to, count);
 }
 
+/// A bf16 that is rounded by one instruction, which needs Machine::has_bf16 and flushes subnormals.
+struct FastBf16 {
+  uint16_t bits;
+};
+HWY_INLINE void store(Floats x, FastBf16* to, size_t count = kLanes) {
+#if HWY_TARGET == HWY_AVX3
+  const hn::Rebind<uint16_t, FloatTag> tag;
+  hn::Vec<decltype(tag)> narrow;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(narrow.raw) : "v"(x.raw));
+  count >= kLanes ? hn::StoreU(narrow, tag, &to->bits) : hn::StoreN(narrow, tag, &to->bits, count);
+#else
+  store(x, reinterpret_cast<hwy::bfloat16_t*>(to), count);
+#endif
+}
+
 /// Calls `body(i, lanes)` for each vector of a row. `lanes` is kLanes for all but the last.
 template <class Body>
 HWY_INLINE void for_each_vector(size_t count, const Body& body) {

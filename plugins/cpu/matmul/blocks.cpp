@@ -18,8 +18,7 @@ using Ints = hn::Vec<decltype(kI32)>;
 using F16 = hwy::float16_t;
 using BF16 = hwy::bfloat16_t;
 
-/// As in tile.cpp.
-constexpr size_t kPanel = (HWY_REGISTERS >= 32 ? 4 : 2) * kLanes;
+constexpr size_t kPanel = panel_vectors(HWY_REGISTERS) * kLanes;
 
 template <class Byte>
 HWY_INLINE Ints load_bytes(const Byte* from) {
@@ -235,95 +234,14 @@ int32_t narrow(const float* x, size_t count, Arithmetic arithmetic, float scale,
     case Arithmetic::f32: std::memcpy(to, x, count * sizeof(float)); break;
     case Arithmetic::bf16:
       for_each_vector(count, [=](size_t i, size_t lanes) HWY_ATTR {
-        store(load(x + i, lanes), static_cast<BF16*>(to) + i, lanes);
+        store(load(x + i, lanes), static_cast<FastBf16*>(to) + i, lanes);
       });
   }
   return 0;
 }
 
-/// Takes the zero points out of integer sums, and leaves them as f32 unless the result is i32.
-void correct(const Rows& a, const Product& product, const Patch& patch, float* sums) {
-  const Panels& b = *product.b;
-  const bool whole = product.epilogue.dtype == DType::i32;
-  for (size_t i = 0; i < patch.columns; i += kLanes) {
-    const size_t column = patch.column + i;
-    const Ints bias = hn::Mul(hn::LoadU(kI32, b.column_sums + column), hn::Set(kI32, a.zero_point));
-    for (size_t row = 0; row < patch.rows; ++row) {
-      float* at = sums + (row * kPanel) + i;
-      Ints sum = hn::Sub(hn::BitCast(kI32, load(at)), bias);
-      if (b.zero_points != nullptr) {
-        sum = hn::NegMulAdd(hn::LoadU(kI32, b.zero_points + column),
-                            hn::Set(kI32, a.sums[patch.row + row]), sum);
-      }
-      store(whole ? hn::BitCast(kF32, sum) : hn::ConvertTo(kF32, sum), at);
-    }
-  }
-}
-
-/// Scales the sums, adds the bias and the residual, and clips if that is the activation.
-template <class Residual>
-void combine(const Epilogue& epilogue, const Patch& patch, const float* sums, float* to,
-             size_t stride) {
-  const size_t rows = patch.rows;
-  const size_t residual_stride = epilogue.stride;
-  const Activation activation = epilogue.activation;
-  const auto* residual = static_cast<const Residual*>(epilogue.residual);
-  if (residual != nullptr) residual += (patch.row * residual_stride) + patch.column;
-  for_each_vector(patch.columns, [&](size_t i, size_t lanes) HWY_ATTR {
-    const size_t column = patch.column + i;
-    Floats scale = splat(epilogue.scale);
-    if (epilogue.scales != nullptr) scale = hn::Mul(scale, load(epilogue.scales + column, lanes));
-    const Floats bias = epilogue.bias != nullptr ? load(epilogue.bias + column, lanes) : splat(0);
-    for (size_t row = 0; row < rows; ++row) {
-      Floats x = hn::MulAdd(load(sums + (row * kPanel) + i), scale, bias);
-      if (residual != nullptr) x = hn::Add(x, load(residual + (row * residual_stride) + i, lanes));
-      if (activation.kind == Activation::Kind::clip) x = clip(x, activation.alpha, activation.beta);
-      store(x, to + (row * stride) + i, lanes);
-    }
-  });
-}
-
-template <class T>
-void scatter(const float* sums, const Patch& patch, T* to, size_t stride) {
-  const size_t rows = patch.rows;
-  for_each_vector(patch.columns, [=](size_t i, size_t lanes) HWY_ATTR {
-    for (size_t row = 0; row < rows; ++row) {
-      store(load(sums + (row * kPanel) + i), to + (row * stride) + i, lanes);
-    }
-  });
-}
-
-void finish(const Rows& a, const Product& product, const Patch& patch, float* sums) {
-  const Epilogue& epilogue = product.epilogue;
-  const size_t at = (patch.row * epilogue.stride) + patch.column;
-  if (product.b->column_sums != nullptr) correct(a, product, patch, sums);
-  if (epilogue.dtype != DType::i32) {
-    const bool pointwise = epilogue.activation.kind > Activation::Kind::clip;
-    const bool direct = epilogue.dtype == DType::f32 && !pointwise;
-    (epilogue.residual_dtype == DType::bf16
-         ? combine<BF16>
-         : combine<float>)(epilogue, patch, sums,
-                           direct ? static_cast<float*>(epilogue.y) + at : sums,
-                           direct ? epilogue.stride : kPanel);
-    if (direct) return;
-    if (pointwise && patch.columns == kPanel) {
-      activate(epilogue.activation, sums, patch.rows * kPanel);
-    } else if (pointwise) {
-      for (size_t row = 0; row < patch.rows; ++row) {
-        activate(epilogue.activation, sums + (row * kPanel), patch.columns);
-      }
-    }
-  }
-  if (epilogue.dtype == DType::bf16) {
-    scatter(sums, patch, static_cast<BF16*>(epilogue.y) + at, epilogue.stride);
-  } else {
-    scatter(sums, patch, static_cast<float*>(epilogue.y) + at, epilogue.stride);
-  }
-}
-
 const BlockOps& block_ops() {
-  static constexpr BlockOps kOps = {gather,      pack,   add_column_sums, expand,
-                                    widen_range, narrow, finish};
+  static constexpr BlockOps kOps = {gather, pack, add_column_sums, expand, widen_range, narrow};
   return kOps;
 }
 

@@ -42,10 +42,13 @@ struct BlockOps {
   /// stores round(x / scale) + zero_point, saturated to u8, and returns the sum of those.
   int32_t (*narrow)(const float* x, size_t count, Arithmetic arithmetic, float scale,
                     int32_t zero_point, void* to);
-  /// Applies the epilogue to a tile's sums, which it may overwrite. They are one panel wide.
-  void (*finish)(const Rows& a, const Product& product, const Patch& patch, float* sums);
 };
 
 const BlockOps& block_ops(const Machine& machine);
+
+/// Applies the epilogue to a tile's sums, which it may overwrite. They are one panel wide.
+using Finish = void (*)(const Rows& a, const Product& product, const Patch& patch, float* sums);
+
+Finish finish_of(const Machine& machine);
 
 }  // namespace backplane::cpu

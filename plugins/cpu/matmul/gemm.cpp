@@ -24,6 +24,7 @@ class Sweep {
   Sweep(const Machine& machine, const Rows& a, std::span<const Product> products)
       : kernels_(tile_kernels(machine)),
         ops_(block_ops(machine)),
+        finish_(finish_of(machine)),
         a_(a),
         products_(products),
         steps_(products[0].b->steps()),
@@ -113,7 +114,7 @@ class Sweep {
         tile.upcoming = upcoming.data + (index * slice.steps * tile.upcoming_step);
         if (finishes) fetch_result(place.product->epilogue, patch);
         kernels_.get(b.arithmetic(), patch.rows, patch.columns)(tile);
-        if (finishes) ops_.finish(a_, *place.product, patch, own);
+        if (finishes) finish_(a_, *place.product, patch, own);
       }
       step += slice.steps;
     }
@@ -139,6 +140,7 @@ class Sweep {
 
   const TileKernels& kernels_;
   const BlockOps& ops_;
+  Finish finish_;
   const Rows& a_;
   std::span<const Product> products_;
   size_t steps_;

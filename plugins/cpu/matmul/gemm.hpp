@@ -21,7 +21,7 @@ struct Rows {
 /// y = activation(product * scale * scales + bias + residual). An i32 `y` gets the bare product.
 struct Epilogue {
   void* y = nullptr;
-  DType dtype = DType::f32;  ///< f32, bf16 or i32.
+  DType dtype = DType::f32;  ///< f32, i32, or with Machine::has_bf16, bf16.
   size_t stride = 0;         ///< Of `y` and of `residual`, in elements.
   float scale = 1;
   const float* scales = nullptr;   ///< Optional; one for each column.

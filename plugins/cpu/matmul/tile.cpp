@@ -17,8 +17,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr size_t kLanes = hn::MaxLanes(hn::ScalableTag<float>());
-/// As many as leave a register for each sum.
-constexpr size_t kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr size_t kVectors = panel_vectors(HWY_REGISTERS);
 constexpr size_t kPanel = kVectors * kLanes;
 static_assert(kPanel <= kMaxPanel);
 

@@ -21,6 +21,9 @@ constexpr size_t kTileRows = 6;
 /// The widest panel of any machine, in columns.
 constexpr size_t kMaxPanel = 64;
 
+/// The width of a panel in vectors: as many as leave a register for each sum of a tile.
+constexpr size_t panel_vectors(size_t registers) { return registers >= 32 ? 4 : 2; }
+
 constexpr size_t elements_per_step(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::f32 ? 1 : arithmetic == Arithmetic::int8 ? 4 : 2;
 }
