@@ -16,12 +16,14 @@ enum Output : size_t { kResult, kPresentKey, kPresentValue, kScores };
 /// A tensor as [batch, head, token, size], whichever form it is stored in.
 struct Heads {
   Matrix first;
+  size_t count = 0;
   size_t batch_stride = 0;
   size_t head_stride = 0;
 
   Heads() = default;
   Heads(void* data, DType dtype, size_t heads, size_t tokens, size_t size)
       : first(Matrix::dense(data, dtype, tokens, size)),
+        count(heads),
         batch_stride(heads * tokens * size),
         head_stride(tokens * size) {}
   Heads(bp::Value value, size_t heads)
@@ -37,9 +39,10 @@ struct Heads {
     }
   }
 
-  Matrix at(size_t batch, size_t head) const {
+  /// `index` counts heads through the whole batch.
+  Matrix at(size_t index) const {
     Matrix matrix = first;
-    const size_t offset = (batch * batch_stride) + (head * head_stride);
+    const size_t offset = (index / count * batch_stride) + (index % count * head_stride);
     matrix.data = static_cast<const char*>(first.data) + (offset * bp::bits(first.dtype) / 8);
     return matrix;
   }
@@ -52,17 +55,17 @@ struct Cache {
   Heads all;
   bool joins = false;
 
-  void join(size_t batch, size_t head) const {
+  void join(size_t index) const {
     if (!joins) return;
-    const Matrix to = all.at(batch, head);
+    const Matrix to = all.at(index);
     const auto copy = [&](const Matrix& from, size_t first_row) {
       for (size_t row = 0; row < from.rows && from.columns != 0; ++row) {
         std::memcpy(const_cast<void*>(to.block(first_row + row, 0, 1, 1).data),
                     from.block(row, 0, 1, 1).data, from.columns * bp::bits(from.dtype) / 8);
       }
     };
-    if (past.first.data != all.first.data) copy(past.at(batch, head), 0);
-    copy(fresh.at(batch, head), past.first.rows);
+    if (past.first.data != all.first.data) copy(past.at(index), 0);
+    copy(fresh.at(index), past.first.rows);
   }
 };
 
@@ -138,29 +141,25 @@ class Attention {
     const Cache keys = cache_of(call, plan, 0);
     const Cache values = cache_of(call, plan, 1);
     const size_t heads = plan.batch * plan.key_heads;
-    const auto join = [&](size_t head) {
-      keys.join(head / plan.key_heads, head % plan.key_heads);
-      values.join(head / plan.key_heads, head % plan.key_heads);
+    const auto join = [&](size_t index) {
+      keys.join(index);
+      values.join(index);
     };
-    for (size_t head = 0; plan.parts > 1 && head < heads; ++head) join(head);
-    machine.parallel_ranges(
-        heads * plan.parts, plan.grain, [&](size_t begin, size_t end, size_t worker) {
-          auto* scratch = call.scratch<std::byte>(plan.scratch + (worker * plan.layout.bytes));
-          while (begin < end) {
-            const size_t index = begin / plan.parts;
-            const size_t stop = std::min(end, (index + 1) * plan.parts);
-            if (plan.parts == 1) join(index);
-            const size_t batch = index / plan.key_heads;
-            const size_t key_head = index % plan.key_heads;
-            Head head(machine, plan.layout, scratch, keys.all.at(batch, key_head),
-                      values.all.at(batch, key_head));
-            const auto query_of = [&](size_t part) {
-              return (part - (index * plan.parts)) * plan.queries / plan.parts;
-            };
-            attend(call, plan, head, index, query_of(begin), query_of(stop));
-            begin = stop;
-          }
-        });
+    for (size_t index = 0; plan.parts > 1 && index < heads; ++index) join(index);
+    const auto run_parts = [&](size_t begin, size_t end, size_t worker) {
+      auto* scratch = call.scratch<std::byte>(plan.scratch + (worker * plan.layout.bytes));
+      for (size_t index = begin / plan.parts; index * plan.parts < end; ++index) {
+        const size_t own = index * plan.parts;
+        const size_t first = std::max(begin, own) - own;
+        const size_t last = std::min(end - own, plan.parts);
+        if (plan.parts == 1) join(index);
+        Head head(machine, plan.layout, scratch, keys.all.at(index), values.all.at(index));
+        if (own + plan.parts < end) head.expect(keys.all.at(index + 1), values.all.at(index + 1));
+        attend(call, plan, head, index, first * plan.queries / plan.parts,
+               last * plan.queries / plan.parts);
+      }
+    };
+    machine.parallel_ranges(heads * plan.parts, plan.grain, run_parts);
   }
 
  private:
@@ -231,7 +230,8 @@ class Attention {
         scoring.mask = scoring.mask.block(first, 0, last - first, plan.keys);
       }
       const auto part = [&](const Heads& tensor) {
-        return tensor.at(batch, own).block(first, 0, last - first, tensor.first.columns);
+        return tensor.at((index * group) + member)
+            .block(first, 0, last - first, tensor.first.columns);
       };
       head.attend(part(queries), scoring, part(results));
     }

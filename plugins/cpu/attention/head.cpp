@@ -20,8 +20,18 @@ size_t first_key(const Scoring& scoring, size_t query) {
   return std::max<int64_t>(scoring.position + static_cast<int64_t>(query) - scoring.left, 0);
 }
 
+size_t tile_height(size_t rows) { return ceil_div(rows, ceil_div(rows, kTileRows)); }
+
 void* row_of(const Matrix& matrix, size_t row, size_t column = 0) {
   return const_cast<void*>(matrix.block(row, column, 1, 1).data);
+}
+
+/// A head's rows are short and far apart, so the processor does not foresee them.
+void fetch_row(const Matrix& matrix, size_t row) {
+  if (row >= matrix.rows) return;
+  const size_t size = matrix.dtype == DType::f32 ? 4 : 2;
+  const char* start = static_cast<const char*>(matrix.data) + (row * matrix.row_stride * size);
+  for (size_t i = 0; i < matrix.columns * size; i += 64) __builtin_prefetch(start + i, 0, 2);
 }
 
 }  // namespace
@@ -102,12 +112,9 @@ void Head::pack_values() {
 
 void Head::attend(const Matrix& queries, const Scoring& scoring, const Matrix& y) {
   if (!layout_.packs) return attend_singly(queries, scoring, y);
-  const size_t blocks = ceil_div(queries.rows, kBlockQueries);
-  for (size_t block = 0, first = 0; block < blocks; ++block) {
-    const size_t rows = std::min(kBlockQueries, queries.rows - first);
-    attend_block(queries.block(first, 0, rows, queries.columns), first, scoring,
-                 y.block(first, 0, rows, y.columns));
-    first += rows;
+  for (size_t row = 0; row < kBlockQueries; ++row) fetch_row(queries, row);
+  for (size_t first = 0; first < queries.rows; first += kBlockQueries) {
+    attend_block(queries, first, scoring, y);
   }
 }
 
@@ -127,31 +134,42 @@ void Head::attend_singly(const Matrix& queries, const Scoring& scoring, const Ma
 
 void Head::attend_block(const Matrix& queries, size_t first, const Scoring& scoring,
                         const Matrix& y) {
-  const Arithmetic arithmetic = layout_.arithmetic;
-  const size_t per_step = elements_per_step(arithmetic);
-  const size_t panel = tiles_.panel;
-  const size_t height = ceil_div(queries.rows, ceil_div(queries.rows, kTileRows));
-  const size_t count = last_key(scoring, first + queries.rows - 1);
+  const size_t rows = std::min(kBlockQueries, queries.rows - first);
+  const size_t count = last_key(scoring, first + rows - 1);
+  score(queries.block(first, 0, rows, queries.columns), count);
+  float factors[kBlockQueries];
+  for (size_t row = 0; row < rows; ++row) {
+    fetch_row(y, first + row);
+    fetch_row(queries, first + row + kBlockQueries);
+    for (const Matrix& matrix : upcoming_) fetch_row(matrix, first + row);
+    factors[row] = weigh(scoring, first + row, row, count);
+  }
+  blend(factors, count, y.block(first, 0, rows, y.columns));
+}
 
+void Head::score(const Matrix& queries, size_t count) {
+  const size_t height = tile_height(queries.rows);
   Tile tile;
-  tile.a_stride = queries.row_stride * kStepBytes / per_step;
+  tile.a_stride = queries.row_stride * kStepBytes / elements_per_step(layout_.arithmetic);
   tile.steps = layout_.key_steps;
   tile.sums_stride = layout_.score_stride;
-  for (size_t key = 0; key < count; key += panel) {
+  for (size_t key = 0; key < count; key += tiles_.panel) {
+    const size_t columns = std::min(tiles_.panel, count - key);
     tile.b = at<float>(layout_.keys) + (key * layout_.key_steps);
     for (size_t row = 0; row < queries.rows; row += height) {
       tile.a = row_of(queries, row);
       tile.sums = at<float>(layout_.scores) + (row * layout_.score_stride) + key;
-      tiles_.get(arithmetic, std::min(height, queries.rows - row),
-                 std::min(panel, count - key))(tile);
+      tiles_.get(layout_.arithmetic, std::min(height, queries.rows - row), columns)(tile);
     }
   }
+}
 
-  float factors[kBlockQueries];
-  for (size_t row = 0; row < queries.rows; ++row)
-    factors[row] = weigh(scoring, first + row, row, count);
-
+void Head::blend(const float* factors, size_t count, const Matrix& y) {
+  const size_t per_step = elements_per_step(layout_.arithmetic);
+  const size_t panel = tiles_.panel;
+  const size_t height = tile_height(y.rows);
   alignas(64) float sums[kTileRows * kMaxPanel];
+  Tile tile;
   tile.a_stride = layout_.score_stride * kStepBytes / per_step;
   tile.steps = ceil_div(count, per_step);
   tile.sums = sums;
@@ -159,10 +177,10 @@ void Head::attend_block(const Matrix& queries, size_t first, const Scoring& scor
   for (size_t column = 0; column < y.columns; column += panel) {
     const size_t columns = std::min(panel, y.columns - column);
     tile.b = at<float>(layout_.values) + (column * layout_.padded_keys / per_step);
-    for (size_t row = 0; row < queries.rows; row += height) {
-      const size_t rows = std::min(height, queries.rows - row);
+    for (size_t row = 0; row < y.rows; row += height) {
+      const size_t rows = std::min(height, y.rows - row);
       tile.a = at<std::byte>(layout_.weights) + (row * tile.a_stride);
-      tiles_.get(arithmetic, rows, columns)(tile);
+      tiles_.get(layout_.arithmetic, rows, columns)(tile);
       for (size_t i = 0; i < rows; ++i) {
         scores_.store_scaled(sums + (i * panel), columns, factors[row + i],
                              row_of(y, row + i, column), y.dtype);

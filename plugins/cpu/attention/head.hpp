@@ -47,6 +47,8 @@ class Head {
   Head(const Machine& machine, const Layout& layout, std::byte* scratch, const Matrix& keys,
        const Matrix& values);
 
+  /// Names the keys and values of the head that comes next, to be fetched meanwhile.
+  void expect(const Matrix& keys, const Matrix& values) { upcoming_ = {keys, values}; }
   void attend(const Matrix& queries, const Scoring& scoring, const Matrix& y);
 
  private:
@@ -54,6 +56,10 @@ class Head {
   void pack_values();
   void attend_singly(const Matrix& queries, const Scoring& scoring, const Matrix& y);
   void attend_block(const Matrix& queries, size_t first, const Scoring& scoring, const Matrix& y);
+  /// The products of a block of queries with the first `count` keys.
+  void score(const Matrix& queries, size_t count);
+  /// The products of the block's weights with the first `count` values.
+  void blend(const float* factors, size_t count, const Matrix& y);
   /// Makes the weights of one query from row `slot` of the scores, and returns their factor.
   float weigh(const Scoring& scoring, size_t query, size_t slot, size_t count);
   const float* bias_of(const Scoring& scoring, size_t query);
@@ -70,6 +76,7 @@ class Head {
   std::byte* scratch_;
   Matrix keys_;
   Matrix values_;
+  std::array<Matrix, 2> upcoming_;
   /// The row of a mask that the bias in scratch memory was made from.
   const void* converted_ = nullptr;
 };

@@ -15,6 +15,8 @@ constexpr size_t kSliceSteps = 384;
 constexpr size_t kBandSteps = 96;
 /// Steps of a tile that are worth waking a thread for.
 constexpr size_t kStepsWorthAThread = 512;
+/// How far ahead a lone tile fetches, in bytes. It reads as fast as memory delivers.
+constexpr size_t kLead = 8192;
 constexpr size_t kCacheLine = 64;
 
 /// Numbers the tiles of a product by block of rows, then panel, then row, and computes a range of
@@ -94,7 +96,9 @@ class Sweep {
     for (size_t step = 0; step < steps_;) {
       const Slice slice = slice_at(place, step);
       const bool finishes = step + slice.steps == steps_;
-      const Slice upcoming = finishes ? slice_at(next, 0) : slice_at(place, step + slice.steps);
+      Slice upcoming = finishes ? slice_at(next, 0) : slice_at(place, step + slice.steps);
+      if (last - first == 1 && !b.expands())
+        upcoming = {slice.data + kLead, slice.steps, slice.bytes};
       if (b.expands()) ops_.expand(b, place.panel, step, slice.steps, band);
       Tile tile;
       tile.a_stride = a_.stride;
@@ -103,7 +107,7 @@ class Sweep {
       tile.sums_stride = width;
       tile.accumulate = step != 0;
       tile.upcoming_step =
-          std::min(2 * kCacheLine, ceil_div(upcoming.bytes, slice.steps * (last - first)));
+          std::min(width * kStepBytes, ceil_div(upcoming.bytes, slice.steps * (last - first)));
       size_t row = first_row(first);
       for (size_t index = 0; index < last - first; ++index, row += patch.rows) {
         patch.row = row;

@@ -58,9 +58,11 @@ void multiply_tile(const Tile& tile) {
   const size_t a_stride = tile.a_stride;
   const auto* upcoming = static_cast<const char*>(tile.upcoming_step != 0 ? tile.upcoming : b);
   const size_t upcoming_step = tile.upcoming_step;
+  constexpr size_t kLines = ceil_div(kPanel * kStepBytes, 64);
+  const size_t spacing = upcoming_step / kLines;
   for (; b != end; b += kPanel, a += kStepBytes, upcoming += upcoming_step) {
-    __builtin_prefetch(upcoming, 0, 2);
-    if (kPanel * kStepBytes > 64) __builtin_prefetch(upcoming + (upcoming_step / 2), 0, 2);
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kLines; ++i) __builtin_prefetch(upcoming + (i * spacing), 0, 2);
     Vector columns[kWidth];
     HWY_UNROLL(4)
     for (size_t v = 0; v < kWidth; ++v) columns[v] = hn::LoadU(tag, b + (v * kLanes));
