@@ -21,6 +21,8 @@ const char* kernelless_reason(How how) {
                            : "it has no effect on the outputs";
 }
 
+bool is_heavy(const OpDef* def) { return def != nullptr && def->is(kHeavy); }
+
 class NodeExplainer {
  public:
   NodeExplainer(const Plan& plan, std::vector<Explanation::NodeEntry>& entries)
@@ -45,7 +47,7 @@ class NodeExplainer {
         const bool own_op = files_[origin].op == node.op;
         const How fate = plan_.fates[origin];
         if (!own_op && (fate == How::folded || fate == How::shape)) continue;
-        const int score = closeness(node, placement, own_op);
+        const int score = closeness(node, placement, files_[origin]);
         if (score <= best_[origin]) continue;
         best_[origin] = score;
         fill(entries_[origin], graph.graph, node, placement, own_op);
@@ -58,20 +60,20 @@ class NodeExplainer {
 
  private:
   /// Of the nodes that do a file node's work, the one with the highest score speaks for it.
-  static int closeness(const Node& node, const Placement& placement, bool own_op) {
-    const bool heavy = node.def != nullptr && node.def->is(kHeavy);
+  static int closeness(const Node& node, const Placement& placement, const FileNode& file) {
+    const bool own_op = file.op == node.op;
+    const bool heavy = is_heavy(node.def) == is_heavy(find_op(file.op));
     const bool computes = placement.role != Role::view && placement.how != How::shape;
     const bool moves = node.def != nullptr && node.def->is(kMovement);
-    return 1 + (own_op ? 16 : 0) + (heavy ? 8 : 0) + (computes ? 4 : 0) + (moves ? 0 : 2) +
+    return 1 + (own_op ? 16 : 0) + (computes ? 8 : 0) + (moves ? 0 : 4) + (heavy ? 2 : 0) +
            (placement.how == How::rerouted ? 1 : 0);
   }
 
   /// The file's node that gives its name to the work of `node`.
   int32_t principal_of(const Node& node) const {
     const auto rank = [&](int32_t origin) {
-      const OpDef* def = find_op(files_[origin].op);
       if (plan_.fates[origin] != How::skipped) return 0;
-      return files_[origin].op == node.op ? 3 : 1 + int{def != nullptr && def->is(kHeavy)};
+      return files_[origin].op == node.op ? 3 : 1 + int{is_heavy(find_op(files_[origin].op))};
     };
     return node.origins.empty() ? -1 : *std::ranges::max_element(node.origins, {}, rank);
   }
