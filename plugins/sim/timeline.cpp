@@ -113,7 +113,9 @@ void Timeline::advance(Queue& queue) {
       step.recorded->failure = queue.failure;
     }
   }
-  if (failure && (!queue.failure || queue.failure->seen_at != UINT64_MAX)) queue.failure = failure;
+  if (failure && (!queue.failure || queue.failure->seen_at != UINT64_MAX)) {
+    queue.failure = std::move(failure);
+  }
 }
 
 }  // namespace sim
