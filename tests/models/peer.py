@@ -1,0 +1,30 @@
+"""ONNX Runtime as the oracle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+
+def session(model: Path | bytes) -> Any:
+    """Its own rewrites are off, so that it computes what the file says."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """The worst output's largest error, as a share of its largest element. NaN counts as infinite."""
+    worst = 0.0
+    for got, wanted in zip(actual, expected, strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        exact = wanted.astype(np.float64)
+        error = np.abs(got - exact).max(initial=0) / np.abs(exact).max(initial=1e-30)
+        worst = max(worst, np.inf if np.isnan(error) else float(error))
+    return worst
