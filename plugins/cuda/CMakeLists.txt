@@ -50,3 +50,4 @@ set_source_files_properties(vendor/platform.cpp PROPERTIES
 
 backplane_plugin(cuda vendor/platform.cpp)
 target_link_libraries(backplane_cuda PRIVATE backplane_cuda_objects)
+install(PROGRAMS gpu_check.py DESTINATION share/backplane)

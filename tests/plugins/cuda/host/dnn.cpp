@@ -185,7 +185,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   if (host_cuda::current_context() == nullptr) {
     host_cuda::violation("cudnnCreate with no context would open device 0");
   }
-  if (!host_cuda::setting("HOST_CUDA_WITHOUT").empty()) {
+  if (host_cuda::setting("HOST_CUDA_WITHOUT").starts_with("libcudnn")) {
     host_cuda::violation("cudnnCreate aborts when one of its libraries is missing");
   }
   if (machine.spoils_capture()) return CUDNN_STATUS_NOT_INITIALIZED;

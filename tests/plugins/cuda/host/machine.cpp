@@ -11,7 +11,7 @@ namespace host_cuda {
 namespace {
 
 constexpr size_t kAddressSpace = size_t{64} << 30;
-constexpr size_t kPage = size_t{64} << 10;
+constexpr size_t kPage = size_t{2} << 20;  // Huge pages make changing the protection quick.
 constexpr size_t kAlignment = 256;
 constexpr unsigned char kPoison = 0xff;
 
@@ -132,10 +132,12 @@ void Machine::expose(const CUctx_st& device, bool exposed) {
 // Addresses are never reused, so that a stale one belongs to nothing.
 void* Machine::allocate(CUctx_st& device, size_t bytes) {
   if (device.memory == nullptr) {
-    void* mapped =
-        mmap(nullptr, kAddressSpace, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* mapped = mmap(nullptr, kAddressSpace + kPage, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapped == MAP_FAILED) return nullptr;
-    device.memory = static_cast<char*>(mapped);
+    madvise(mapped, kAddressSpace + kPage, MADV_HUGEPAGE);
+    const auto address = reinterpret_cast<uintptr_t>(mapped);
+    device.memory = static_cast<char*>(mapped) + (round_up(address, kPage) - address);
   }
   const size_t guarded = round_up(bytes, kAlignment) + kAlignment;
   if (bytes > capacity() - device.in_use || guarded > kAddressSpace - device.reached)
