@@ -16,9 +16,24 @@ namespace {
 
 constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
-HWY_INLINE Floats exp_below(Floats x, Floats largest) {
-  return exp2_or_zero(hn::Mul(hn::Sub(x, largest), splat(kLog2E)));
-}
+/// Sums exp(x - largest). The ones from the largest elements are counted apart, since they would
+/// swamp the small terms that a logarithm near zero depends on.
+struct Powers {
+  HWY_INLINE explicit Powers(Floats maximum)
+      : largest(maximum), smaller(splat(0)), ties(splat(0)) {}
+
+  HWY_INLINE Floats add(Floats x, hn::Mask<FloatTag> lanes) {
+    const Floats power = exp2_or_zero(hn::Mul(hn::Sub(x, largest), splat(kLog2E)));
+    const auto tied = hn::Eq(x, largest);
+    smaller = hn::MaskedAddOr(smaller, hn::AndNot(tied, lanes), smaller, power);
+    ties = hn::MaskedAddOr(ties, hn::And(tied, lanes), ties, power);
+    return power;
+  }
+
+  Floats largest;
+  Floats smaller;
+  Floats ties;
+};
 
 /// The sum of `term(x)` over a row, in four chains that hide the latency of addition.
 template <class Term>
@@ -44,16 +59,16 @@ void softmax_rows(const float* x, float* y, size_t rows, size_t width, bool loga
           hn::IfThenElse(hn::FirstN(kF32, lanes), hn::Max(largest, load(x + i, lanes)), largest);
     });
     largest = hn::MaxOfLanes(kF32, largest);
-    Floats sum = splat(0);
+    Powers powers(largest);
     for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
       const Floats value = load(x + i, lanes);
-      const Floats power = exp_below(value, largest);
-      sum = hn::Add(sum, hn::IfThenElseZero(hn::FirstN(kF32, lanes), power));
+      const Floats power = powers.add(value, hn::FirstN(kF32, lanes));
       store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
     });
-    const float total = hn::ReduceSum(kF32, sum);
-    const Floats factor = splat(logarithm ? 1 : 1 / total);
-    const Floats shift = splat(logarithm ? std::log(total) : 0);
+    const float excess =
+        hn::ReduceSum(kF32, powers.smaller) + (hn::ReduceSum(kF32, powers.ties) - 1);
+    const Floats factor = splat(logarithm ? 1 : 1 / (1 + excess));
+    const Floats shift = splat(logarithm ? std::log1p(excess) : 0);
     for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
       store(hn::MulSub(load(y + i, lanes), factor, shift), y + i, lanes);
     });
@@ -67,19 +82,19 @@ void softmax_columns(const float* x, float* y, size_t height, size_t stride, siz
     const size_t end = column + (height * stride);
     Floats largest = splat(kLowest);
     for (size_t i = column; i < end; i += stride) largest = hn::Max(largest, load(x + i, lanes));
-    Floats sum = splat(0);
+    Powers powers(largest);
     for (size_t i = column; i < end; i += stride) {
       const Floats value = load(x + i, lanes);
-      const Floats power = exp_below(value, largest);
-      sum = hn::Add(sum, power);
+      const Floats power = powers.add(value, hn::FirstN(kF32, kLanes));
       store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
     }
+    const Floats excess = hn::Add(powers.smaller, hn::Sub(powers.ties, splat(1)));
     float shifts[kLanes] = {};
     if (logarithm) {
-      store(sum, shifts);
-      for (float& shift : shifts) shift = std::log(shift);
+      store(excess, shifts);
+      for (float& shift : shifts) shift = std::log1p(shift);
     }
-    const Floats factor = logarithm ? splat(1) : hn::Div(splat(1), sum);
+    const Floats factor = logarithm ? splat(1) : hn::Div(splat(1), hn::Add(excess, splat(1)));
     for (size_t i = column; i < end; i += stride) {
       store(hn::MulSub(load(y + i, lanes), factor, load(shifts)), y + i, lanes);
     }
