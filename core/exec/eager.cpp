@@ -56,6 +56,19 @@ void add_items(std::string& key, const ConstantPtr& tensor) {
   add_bytes(key, bytes.data, bytes.size);
 }
 
+/// A caller writes `alpha=2` as readily as `alpha=2.0`.
+void accept_ints_as_floats(Node& node) {
+  const OpDef* op = find_op(node.op);
+  if (op == nullptr) return;
+  for (const AttributeDef& def : op->attributes) {
+    const auto ints = node.get_ints(def.name);
+    if (ints.empty() ||
+        (def.kind != AttributeDef::Kind::kFloat && def.kind != AttributeDef::Kind::kFloats))
+      continue;
+    node.attributes[def.name] = std::vector<float>(ints.begin(), ints.end());
+  }
+}
+
 std::shared_ptr<const Model> one_node(std::string_view op, const EagerOps::Attributes& attributes,
                                       std::span<const Tensor* const> inputs, size_t outputs) {
   auto model = std::make_shared<Model>();
@@ -83,6 +96,7 @@ std::shared_ptr<const Model> one_node(std::string_view op, const EagerOps::Attri
   model->nodes.push_back({node.name, node.op, {}});
   if (node.op == "If" || node.op == "Loop")
     fail(BP_INVALID, node.op, " needs a model to hold its body");
+  accept_ints_as_floats(node);
   complete(node);
   return model;
 }

@@ -1,0 +1,25 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(backplane_python NB_SUPPRESS_WARNINGS NB_DOMAIN backplane
+  arguments.cpp module.cpp tensors.cpp)
+target_link_libraries(backplane_python PRIVATE Backplane::backplane)
+target_include_directories(backplane_python SYSTEM PRIVATE ${BACKPLANE_DLPACK_INCLUDE})
+
+# With build/PRESET/python on its path, Python imports the package from the build tree.
+set(package ${PROJECT_BINARY_DIR}/python/backplane)
+set_target_properties(backplane_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+file(MAKE_DIRECTORY ${package})
+file(GLOB files CONFIGURE_DEPENDS backplane/*.py backplane/*.pyi)
+foreach(path IN LISTS files ITEMS ${PROJECT_BINARY_DIR}/bin)
+  cmake_path(GET path FILENAME name)
+  file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
+endforeach()
+
+# In the wheel, the package's folder is also the prefix of a whole installation.
+if(SKBUILD)
+  install(TARGETS backplane_python LIBRARY DESTINATION .)
+endif()

@@ -1,0 +1,36 @@
+"""Run ONNX models and single ops on whichever accelerators are present."""
+
+from backplane._errors import Error, Status
+from backplane._native import (
+    Cancel,
+    Context,
+    Device,
+    MemoryUsage,
+    Model,
+    Plan,
+    Port,
+    Program,
+    RaggedTensor,
+    Runtime,
+    Tensor,
+    __version__,
+    from_dlpack,
+)
+
+__all__ = [
+    "Cancel",
+    "Context",
+    "Device",
+    "Error",
+    "MemoryUsage",
+    "Model",
+    "Plan",
+    "Port",
+    "Program",
+    "RaggedTensor",
+    "Runtime",
+    "Status",
+    "Tensor",
+    "__version__",
+    "from_dlpack",
+]
