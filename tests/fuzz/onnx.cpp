@@ -1,4 +1,5 @@
 // Any bytes as a model, through shape inference and the rewrites. Only an Error may come of it.
+#include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
 #include "input.hpp"
 #include "onnx/reader.hpp"
@@ -12,7 +13,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     bp::infer_graph(graph);
     bp::normalize(graph);
     for (const bp::Node& node : graph.nodes) bp::decompose(graph, node);
-    bp::to_channels_last(graph, std::vector<bool>(graph.nodes.size(), true));
+    std::vector<bool> spatial;
+    for (const bp::Node& node : graph.nodes) {
+      spatial.push_back(node.def != nullptr && node.def->is(bp::kSpatial));
+    }
+    bp::to_channels_last(graph, spatial);
   } catch (const bp::Error&) {
     return 0;
   }
