@@ -1,4 +1,4 @@
-set(fuzzers onnx tensor_file)
+set(fuzzers onnx target_file tensor_file)
 list(TRANSFORM fuzzers APPEND .cpp OUTPUT_VARIABLE entry_points)
 
 if(NOT BACKPLANE_SANITIZE MATCHES "fuzzer-no-link")
@@ -11,10 +11,11 @@ endif()
 
 # Only the layers that read files, because instrumented code is slow to compile.
 set(core ${PROJECT_SOURCE_DIR}/core)
-file(GLOB_RECURSE readers CONFIGURE_DEPENDS ${core}/graph/*.cpp ${core}/onnx/*.cpp)
+file(GLOB_RECURSE readers CONFIGURE_DEPENDS
+  ${core}/base/*.cpp ${core}/graph/*.cpp ${core}/onnx/*.cpp ${core}/route/*.cpp)
+list(FILTER readers EXCLUDE REGEX "/base/(log|thread_pool)\\.cpp$")
 find_package(nlohmann_json REQUIRED)
-add_library(fuzzed_core STATIC ${readers}
-  ${core}/base/bytes.cpp ${core}/base/dtype.cpp ${core}/base/options.cpp ${core}/base/text.cpp)
+add_library(fuzzed_core STATIC ${readers})
 target_include_directories(fuzzed_core PUBLIC ${core} ${core}/include)
 target_link_libraries(fuzzed_core PUBLIC Backplane::sdk nlohmann_json::nlohmann_json)
 

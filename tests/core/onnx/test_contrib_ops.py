@@ -1,0 +1,249 @@
+"""The ops of the domain com.microsoft give what ONNX Runtime, which defines them, gives."""
+
+import numpy as np
+import pytest
+from onnx import helper
+from support import library
+from support.graphs import assert_matches_peer, floats, single
+
+BATCH, LENGTH, HEADS, SIZE, PAST = 2, 3, 2, 8, 4
+WIDTH = HEADS * SIZE
+X = floats(BATCH, LENGTH, WIDTH)
+GAMMA, BETA, BIAS = floats(WIDTH), floats(WIDTH) ** 2, np.cos(floats(WIDTH))
+
+
+def i32(*values):
+    return np.array(values, np.int32)
+
+
+def scalar(value, dtype=np.float32):
+    return np.array(value, dtype)
+
+
+def quantized(*shape, dtype=np.uint8):
+    """A tensor, its scale and its zero point. Pairs of products stay within 16 bits."""
+    middle = 100 if dtype == np.uint8 else 0
+    values = (np.clip(floats(*shape) * 20, -60, 60) + middle).astype(dtype)
+    return [values, scalar(0.03), scalar(middle + 3, dtype)]
+
+
+def check(op, operands, atol=1e-5, **attributes):
+    assert_matches_peer(*single(f"com.microsoft::{op}", operands, **attributes), atol=atol)
+
+
+IDS = i32([1, 4, 2], [0, 3, 3])
+TABLES = [floats(5, WIDTH), floats(6, WIDTH), floats(2, WIDTH), GAMMA, BETA]
+IMAGE, FILTERS = floats(1, 3, 5, 5), floats(4, 3, 3, 3)
+FUSED = [
+    ("Gelu", [X], {}),
+    ("FastGelu", [X], {}),
+    ("FastGelu", [X, BIAS], {}),
+    ("BiasGelu", [X, BIAS], {}),
+    ("QuickGelu", [X], {}),
+    ("QuickGelu", [X], {"alpha": 1.0}),
+    ("SkipLayerNormalization", [X, X**2, GAMMA], {}),
+    (
+        "SkipLayerNormalization",
+        [X, X**2, GAMMA, BETA, BIAS],
+        {"epsilon": 0.1, "outputs": ["y", "", "", "sum"], "variable": 2},
+    ),
+    ("SkipSimplifiedLayerNormalization", [X, X**2, GAMMA, BIAS], {"outputs": ["y", "", "", "sum"]}),
+    (
+        "EmbedLayerNormalization",
+        [IDS, IDS % 2, *TABLES, i32([1, 1, 0], [1, 1, 1])],
+        {"outputs": ["y", "lengths", "sum"]},
+    ),
+    (
+        "EmbedLayerNormalization",
+        [IDS, None, *TABLES[:2], None, GAMMA, BETA, None, i32([5, 0, 2])],
+        {"outputs": ["y", "lengths"]},
+    ),
+    ("FusedMatMul", [X, X], {"transB": 1, "alpha": 0.5}),
+    ("FusedMatMul", [X, floats(LENGTH, 2)], {"transA": 1}),
+    (
+        "FusedMatMul",
+        [floats(4, 2, 3), floats(5, 2, 4)],
+        {"transA": 1, "transB": 1, "transBatchA": 1, "transBatchB": 1},
+    ),
+    ("FusedConv", [IMAGE, FILTERS, floats(4)], {"activation": "Relu", "pads": [1, 0, 1, 0]}),
+    ("FusedConv", [IMAGE, FILTERS], {"activation": "Clip", "activation_params": [0.0, 2.0]}),
+    (
+        "FusedConv",
+        [IMAGE, FILTERS, floats(4), floats(1, 4, 3, 3)],
+        {"activation": "HardSigmoid", "activation_params": [0.1, 0.3]},
+    ),
+    (
+        "FusedGemm",
+        [X[0], floats(4, WIDTH), floats(4)],
+        {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.2},
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "operands", "attributes"), FUSED)
+def test_fused_ops(op, operands, attributes):
+    check(op, operands, **attributes)
+
+
+RESULT = [scalar(0.0413), scalar(110, np.uint8)]
+WEIGHTS = quantized(WIDTH, 4, dtype=np.int8)
+COLUMNS = [WEIGHTS[0], abs(floats(4)) / 50, np.array([1, -2, 0, 3], np.int8)]
+A, B = quantized(2, 3, 4, 4), quantized(4)
+ROWS = quantized(3, WIDTH)
+QUANTIZED = [
+    ("QuantizeLinear", [X, *RESULT], {}),
+    ("DequantizeLinear", A, {}),
+    ("QLinearAdd", [*A, *B, *RESULT], {}),
+    ("QLinearMul", [*A, *B, *RESULT], {}),
+    ("QLinearAdd", [*quantized(5, dtype=np.int8) * 2, RESULT[0]], {}),
+    ("QLinearSigmoid", [*A, scalar(1 / 256), scalar(0, np.uint8)], {}),
+    ("QLinearLeakyRelu", [*A, *RESULT], {"alpha": 0.2}),
+    ("QLinearGlobalAveragePool", [*A, *RESULT], {"channels_last": 0}),
+    ("QLinearGlobalAveragePool", [*A, *RESULT], {"channels_last": 1}),
+    ("QLinearAveragePool", [*A, *RESULT], {"kernel_shape": [2, 2], "strides": [2, 1]}),
+    ("QLinearConcat", [*RESULT, *A, *A], {"axis": 2, "variable": 0}),
+    ("QLinearWhere", [floats(4) > 0, *A, *B, *RESULT], {}),
+    ("QGemm", [*ROWS, *COLUMNS, i32(90, -700, 0, 5)], {"alpha": 0.5}),
+    ("QGemm", [*ROWS, *quantized(4, WIDTH, dtype=np.int8), None, *RESULT], {"transB": 1}),
+    ("DynamicQuantizeMatMul", [X, *COLUMNS, floats(4)], {}),
+    ("MatMulIntegerToFloat", [ROWS[0], COLUMNS[0], ROWS[1], COLUMNS[1], ROWS[2], COLUMNS[2]], {}),
+    (
+        "MatMulNBits",
+        [X, quantized(4, 1, 8)[0], abs(floats(4))],
+        {"K": WIDTH, "N": 4, "bits": 4, "block_size": 16},
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "operands", "attributes"), QUANTIZED)
+def test_quantized_ops(op, operands, attributes):
+    check(op, operands, **attributes)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_quantized_softmax_follows_the_opset_that_it_names(opset):
+    operands = [*A, scalar(1 / 256), scalar(0, np.uint8)]
+    model, inputs = single("com.microsoft::QLinearSoftmax", operands, axis=2)
+    model.graph.node[0].attribute.append(helper.make_attribute("opset", opset))
+    assert_matches_peer(model, inputs)
+
+
+QKV = [X, floats(WIDTH, 3 * WIDTH) / 4, floats(3 * WIDTH)]
+PADDING = i32([1, 1, 0], [0, 1, 1])
+CACHE = floats(2, BATCH, HEADS, PAST, SIZE)
+
+
+@pytest.mark.parametrize(
+    ("more", "attributes"),
+    [
+        ([], {}),
+        ([], {"unidirectional": 1, "scale": 0.2}),
+        ([PADDING], {}),
+        ([PADDING], {"mask_filter_value": -1.0}),
+        ([i32(2, 3)], {}),
+        ([i32(2, 3, 0, 1)], {}),
+        ([np.stack([np.tri(LENGTH, dtype=np.int32)] * BATCH)], {}),
+        ([PADDING, None, floats(1, HEADS, LENGTH, LENGTH)], {}),
+        ([None, CACHE], {"outputs": ["y", "present"], "unidirectional": 1}),
+        ([i32(5, 7), CACHE], {"outputs": ["y", "present"]}),
+    ],
+)
+def test_attention(more, attributes):
+    check("Attention", QKV + more, num_heads=HEADS, variable=5, **attributes)
+
+
+def test_attention_with_narrower_values():
+    operands = [X, floats(WIDTH, 36) / 4, floats(36)]
+    check("Attention", operands, num_heads=HEADS, qkv_hidden_sizes=[16, 16, 4])
+
+
+def test_quantized_attention():
+    x, w = quantized(BATCH, LENGTH, WIDTH), quantized(WIDTH, 3 * WIDTH, dtype=np.int8)
+    check("QAttention", [x[0], w[0], QKV[2], x[1], w[1], i32(2, 3), x[2], w[2]], num_heads=HEADS)
+
+
+KEYS = floats(BATCH, 5, WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("operands", "attributes"),
+    [
+        ([X, KEYS, KEYS**2], {}),
+        ([X, KEYS, KEYS**2, QKV[2], i32(2, 5)], {}),
+        ([X, X**2, -X, None, PADDING, floats(BATCH, 1, LENGTH, LENGTH)], {"scale": 0.1}),
+        ([X, CACHE[0], CACHE[1]], {}),
+        ([X, X**2, -X], {"unidirectional": 1}),
+        (
+            [X, X**2, -X, None, None, None, *CACHE],
+            {"outputs": ["y", "k", "v"], "unidirectional": 1},
+        ),
+    ],
+)
+def test_multi_head_attention(operands, attributes):
+    check("MultiHeadAttention", operands, num_heads=HEADS, variable=8, **attributes)
+
+
+def test_packed_multi_head_attention_equals_the_unpacked_form():
+    packed = floats(BATCH, LENGTH, HEADS, 3, SIZE)
+    q, k, v = (packed[:, :, :, i].reshape(X.shape) for i in range(3))
+    results = [
+        library.run(*single("com.microsoft::MultiHeadAttention", operands, num_heads=HEADS))[0]
+        for operands in ([q, k, v], [packed], [q, packed[:, :, :, 1:]])
+    ]
+    np.testing.assert_allclose(results[1:], [results[0]] * 2, atol=1e-6)
+
+
+def rotary_tables(half):
+    angles = floats(12, half)
+    return [np.cos(angles), np.sin(angles)]
+
+
+@pytest.mark.parametrize(
+    ("x", "positions", "half", "attributes"),
+    [
+        (X, [[0, 1, 2], [7, 5, 3]], 4, {}),
+        (X, [4], 4, {"interleaved": 1}),
+        (X, [4], 2, {"num_heads": HEADS, "rotary_embedding_dim": 4}),
+        (floats(BATCH, HEADS, LENGTH, SIZE), [[0, 1, 2], [7, 5, 3]], 4, {}),
+    ],
+)
+def test_rotary_embedding(x, positions, half, attributes):
+    operands = [x, np.array(positions), *rotary_tables(half)]
+    check("RotaryEmbedding", operands, variable=2, **attributes)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("length", "pasts", "attributes"),
+    [
+        (3, [0, 0], {}),
+        (3, [0, 0], {"do_rotary": 1, "local_window_size": 2}),
+        (1, [4, 4], {"do_rotary": 1, "rotary_interleaved": 1, "softcap": 2.0}),
+        (1, [4, 2], {"do_rotary": 1, "scale": 0.3}),
+        (2, [4], {"do_rotary": 1}),
+    ],
+)
+def test_group_query_attention(packed, length, pasts, attributes):
+    batch, size = len(pasts), 16
+    joined = floats(batch, length, 8 * size)
+    qkv = [joined, None, None] if packed else np.split(joined, [4 * size, 6 * size], axis=2)
+    cache = floats(2, batch, 2, max(pasts), size)
+    for row, past in enumerate(pasts):
+        cache[:, row, :, past:] = 0
+    lengths = [i32(*pasts) + length - 1, scalar(max(pasts) + length, np.int32)]
+    tables = rotary_tables(size // 2) if attributes.get("do_rotary") else []
+    check(
+        "GroupQueryAttention",
+        [*qkv, *cache, *lengths, *tables],
+        outputs=["y", "k", "v"],
+        variable=7,
+        num_heads=4,
+        kv_num_heads=2,
+        **attributes,
+    )
+
+
+def test_a_variant_that_is_not_lowered_is_refused_by_name():
+    model, _ = single("com.microsoft::Attention", QKV, num_heads=HEADS, do_rotary=1)
+    with pytest.raises(library.StatusError, match=r"com.microsoft::Attention\): do_rotary"):
+        library.load(model)
