@@ -29,9 +29,9 @@ std::optional<uint64_t> free_memory(const DevicePtr& device) {
   FILE* file = std::fopen("/proc/meminfo", "re");
   if (file == nullptr) return std::nullopt;
   uint64_t kibibytes = 0;
+  constexpr const char* kFormat = "MemTotal: %*u kB MemFree: %*u kB MemAvailable: %" SCNu64;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote it.
-  const int found =
-      std::fscanf(file, "MemTotal: %*u kB MemFree: %*u kB MemAvailable: %" SCNu64, &kibibytes);
+  const int found = std::fscanf(file, kFormat, &kibibytes);
   std::fclose(file);
   return found == 1 ? std::optional(kibibytes * 1024) : std::nullopt;
 }

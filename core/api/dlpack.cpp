@@ -134,6 +134,8 @@ Tensor take_over(const bp_runtime* runtime, const DLManagedTensorVersioned& mana
 }
 
 struct Export {
+  explicit Export(const Tensor& shared) : tensor(shared), strides(dense_strides(shared.shape)) {}
+
   Tensor tensor;
   Shape strides;
   DLManagedTensorVersioned managed;
@@ -150,7 +152,7 @@ DLManagedTensorVersioned* share(const Tensor& tensor) {
   }
   const DLDataType dtype = to_dlpack(tensor.dtype);
   tensor.buffer->wait();
-  auto* made = new Export{tensor, dense_strides(tensor.shape), {}};
+  auto* made = new Export(tensor);
   const Address address = tensor.buffer->address();
   made->managed = {
       {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},

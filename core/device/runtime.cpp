@@ -45,6 +45,10 @@ void demand_count(PluginView& view, const Options& options) {
   fail(BP_UNAVAILABLE, message);
 }
 
+void drop_expired(std::vector<std::weak_ptr<std::function<void()>>>& trims) {
+  std::erase_if(trims, [](const auto& entry) { return entry.expired(); });
+}
+
 /// Adds a device unless the choice has it.
 void add(DeviceChoice& choice, const DevicePtr& device, bool open) {
   if (std::count(choice.devices.begin(), choice.devices.end(), device) > 0) return;
@@ -108,7 +112,7 @@ void Runtime::check_options() const {
         if (!key.starts_with(prefix)) continue;
         const PluginFault& fault = *view->file().fault;
         if (fault.blames_options)
-          fail(BP_INVALID, view->name(), " refuses an option: ", fault.reason);
+          fail(BP_INVALID, view->name(), " refuses an option: ", fault.what());
         keys.push_back(key);
       }
     }
@@ -207,7 +211,13 @@ void Runtime::choose_best(DeviceChoice& choice, bool open) {
 
 void Runtime::add_fallbacks(DeviceChoice& choice, bool open) {
   for (const std::string_view name : kFallbackPlugins) {
-    if (try_device(choice, name, [&] { add(choice, device(name), open); })) continue;
+    // Not passed over if it fails to open: that would leave a program slow for good.
+    if (PluginView* view = find_plugin(name);
+        view != nullptr && !view->contents().devices.empty()) {
+      add(choice, view->device(0), open);
+      continue;
+    }
+    try_device(choice, name, [&] { device(name); });
     std::string& note = choice.notes.back();
     if (std::count(choice.notes.begin(), choice.notes.end(), note) > 1) choice.notes.pop_back();
     if (name == kFallbackPlugins[0] && find_plugin(kFallbackPlugins[1]) != nullptr) {
@@ -234,14 +244,13 @@ bool Runtime::owns(const Device& device) const {
 
 void Runtime::on_trim(std::weak_ptr<std::function<void()>> trim) {
   const std::lock_guard lock(trims_mutex_);
-  if (trims_.size() == trims_.capacity()) {
-    std::erase_if(trims_, [](const auto& entry) { return entry.expired(); });
-  }
+  if (trims_.size() == trims_.capacity()) drop_expired(trims_);
   trims_.push_back(std::move(trim));
 }
 
 void Runtime::trim() {
   std::unique_lock lock(trims_mutex_);
+  drop_expired(trims_);
   const auto trims = trims_;
   lock.unlock();
   for (const auto& entry : trims) {

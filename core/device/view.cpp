@@ -63,7 +63,7 @@ PluginView::Contents PluginView::look() {
     }
   } catch (const PluginFault& fault) {
     found.state = fault.state;
-    found.reason = fault.reason;
+    found.reason = fault.what();
   }
   return found;
 }

@@ -16,8 +16,8 @@
 namespace bp {
 namespace {
 
-[[noreturn]] void not_a_plugin(std::string reason) {
-  throw PluginFault{PluginState::not_a_plugin, std::move(reason)};
+[[noreturn]] void not_a_plugin(const char* reason) {
+  throw PluginFault{PluginState::not_a_plugin, reason};
 }
 
 /// The little of a shared library's ELF structure that the messages need.

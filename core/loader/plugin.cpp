@@ -58,6 +58,7 @@ Plugin::Plugin(Entry entry, std::shared_ptr<Host> host)
     : host_(std::move(host)), services_(host_->table()) {
   const bp_plugin* made = nullptr;
   if (const bp_status status = entry(&services_, &made); status != BP_OK) {
+    if (status == BP_OUT_OF_MEMORY) check_status(status, "a plugin cannot start");
     throw PluginFault{PluginState::failed, take_plugin_message(), status == BP_INVALID};
   }
   require(made, "the result of bp_plugin_create", "");
@@ -175,6 +176,9 @@ std::vector<ListedDevice> Plugin::enumerate() {
   if (!listing_) {
     Listing answer;
     answer.status = devices_.enumerate(table_.instance, &answer.devices, &answer.count);
+    // Memory may be had later, so that is not an answer to remember.
+    if (answer.status == BP_OUT_OF_MEMORY)
+      check_status(answer.status, name(), " cannot list its devices");
     listing_ = answer;
     if (answer.status != BP_OK) listing_->reason = take_plugin_message();
   }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <deque>
 #include <optional>
+#include <stdexcept>
 
 #include "loader/host.hpp"
 #include "route/target.hpp"
@@ -27,10 +28,12 @@ enum class PluginState {
 const char* name(PluginState state);
 
 /// Thrown while a plugin is loaded or lists its devices.
-struct PluginFault {
+struct PluginFault : std::runtime_error {
+  PluginFault(PluginState state, const std::string& reason, bool blames_options = false)
+      : runtime_error(reason), state(state), blames_options(blames_options) {}
+
   PluginState state;
-  std::string reason;
-  bool blames_options = false;  ///< The plugin would not start with the values that it was given.
+  bool blames_options;  ///< The plugin would not start with the values that it was given.
 };
 
 /// A device, as its plugin lists it.

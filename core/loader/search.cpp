@@ -86,7 +86,7 @@ const PluginFile& load(const std::string& path, const std::shared_ptr<Host>& hos
 
 std::string describe(const PluginFile& file) {
   return concat("cannot load the plugin ", quote(file.path), " (", name(file.fault->state),
-                "): ", file.fault->reason);
+                "): ", file.fault->what());
 }
 
 }  // namespace

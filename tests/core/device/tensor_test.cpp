@@ -25,6 +25,7 @@ struct Foreign {
   Foreign(Shape dims, Shape steps, uint64_t first = 0)
       : shape(std::move(dims)), strides(std::move(steps)) {
     managed.version = {1, 0};
+    managed.flags = 0;
     managed.manager_ctx = this;
     managed.deleter = [](auto* self) { ++static_cast<Foreign*>(self->manager_ctx)->deleted; };
     managed.dl_tensor = {elements.data(),      {kDLCPU, 0},  static_cast<int32_t>(shape.size()),
@@ -36,7 +37,7 @@ struct Foreign {
   Shape shape;
   Shape strides;
   int deleted = 0;
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed;
 };
 
 Tensor from_dlpack(DLManagedTensorVersioned* managed, const bp_runtime* runtime = nullptr) {
