@@ -131,6 +131,20 @@ void scatter(const float* sums, const Patch patch, T* to, size_t stride) {
   }
 }
 
+template <class Code>
+void quantize(const float* sums, const Patch patch, const Epilogue& epilogue, Code* to) {
+  const hn::Rebind<Code, FloatTag> codes;
+  const Floats scale = splat(epilogue.y_scale);
+  const Ints zero_point = hn::Set(kI32, epilogue.y_zero_point);
+  for (size_t row = 0; row < patch.rows; ++row, sums += kPanel, to += epilogue.stride) {
+    for (size_t i = 0; i < patch.columns; i += kLanes) {
+      const Floats scaled = clip(hn::Div(load(sums + i), scale), -512, 512);
+      const auto code = hn::DemoteTo(codes, hn::Add(hn::NearestInt(scaled), zero_point));
+      hn::StoreN(code, codes, to + i, patch.columns - i);
+    }
+  }
+}
+
 void finish(const Rows& a, const Product& product, const Patch& patch, float* sums) {
   const Epilogue& epilogue = product.epilogue;
   const size_t at = (patch.row * epilogue.stride) + patch.column;
@@ -153,6 +167,10 @@ void finish(const Rows& a, const Product& product, const Patch& patch, float* su
   }
   if (epilogue.dtype == DType::bf16) {
     scatter(sums, patch, static_cast<FastBf16*>(epilogue.y) + at, epilogue.stride);
+  } else if (epilogue.dtype == DType::u8) {
+    quantize(sums, patch, epilogue, static_cast<uint8_t*>(epilogue.y) + at);
+  } else if (epilogue.dtype == DType::i8) {
+    quantize(sums, patch, epilogue, static_cast<int8_t*>(epilogue.y) + at);
   } else {
     scatter(sums, patch, static_cast<float*>(epilogue.y) + at, epilogue.stride);
   }

@@ -129,7 +129,7 @@ class Sweep {
 
   static void fetch_result(const Epilogue& epilogue, const Patch& patch) {
     const auto fetch = [&](const void* matrix, DType dtype) {
-      const size_t size = dtype == DType::bf16 ? 2 : 4;
+      const size_t size = dtype == DType::f32 ? sizeof(float) : bp::bits(dtype) / 8;
       const auto* at = static_cast<const char*>(matrix) +
                        (((patch.row * epilogue.stride) + patch.column) * size);
       for (size_t row = 0; row < patch.rows; ++row, at += epilogue.stride * size) {

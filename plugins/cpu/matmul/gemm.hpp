@@ -21,7 +21,7 @@ struct Rows {
 /// y = activation(product * scale * scales + bias + residual). An i32 `y` gets the bare product.
 struct Epilogue {
   void* y = nullptr;
-  DType dtype = DType::f32;  ///< f32, i32, or with Machine::has_bf16, bf16.
+  DType dtype = DType::f32;  ///< f32, i32, u8, i8, or with Machine::has_bf16, bf16.
   size_t stride = 0;         ///< Of `y` and of `residual`, in elements.
   float scale = 1;
   const float* scales = nullptr;   ///< Optional; one for each column.
@@ -29,6 +29,9 @@ struct Epilogue {
   const void* residual = nullptr;  ///< Optional. It may be `y`.
   DType residual_dtype = DType::f32;
   Activation activation;
+  /// An 8-bit `y` gets round(result / y_scale) + y_zero_point, saturated.
+  float y_scale = 1;
+  int32_t y_zero_point = 0;
 };
 
 struct Product {

@@ -47,9 +47,9 @@ bool can_pack_codes(bp::Node node, bool transposed) {
   return block == 0 ? !along_depth : along_depth && block % 2 == 0;
 }
 
-bool match_matrix(const Matcher& matcher, bp::Node product, Layer& layer) {
-  layer.transposed = product.get_int("transB") != 0;
-  layer.weights = before_cast(matcher, product.input(1), layer.chain.nodes);
+bool match_matrix(const Matcher& matcher, bp::Value operand, Layer& layer) {
+  layer.transposed = matcher.node(layer.product).get_int("transB") != 0;
+  layer.weights = before_cast(matcher, operand, layer.chain.nodes);
   const int32_t producer = matcher.producer(layer.weights);
   if (matcher.is(producer, "DequantizeLinear") &&
       can_pack_codes(matcher.node(producer), layer.transposed)) {
@@ -83,20 +83,37 @@ bool match_blocks(const Matcher& matcher, bp::Node product, Layer& layer) {
          !product.input(4) && (!product.input(5) || add_bias(matcher, product.input(5), 1, layer));
 }
 
+bool match_codes(const Matcher& matcher, bp::Node product, Layer& layer) {
+  const bool scaled = product.op() == "QLinearMatMul";
+  layer.coded = true;
+  layer.input_zero_point = product.input(2);
+  layer.weight_zero_points = product.input(scaled ? 5 : 3);
+  if (scaled) {
+    layer.input_scale = product.input(1);
+    layer.weight_scales = product.input(4);
+    layer.output_scale = product.input(6);
+    layer.output_zero_point = product.input(7);
+  }
+  const auto single = [](bp::Value value) { return !value || is_single(value); };
+  const auto row = [&](bp::Value value) { return !value || is_row(value, layer.columns); };
+  return match_matrix(matcher, product.input(scaled ? 3 : 1), layer) && single(layer.input_scale) &&
+         single(layer.input_zero_point) && row(layer.weight_scales) &&
+         row(layer.weight_zero_points) && single(layer.output_scale) &&
+         single(layer.output_zero_point);
+}
+
 /// The product node alone.
 bool match_product(const Matcher& matcher, Layer& layer) {
   const bp::Node product = matcher.node(layer.product);
   if (matcher.is(layer.product, "MatMulNBits")) return match_blocks(matcher, product, layer);
-  if (matcher.is(layer.product, "MatMulInteger")) {
-    return match_matrix(matcher, product, layer) &&
-           (!product.input(2) || is_single(product.input(2))) &&
-           (!product.input(3) || is_row(product.input(3), layer.columns));
+  if (matcher.is(layer.product, "MatMulInteger") || matcher.is(layer.product, "QLinearMatMul")) {
+    return match_codes(matcher, product, layer);
   }
   if (!matcher.is(layer.product, "MatMul") && !matcher.is(layer.product, "Gemm")) return false;
   layer.alpha = product.get_float("alpha", 1);
   const float beta = product.get_float("beta");
   return kComputed.contains(product.input(0).dtype()) && product.get_int("transA") == 0 &&
-         match_matrix(matcher, product, layer) &&
+         match_matrix(matcher, product.input(1), layer) &&
          (!product.input(2) || beta == 0 || add_bias(matcher, product.input(2), beta, layer));
 }
 
@@ -157,12 +174,27 @@ void take_residual(const Matcher& matcher, Layer& layer) {
   layer.chain = add->chain;
 }
 
+void take_quantization(const Matcher& matcher, Layer& layer) {
+  const auto step = matcher.step(layer.chain, "QuantizeLinear");
+  if (!step || step->slot != 0 || !kBytes.contains(step->chain.end.dtype())) return;
+  // Parameters computed while running might come from a sibling.
+  const bp::Value zero_point = step->node.input(2);
+  if (!matcher.scalar(step->node.input(1)) || (zero_point && !is_fixed(zero_point)) ||
+      step->node.get_int("precision") > BP_F32) {
+    return;
+  }
+  layer.output_scale = step->node.input(1);
+  layer.output_zero_point = zero_point;
+  layer.chain = step->chain;
+}
+
 }  // namespace
 
 bool is_single(bp::Value value) { return is_known(value) && value.size() == 1; }
 
 std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool with_residual) {
-  if (matcher.node(product).op().find("MatMul") != 0 && !matcher.is(product, "Gemm")) {
+  if (matcher.node(product).op().find("MatMul") == std::string_view::npos &&
+      !matcher.is(product, "Gemm")) {
     return std::nullopt;
   }
   Layer layer;
@@ -170,7 +202,7 @@ std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool w
   layer.chain = matcher.start(product);
   if (!match_product(matcher, layer) || layer.depth == 0 || layer.columns == 0) return std::nullopt;
   if (layer.chain.end.dtype() == DType::i32) take_scales(matcher, layer);
-  if (layer.chain.end.dtype() == DType::i32) return layer;
+  if (!kComputed.contains(layer.chain.end.dtype())) return layer;
   do {
     take_casts(matcher, layer);
   } while (take_bias(matcher, layer));
@@ -178,6 +210,7 @@ std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool w
   take_casts(matcher, layer);
   layer.activation = take_activation(matcher, layer.chain);
   take_casts(matcher, layer);
+  take_quantization(matcher, layer);
   return layer;
 }
 

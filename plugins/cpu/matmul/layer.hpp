@@ -13,7 +13,7 @@ struct Layer {
     float factor = 1;
   };
 
-  /// MatMul, Gemm, MatMulInteger or MatMulNBits.
+  /// MatMul, Gemm, MatMulInteger, QLinearMatMul or MatMulNBits.
   int32_t product = -1;
   /// All the nodes, and the layer's result.
   Chain chain;
@@ -27,12 +27,19 @@ struct Layer {
   int32_t dequantize = -1;
 
   float alpha = 1;
-  /// After MatMulInteger: a single number known only when running, and a constant like a bias.
+  /// Whether the product node itself takes 8-bit codes. If so, these describe them: single numbers
+  /// known only when running for the input, and constants like a bias for the weights.
+  bool coded = false;
   bp::Value input_scale;
+  bp::Value input_zero_point;
   bp::Value weight_scales;
+  bp::Value weight_zero_points;
   std::vector<Bias> biases;
   bp::Value residual;
   Activation activation;
+  /// Single numbers, if the result is quantised.
+  bp::Value output_scale;
+  bp::Value output_zero_point;
 };
 
 /// The layer around a product, if its weights are a constant matrix of a form that can be packed.

@@ -61,7 +61,7 @@ class Linear {
     for (int32_t node = 0; node < matcher.num_nodes(); ++node) {
       const auto layer = match_layer(matcher, node, true);
       if (!layer) continue;
-      if (branches_.empty()) find_input(matcher, matcher.node(node));
+      if (branches_.empty()) find_input(matcher, *layer);
       add_branch(matcher, *layer);
     }
     if (branches_.empty()) bp::refuse("the weights cannot be packed");
@@ -101,10 +101,13 @@ class Linear {
     int32_t scale;
     int32_t residual;
     int32_t y;
+    int32_t y_scale;
+    int32_t y_zero_point;
   };
 
   /// The node that makes the products' operand is in the graph only if this kernel stands for it.
-  void find_input(const Matcher& matcher, bp::Node product) {
+  void find_input(const Matcher& matcher, const Layer& layer) {
+    const bp::Node product = matcher.node(layer.product);
     const int32_t maker = matcher.producer(product.input(0));
     x_ = (maker < 0 ? product : matcher.node(maker)).input(0).index();
     if (matcher.is(maker, "DynamicQuantizeLinear")) {
@@ -113,8 +116,8 @@ class Linear {
     } else if (matcher.is(maker, "DequantizeLinear")) {
       scale_ = matcher.node(maker).input(1).index();
       zero_point_ = matcher.node(maker).input(2).index();
-    } else if (product.op() == "MatMulInteger") {
-      zero_point_ = product.input(2).index();
+    } else {
+      zero_point_ = layer.input_zero_point.index();
     }
   }
 
@@ -122,7 +125,8 @@ class Linear {
     const bp::Call& call = matcher.call();
     branches_.push_back({pack_layer(matcher, layer, scale_ >= 0), layer.activation, layer.alpha,
                          layer.input_scale ? layer.input_scale.index() : scale_,
-                         layer.residual.index(), layer.chain.end.index()});
+                         layer.residual.index(), layer.chain.end.index(),
+                         layer.output_scale.index(), layer.output_zero_point.index()});
     // Anything but a matrix read once might also be an operand that `run` reads.
     if (layer.weights.size() > 1 && layer.weights.index() != x_ &&
         layer.weights != layer.residual) {
@@ -157,6 +161,8 @@ class Linear {
       epilogue.residual_dtype = call.value(branch.residual).dtype();
     }
     epilogue.activation = branch.activation;
+    if (branch.y_scale >= 0) epilogue.y_scale = *call.value(branch.y_scale).data<float>();
+    epilogue.y_zero_point = code_of(call.value(branch.y_zero_point));
     return {&branch.packed.panels, epilogue};
   }
 
@@ -175,13 +181,12 @@ std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
   std::vector<Layer> layers;
   for (auto reader = std::lower_bound(readers.begin(), readers.end(), first);
        reader != readers.end() && layers.size() < kMostSiblings; ++reader) {
-    const bp::Node other = matcher.node(*reader);
-    if (other.input(0) != product.input(0) ||
-        (product.op() == "MatMulInteger" && other.input(2) != product.input(2))) {
-      continue;
-    }
+    if (matcher.node(*reader).input(0) != product.input(0)) continue;
     // A residual might come from a sibling's result, which would make a cycle.
-    if (auto layer = match_layer(matcher, *reader, false)) layers.push_back(std::move(*layer));
+    auto layer = match_layer(matcher, *reader, false);
+    if (layer && (layers.empty() || layer->input_zero_point == layers[0].input_zero_point)) {
+      layers.push_back(std::move(*layer));
+    }
   }
   return layers;
 }
@@ -195,7 +200,7 @@ bool can_absorb(const Matcher& matcher, int32_t maker, const std::vector<Layer>&
   }
   if (matcher.is(maker, "DynamicQuantizeLinear")) {
     return node.input(0).dtype() == DType::f32 && node.output(2) &&
-           matcher.node(layers[0].product).input(2) == node.output(2);
+           layers[0].input_zero_point == node.output(2);
   }
   const bp::DTypes bytes = {DType::u8, DType::i8};
   return matcher.is(maker, "DequantizeLinear") && bytes.contains(node.input(0).dtype()) &&
@@ -204,16 +209,23 @@ bool can_absorb(const Matcher& matcher, int32_t maker, const std::vector<Layer>&
                      [&](const Layer& layer) { return has_integer_weights(matcher, layer); });
 }
 
-/// Whether only these nodes read the maker's results, and none of them as a residual.
-bool read_only_by(const Matcher& matcher, bp::Node maker, const std::vector<int32_t>& nodes) {
+/// Whether only the layers read the maker's results, and only as their input.
+bool feeds_only(const Matcher& matcher, bp::Node maker, const std::vector<Layer>& layers,
+                const std::vector<int32_t>& nodes) {
   for (size_t i = 0; i < maker.num_outputs(); ++i) {
-    if (!maker.output(i)) continue;
-    if (maker.output(i).is_output()) return false;
-    for (const int32_t reader : matcher.readers(maker.output(i))) {
-      if (matcher.is(reader, "Add") ||
-          std::find(nodes.begin(), nodes.end(), reader) == nodes.end()) {
-        return false;
-      }
+    const bp::Value result = maker.output(i);
+    if (!result) continue;
+    const auto inside = [&](int32_t node) {
+      return std::count(nodes.begin(), nodes.end(), node) != 0;
+    };
+    const auto needs_memory = [&](const Layer& layer) {
+      return layer.residual == result || layer.output_scale == result ||
+             layer.output_zero_point == result;
+    };
+    const auto& readers = matcher.readers(result);
+    if (result.is_output() || !std::all_of(readers.begin(), readers.end(), inside) ||
+        std::any_of(layers.begin(), layers.end(), needs_memory)) {
+      return false;
     }
   }
   return true;
@@ -224,6 +236,7 @@ bool read_only_by(const Matcher& matcher, bp::Node maker, const std::vector<int3
 void declare_linear(bp::Plugin& plugin) {
   const bp::DTypes bytes = {DType::u8, DType::i8};
   plugin.op<Linear>("MatMulInteger", bytes).types(bytes);
+  plugin.op<Linear>("QLinearMatMul", bytes).types({DType::f32}).types(bytes).types(bytes);
   plugin.op<Linear>("MatMulNBits", {DType::f32}).types({DType::u8, DType::f32});
 }
 
@@ -239,7 +252,7 @@ void group_linear(Matcher& matcher) {
     }
     const int32_t maker = matcher.producer(matcher.node(node).input(0));
     if (maker >= 0 && !matcher.node(maker).foldable() && can_absorb(matcher, maker, layers) &&
-        read_only_by(matcher, matcher.node(maker), nodes)) {
+        feeds_only(matcher, matcher.node(maker), layers, nodes)) {
       nodes.push_back(maker);
     }
     matcher.propose<Linear>(std::move(nodes));

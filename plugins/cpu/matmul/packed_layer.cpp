@@ -150,8 +150,8 @@ PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers
   PackedLayer packed;
   if (product.op() == "MatMulNBits") {
     packed.panels = pack_blocks(call, layer);
-  } else if (product.op() == "MatMulInteger") {
-    packed.panels = pack_exact(call, layer, product.input(3));
+  } else if (layer.coded) {
+    packed.panels = pack_exact(call, layer, layer.weight_zero_points);
     if (layer.weight_scales) packed.scales = row_of(call, layer.weight_scales, layer.columns);
   } else if (layer.dequantize < 0) {
     packed.panels = pack_plain(call, layer, product.input(0).dtype());
