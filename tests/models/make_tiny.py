@@ -71,7 +71,8 @@ def _strip(model: onnx.ModelProto) -> None:
     """Drops the stack traces, which name the exporting machine's files, and the inferred shapes."""
     graph = model.graph
     del graph.value_info[:]
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
 

@@ -20,7 +20,7 @@ def session(model: Path | bytes) -> Any:
 
 
 def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The worst output's largest error, as a share of its largest element. NaN counts as infinite."""
+    """The worst output's largest error, as a share of its largest element. NaN is infinite."""
     worst = 0.0
     for got, wanted in zip(actual, expected, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)

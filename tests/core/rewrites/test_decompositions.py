@@ -6,7 +6,8 @@ import pytest
 from onnx_suite import cases, runner
 from support import cli, library
 
-DECOMPOSED = """Attention BatchNormalization Clip Elu GeGLU Gelu Gemm GlobalAveragePool GlobalMaxPool
+DECOMPOSED = """
+    Attention BatchNormalization Clip Elu GeGLU Gelu Gemm GlobalAveragePool GlobalMaxPool
     GroupNormalization HardSigmoid HardSwish InstanceNormalization LayerNormalization LeakyRelu
     LogSoftmax Mean Mish Neg PRelu Reciprocal Relu RMSNormalization RotaryEmbedding Selu Sigmoid
     Softmax Softsign Sum SwiGLU Swish"""

@@ -8,7 +8,7 @@ from models import peer
 from plugins.cpu.case import Case
 from support import library
 
-SEEDS = range(int(os.environ.get("BACKPLANE_SEEDS", 60)))
+SEEDS = range(int(os.environ.get("BACKPLANE_RANDOM_CASES", 60)))
 LOWEST = float(np.finfo(np.float32).min)
 
 
