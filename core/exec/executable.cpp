@@ -66,7 +66,7 @@ void load_host_constants(const GraphPlan& plan, GraphConstants& source, Prepared
     for (size_t i = 0; i < node.inputs.size() && role != Role::constant; ++i) {
       const ValueId id = node.inputs[i];
       if (id == kAbsent || !graph[id].constant) continue;
-      if (role == Role::control) wanted.insert(id);
+      if (role == Role::control || (role == Role::view && i == 0)) wanted.insert(id);
       if (!reads_on_host(node, nullptr, i) || graph[id].facts.evaluated()) continue;
       const ConstantPtr data = source.constant(id);
       prepared.shape_constants[id] = tensor_facts(data->dtype, data->shape, data->load().data);
@@ -75,7 +75,7 @@ void load_host_constants(const GraphPlan& plan, GraphConstants& source, Prepared
   for (const ValueId id : wanted) {
     if (!graph[id].constant) continue;
     const ConstantPtr data = source.constant(id);
-    prepared.constants.emplace_back(
+    prepared.constants.emplace(
         id, Tensor{data->dtype, data->shape, source.buffer(*data, nullptr, {}), nullptr});
   }
 }

@@ -32,8 +32,8 @@ struct PreparedGraph {
   const GraphPlan* plan;
   Uses uses;
   std::vector<PreparedSegment> segments;
-  /// The constants that are outputs, or that control nodes read, in host memory.
-  std::vector<std::pair<ValueId, Tensor>> constants;
+  /// The constants that are outputs, or that control nodes and views read, in host memory.
+  std::map<ValueId, Tensor> constants;
   /// The constant shape inputs whose elements the planner did not read.
   std::unordered_map<ValueId, Facts> shape_constants;
   std::map<int32_t, std::vector<PreparedGraph>> bodies;

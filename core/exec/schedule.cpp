@@ -122,9 +122,13 @@ class Scheduler {
   }
 
   int32_t home(ValueId id) {
-    Known& known = values_.at(id);
-    if (known.storage < 0) known.storage = add_fixed(nullptr, evaluated_bytes(known.facts), id);
-    return known.storage;
+    Known& known = values_[id];
+    if (known.storage >= 0) return known.storage;
+    if (!plan_.graph[id].constant)
+      return known.storage = add_fixed(nullptr, evaluated_bytes(known.facts), id);
+    const Tensor& constant = prepared_.constants.at(id);
+    return known.storage = add_fixed(
+               nullptr, {constant.buffer->address().buffer, constant.bytes(), constant.buffer}, id);
   }
 
   void add_copy(int32_t to, int32_t from, ValueId value) {

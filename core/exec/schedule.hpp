@@ -17,7 +17,7 @@ struct Storage {
     arena,
     input,   ///< The buffer of the slot `value`.
     output,  ///< Allocated by each run, for the slot `value`.
-    fixed,   ///< Elements that the shape rules worked out.
+    fixed,   ///< Elements that the shape rules worked out, or a constant under a view.
   };
 
   Kind kind = Kind::arena;

@@ -91,6 +91,10 @@ std::string run_check(const Graph& graph, const Node& node, const Target& target
 
 std::string row_mismatch(Graph& graph, const Node& node, const Target& target, const bp_op& row,
                          bool may_relayout) {
+  if (node.def != nullptr && row.version != BP_OPSET) {
+    return concat(target.declarations->plugin, " implements ", node.op, " as of opset ",
+                  row.version, ", and this core gives ops the form of opset ", BP_OPSET);
+  }
   std::string reason = dtype_mismatch(graph, node, target, row);
   if (!reason.empty()) return reason;
   const bool last = (row.flags & BP_OP_CHANNELS_LAST) != 0;

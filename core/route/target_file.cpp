@@ -73,6 +73,7 @@ void parse_row(const Json& entry, StoredDeclarations& declarations) {
     sets.push_back(parse_dtypes(list));
   bp_op& row = declarations.ops[op].emplace_back();
   row.size = sizeof row;
+  row.version = BP_OPSET;
   row.flags = flag(entry, "channels_last") ? BP_OP_CHANNELS_LAST : 0;
   row.num_dtypes = sets.size();
   row.dtypes = sets.data();

@@ -150,6 +150,18 @@ TEST_CASE("shapes may depend on data, on any device") {
   CHECK(program.run({{"x", tensor({4}, {0, 0, 0, 0})}})[0].to_vector<int64_t>().empty());
 }
 
+TEST_CASE("a constant can be viewed in a shape that only a run knows") {
+  Graph graph;
+  const auto viewed =
+      graph.op("Reshape", {graph.floats({100}, Floats(100, 2)), graph.input("shape", BP_I64, {2})});
+  graph.output(viewed);
+  graph.output(graph.op("ReduceSum", {viewed, graph.ints({1})}));
+  const bp::Program program = with_sim().compile(load(graph), GENERATE("auto", "sim"));
+  const auto outputs = program.run({{"shape", bp::Tensor::from<int64_t>({2, 50}, {2})}});
+  CHECK(outputs[0].shape() == bp::Shape{2, 50});
+  CHECK(outputs[1].to_vector<float>() == Floats{100, 100});
+}
+
 TEST_CASE("a loop stops on its condition, and stacks what each iteration gives") {
   Graph body("body");
   body.input("i", BP_I64, {});
