@@ -48,11 +48,7 @@ size_t CheckReport::count(Verdict verdict) const {
   return std::ranges::count(results_, verdict, &Result::verdict);
 }
 
-bool CheckReport::passed_an_op() const {
-  return std::ranges::any_of(results_, [](const Result& result) {
-    return result.verdict == Verdict::passed && result.test.kind != Kind::service;
-  });
-}
+bool CheckReport::passed_an_op() const { return std::ranges::any_of(results_, &Result::computed); }
 
 std::string CheckReport::repeat(const Result& result) const {
   return command_ + " --filter " + result.test.name;

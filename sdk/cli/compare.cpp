@@ -59,7 +59,7 @@ void measure(const Tensor& actual, const Tensor& expected, Difference& differenc
 
 /// The limit for a value that has passed through numbers of this precision.
 double tolerance_for(const std::string& precision) {
-  if (precision == "bf16") return 5e-2;
+  if (precision == "bf16" || precision == "i8") return 5e-2;
   return precision == "f16" || precision == "tf32" ? 1e-2 : 1e-4;
 }
 
@@ -68,6 +68,10 @@ bool computes_tensors(const PlannedNode& node) {
                        node.op.find("Optional") == std::string::npos;
   return (tensors || node.op == "ReverseSequence") && node.how != "skipped" &&
          node.how != "folded" && node.how != "shape";
+}
+
+bool quantizes(const PlannedNode& node) {
+  return node.op.ends_with("QuantizeLinear") || node.op.starts_with("QLinear");
 }
 
 const std::string& kernel_of(const PlannedNode& node) {
@@ -104,12 +108,14 @@ class Comparison {
   double tolerance() const { return asked_tolerance_ < 0 ? tolerance_ : asked_tolerance_; }
 
   /// The nodes that kernels compute, as they were placed in a whole run.
-  Nodes computed_nodes() const {
+  Nodes computed_nodes() {
     const Program program = runtime_.compile(model_, "", settings_.plan);
     program.run(inputs_);
     remark(program.plan().report());
     Nodes nodes = conformance::planned_nodes(program.plan());
     std::erase_if(nodes, [](const PlannedNode& node) { return !computes_tensors(node); });
+    // A value near a boundary may be quantised either way, and all that follows shows it.
+    if (std::ranges::any_of(nodes, quantizes)) tolerance_ = tolerance_for("i8");
     return nodes;
   }
 

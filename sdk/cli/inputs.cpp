@@ -12,14 +12,21 @@
 namespace backplane::cli {
 namespace {
 
-constexpr size_t kNamesShown = 8;
+constexpr size_t kNamesShown = 5;
 constexpr int64_t kDefaultLength = 128;
 constexpr int64_t kDefaultImageSize = 224;
 constexpr int64_t kDefaultChannels = 3;
+constexpr int64_t kLargestSize = INT64_MAX / 2;
 constexpr int kLargestTokenId = 9;  // Below the size of any vocabulary.
 
 using Ports = std::vector<Port>;
-using Sizes = std::map<std::string, int64_t>;
+
+/// What the inputs that were given say about those to generate.
+struct Sizes {
+  std::map<std::string, int64_t> by_name;
+  int64_t length = kDefaultLength;  ///< Of the new tokens.
+  int64_t past_length = 0;
+};
 
 std::string list_names(const Ports& ports) {
   std::vector<std::string> names;
@@ -67,7 +74,7 @@ Shape parse_shape(const std::string& text) {
   for (const char* next = text.data(); next != end;) {
     const bool separated = shape.empty() || *next++ == 'x';
     const auto [stop, error] = std::from_chars(next, end, shape.emplace_back());
-    if (!separated || error != std::errc{} || shape.back() < 0) {
+    if (!separated || error != std::errc{} || shape.back() < 0 || shape.back() > kLargestSize) {
       throw UsageError("--shape takes sizes such as 1x128, not " + quote(text));
     }
     next = stop;
@@ -80,13 +87,31 @@ bool mentions(std::string name, const char* word) {
   return name.find(word) != std::string::npos;
 }
 
-/// One sentence or picture, with nothing cached from an earlier step.
-int64_t default_size(const Port& port, size_t axis) {
+bool is_cache(const Port& port) {
+  return mentions(port.name, "past") || mentions(port.name, "cache");
+}
+
+void learn_sizes(const Port& port, const Shape& shape, Sizes& sizes) {
+  if (shape.size() != port.shape.size()) return;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    sizes.by_name.emplace(port.dim_names[axis], shape[axis]);
+    if (axis == 0 || port.shape[axis] >= 0) continue;
+    if (is_cache(port)) {
+      sizes.past_length = shape[axis];
+    } else if (shape.size() == 2 && !mentions(port.name, "mask")) {
+      sizes.length = shape[axis];
+    }
+  }
+}
+
+/// One sentence or picture. A mask covers the cached tokens and the new ones.
+int64_t default_size(const Port& port, size_t axis, const Sizes& sizes) {
   const std::string& name = port.dim_names[axis];
   if (axis == 0 && (port.shape.size() > 1 || mentions(name, "batch"))) return 1;
-  const bool cache = mentions(port.name, "past") || mentions(port.name, "cache");
-  if (cache) return 0;
-  if (port.shape.size() != 4 || !conformance::is_float(port.dtype)) return kDefaultLength;
+  if (is_cache(port)) return sizes.past_length;
+  if (port.shape.size() != 4 || !conformance::is_float(port.dtype)) {
+    return sizes.length + (mentions(port.name, "mask") ? sizes.past_length : 0);
+  }
   const bool channels = mentions(name, "channel") || (axis == 1 && port.shape[3] < 0);
   return channels ? kDefaultChannels : kDefaultImageSize;
 }
@@ -100,9 +125,9 @@ Shape default_shape(const Port& port, Sizes& sizes) {
   Shape shape = port.shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] >= 0) continue;
-    shape[axis] = default_size(port, axis);
+    shape[axis] = default_size(port, axis, sizes);
     const std::string& name = port.dim_names[axis];
-    if (!name.empty()) shape[axis] = sizes.emplace(name, shape[axis]).first->second;
+    if (!name.empty()) shape[axis] = sizes.by_name.emplace(name, shape[axis]).first->second;
   }
   return shape;
 }
@@ -160,10 +185,7 @@ Inputs load_or_generate_inputs(const Model& model, const Arguments& arguments) {
   Sizes sizes;
   for (const Port& port : ports) {
     const auto given = shapes.find(port.name);
-    if (given == shapes.end() || given->second.size() != port.shape.size()) continue;
-    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
-      sizes.emplace(port.dim_names[axis], given->second[axis]);
-    }
+    if (given != shapes.end()) learn_sizes(port, given->second, sizes);
   }
   std::mt19937 random;
   std::vector<std::string> made;

@@ -72,7 +72,7 @@ Case instantiate(const std::string& op, const Family& family, const Row& row,
   for (const size_t variable : used)
     dtypes += (dtypes.empty() ? "" : ",") + to_string(binding[variable]);
   return {op + "/" + (dtypes.empty() ? "fixed" : dtypes) + "/" + row.name,
-          Kind::guarded,
+          std::string_view(row.name) == "carried" ? Kind::carried : Kind::guarded,
           script,
           {family.accuracy, binding[0], row.terms}};
 }
@@ -94,7 +94,8 @@ void add_cases(const std::string& op, const std::vector<const Family*>& families
   const size_t first = cases.size();
   std::set<std::string> seen;
   for (const Binding& binding : all) {
-    const bool large_too = &binding == all.data() || is_common(binding);
+    if (op == "Cast" && binding[0] == binding[1]) continue;  // It never reaches a plugin.
+    const bool large_too = cases.size() == first || is_common(binding);
     for (const Family* family : families) {
       for (const Row& row : family->rows) {
         if (!row.applies(binding)) continue;

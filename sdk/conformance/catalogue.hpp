@@ -13,6 +13,7 @@ enum class Kind {
   guarded,     ///< A script, with poisoned outputs and guard bytes.
   queued,      ///< A script, with several runs in flight on tensors that stay on the device.
   concurrent,  ///< A script, from several threads at once.
+  carried,     ///< A script, with outputs kept for the next run: a KV cache.
   service,     ///< A test of the device's memory, or of closing it.
   undeclared,  ///< An op that the plugin does not claim.
   untested,    ///< An op that it claims, and that has no cases.

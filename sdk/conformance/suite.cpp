@@ -11,13 +11,21 @@
 namespace backplane::conformance {
 namespace {
 
-/// A child's messages start with a Verdict, or with this after a failure that may have damaged it.
-constexpr char kBroken = 'b';
+// A child's messages start with a Verdict, or with one of these.
+constexpr char kComputed = 'c';  ///< Passed, and a kernel ran.
+constexpr char kBroken = 'b';    ///< Failed in a way that may have damaged the process.
 /// Starting a driver can take much longer than any case.
 constexpr double kLeastStartSeconds = 60;
 
 std::string reply(Verdict verdict, const std::string& text = "") {
   return static_cast<char>(verdict) + text;
+}
+
+Result read_reply(const Case& test, const std::string& answer, double seconds) {
+  const bool computed = answer[0] == kComputed;
+  Verdict verdict = computed ? Verdict::passed : static_cast<Verdict>(answer[0]);
+  if (answer[0] == kBroken) verdict = Verdict::failed;
+  return {test, verdict, computed, answer.substr(1), seconds};
 }
 
 std::string plugin_in_file(const Runtime& runtime, const std::string& file) {
@@ -59,8 +67,8 @@ std::string attempt(const Request& request, const std::string& device, const Cas
       subject.reset();
     } else if (test.kind == Kind::service) {
       run_memory_case(*subject, test.name);
-    } else {
-      run_trial(*subject, test);
+    } else if (run_trial(*subject, test)) {
+      return {kComputed};
     }
     return reply(Verdict::passed);
   } catch (const Skip& skip) {
@@ -111,8 +119,8 @@ void run_cases(const Request& request, const std::string& device, const std::vec
         answer = kBroken + std::string(lost.what());
       }
       sound = answer[0] != kBroken;
-      report({cases[next], sound ? static_cast<Verdict>(answer[0]) : Verdict::failed,
-              answer.substr(1), std::chrono::duration<double>(Clock::now() - start).count()});
+      report(read_reply(cases[next], answer,
+                        std::chrono::duration<double>(Clock::now() - start).count()));
     }
   }
 }

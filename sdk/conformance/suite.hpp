@@ -12,6 +12,7 @@ enum class Verdict : char { passed = 'p', failed = 'f', skipped = 's' };
 struct Result {
   Case test;
   Verdict verdict = Verdict::passed;
+  bool computed = false;  ///< A kernel ran, and its results were right.
   std::string message;
   double seconds = 0;
 };

@@ -1,5 +1,7 @@
 #include "trial.hpp"
 
+#include <map>
+
 #include "elements.hpp"
 #include "script.hpp"
 #include "threads.hpp"
@@ -25,6 +27,7 @@ class Trial {
       : subject_(subject), script_(test.script), tolerance_(test.tolerance) {
     tolerance_.nodes = script_.num_nodes();
     const bool guarded = test.kind == Kind::guarded;
+    if (test.kind == Kind::carried) find_carried();
     ask_reference(script_.changes_shape() || !guarded ? Script::kRounds : 1);
     program_ = compile(subject.device.name(), guarded);
     require_placement();
@@ -60,6 +63,25 @@ class Trial {
     });
   }
 
+  /// The kernel may append to the carried tensors in place, so later rounds test that too.
+  void run_carrying() const {
+    Context context(program_);
+    for (const auto& [input, output] : carried_) context.carry(output.name, input);
+    for (const Round& round : rounds_) {
+      Inputs inputs = round.inputs;
+      if (&round != rounds_.data()) {
+        std::erase_if(inputs, [&](const auto& input) { return carried_.contains(input.first); });
+      }
+      verify(round, {}, context.run(inputs));
+    }
+  }
+
+  /// No kernel is run when every output is empty.
+  bool ran_a_kernel() const {
+    return std::ranges::any_of(rounds_[0].expected,
+                               [](const Tensor& output) { return output.size() > 0; });
+  }
+
   /// A refusal moves a node to another device, whose results would then pass for the plugin's.
   void require_placement() const {
     bool computed = false;
@@ -67,7 +89,9 @@ class Trial {
       if (node.how == "folded" || node.how == "shape" || node.how == "skipped") continue;
       const bool as_declared = node.how == "native" || script_.num_nodes() > 1;
       if (node.device != subject_.device.name() || !as_declared) {
-        throw Skip(node.reason.empty() ? node.op + " is " + node.how : node.reason);
+        // The reasons of the devices that were tried next follow the first.
+        const std::string reason = node.reason.substr(0, node.reason.find("; "));
+        throw Skip(reason.empty() ? node.op + " is " + node.how : reason);
       }
       computed = true;
     }
@@ -75,6 +99,20 @@ class Trial {
   }
 
  private:
+  struct Output {
+    std::string name;
+    size_t index = 0;
+  };
+
+  void find_carried() {
+    const std::vector<Port> outputs = script_.model().outputs();
+    for (const Port& input : script_.model().inputs()) {
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (input.name == "past_" + outputs[i].name) carried_[input.name] = {outputs[i].name, i};
+      }
+    }
+  }
+
   Program compile(const std::string& device, bool guarded) const {
     return subject_.runtime.compile(script_.model(), device,
                                     {{"strict", "off"},
@@ -89,6 +127,10 @@ class Trial {
       for (size_t i = 0; i < rounds; ++i) {
         Round& round = rounds_.emplace_back();
         round.inputs = script_.inputs(i);
+        for (auto& [name, tensor] : round.inputs) {
+          if (i > 0 && carried_.contains(name))
+            tensor = rounds_[i - 1].expected[carried_[name].index];
+        }
         round.expected = reference.run(round.inputs);
       }
     } catch (const Error& error) {
@@ -105,6 +147,7 @@ class Trial {
 
   void verify(const Round& round, const Inputs& inputs, const std::vector<Tensor>& outputs) const {
     for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i]) continue;  // It is carried.
       const std::string fault = mismatch(outputs[i].to({}), round.expected[i], tolerance_);
       if (fault.empty()) continue;
       throw Wrong("output " + std::to_string(i) + ", " + type_text(round.expected[i]) + ": " +
@@ -119,18 +162,21 @@ class Trial {
   const Subject& subject_;
   Script script_;
   Tolerance tolerance_;
+  std::map<std::string, Output> carried_;  ///< By input.
   std::vector<Round> rounds_;
   Program program_;
 };
 
 }  // namespace
 
-void run_trial(const Subject& subject, const Case& test) {
+bool run_trial(const Subject& subject, const Case& test) {
   const Trial trial(subject, test);
   if (test.kind == Kind::guarded) trial.run_in_turn();
   if (test.kind == Kind::queued) trial.run_queued();
   if (test.kind == Kind::concurrent) trial.run_concurrently();
+  if (test.kind == Kind::carried) trial.run_carrying();
   trial.require_placement();
+  return trial.ran_a_kernel();
 }
 
 }  // namespace backplane::conformance

@@ -6,7 +6,8 @@
 
 namespace backplane::conformance {
 
-/// Returns if the case passes. Throws Skip unless the device itself computed every node.
-void run_trial(const Subject& subject, const Case& test);
+/// Throws unless the case passes: Skip, if the device itself did not take every node. Returns
+/// whether there was anything to compute.
+bool run_trial(const Subject& subject, const Case& test);
 
 }  // namespace backplane::conformance

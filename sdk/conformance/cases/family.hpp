@@ -30,7 +30,8 @@ inline bool long_integers(const Binding& dtypes) {
 }
 
 struct Row {
-  /// Unique for the op. Those that start with "large" run for only a few dtypes.
+  /// Unique for the op. Those that start with "large" run for only a few dtypes. In one
+  /// called "carried", each output X is the next run's input past_X, if there is one.
   const char* name;
   const char* script;
   bool (*applies)(const Binding&) = always;

@@ -3,6 +3,12 @@
 #include "family.hpp"
 
 namespace backplane::conformance {
+namespace {
+
+/// DequantizeLinear can give T.
+bool dequantized(const Binding& dtypes) { return floats(dtypes) && dtypes[0] != DType::f64; }
+
+}  // namespace
 
 const Families kFusions = {
     {"MatMul",
@@ -58,15 +64,15 @@ const Families kFusions = {
       {"fused-i8-weights",
        "DequantizeLinear(const i8[32,19]~-128:127, const T[19]~0.01:0.02) axis=1; MatMul(T[N,32], "
        "$)",
-       floats},
+       dequantized},
       {"fused-u8-weights",
        "DequantizeLinear(const u8[32,19]~0:255, const T[]={0.01}, const u8[]={120}); "
        "MatMul(T[5,32], $)",
-       floats},
+       dequantized},
       {"fused-i4-weights",
        "DequantizeLinear(const i4[64,19], const T[2,19]~0.1:0.2) axis=0 block_size=32; "
        "MatMul(T[N,64], $)",
-       floats},
+       dequantized},
       {"unfusable-shared-product",
        "!y = MatMul(T[5,19], const T[19,23]); Add(y, const T[23]); Relu($)", floats},
       {"unfusable-column-bias", "MatMul(T[23,19], const T[19,23]); Add($, const T[23,1])", floats},

@@ -4,7 +4,7 @@
 namespace backplane::conformance {
 namespace {
 
-/// Attention's values have the dtype of its queries. Its V is the mask's dtype.
+/// U is T. For Attention, U is the dtype of the values and V that of the mask.
 bool uniform(const Binding& dtypes) { return dtypes[0] == dtypes[1]; }
 bool bool_mask(const Binding& dtypes) { return uniform(dtypes) && dtypes[2] == DType::boolean; }
 bool added_mask(const Binding& dtypes) { return uniform(dtypes) && dtypes[2] == dtypes[0]; }
@@ -107,6 +107,11 @@ const Families kProducts = {
        "y, keys, values = OP(T[2,2,1,8], T[2,2,1,8], T[2,2,1,8], V[2,1,1,7], T[2,2,6,8], "
        "T[2,2,6,8])",
        added_mask},
+      {"carried",
+       "past_keys = T[2,2,M,8]; past_values = T[2,2,M,8]; "
+       "y, keys, values = OP(T[2,N,32], T[2,N,16], T[2,N,16], _, past_keys, past_values) "
+       "q_num_heads=4 kv_num_heads=2 is_causal=1",
+       uniform},
       {"empty-past",
        "y, keys, values = OP(T[1,2,3,8], T[1,2,3,8], T[1,2,3,8], _, T[1,2,0,8], T[1,2,0,8])",
        uniform},
@@ -162,6 +167,19 @@ const Families kProducts = {
       {"relu",
        "y, h = OP(T[4,2,5], T[1,7,5]~-0.4:0.4, T[1,7,7]~-0.3:0.3) hidden_size=7 activations=[Relu] "
        "direction=reverse"}}},
+    {"LinearAttention",
+     Accuracy::summed,
+     {{"shapes",
+       "y, state = OP(T[B,N,16], T[B,N,16], T[B,N,12], U[B,2,8,6]) q_num_heads=2 kv_num_heads=2 "
+       "update_rule=linear",
+       uniform, 264},
+      {"gated-delta",
+       "y, state = OP(T[2,5,16], T[2,5,8]~-0.4:0.4, T[2,5,6], _, T[2,5,1]~-1:0, T[2,5,1]~0:1) "
+       "q_num_heads=2 kv_num_heads=1"}}},
+    {"BlackmanWindow HammingWindow HannWindow",
+     Accuracy::approximate,
+     {{"periodic", "OP(i64[]={400}) output_datatype=T", floats},
+      {"symmetric", "OP(i64[]={17}) output_datatype=T periodic=0", floats}}},
     {"GroupedMatMul", Accuracy::summed, {{"shapes", "OP(T[N,8], const T[3,8,7], U[N,2]~0:2)"}}},
     {"Det", Accuracy::summed, {{"shapes", "OP(T[M,3,3])"}}},
     {"DFT",

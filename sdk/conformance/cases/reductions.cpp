@@ -74,7 +74,7 @@ const Families kReductions = {
       {"middle-axis", "OP(T[2,5,19]) axis=1"},
       {"extreme", "OP(T[3,37]~-1000:1000)"},
       {"masked", "OP(T[3,37]={-inf,1,0.5,-inf,-2})"},
-      {"in-place", "OP(T[3,37]); OP($)"},
+      {"in-place", "OP(T[3,37]); OP($); OP($)"},
       {"empty", "OP(T[0,5])"},
       {"large", "OP(T[17,4099]~-6:6)", always, 4099}}},
     {"Softmax", Accuracy::summed, {{"nan", "OP(T[2,3]={nan,1,2,0,1,2})"}}},
@@ -89,7 +89,7 @@ const Families kReductions = {
       // The variance as a difference of means loses three more digits here.
       {"far-from-zero", "OP(T[3,64]~30:34, const T[64], const T[64])"},
       {"flat", "OP(T[2,16]={3}, const T[16], const T[16])"},
-      {"in-place", "OP(T[3,37], const T[37], const T[37]); OP($, const T[37], const T[37])"},
+      {"in-place", "w = const T[37]; OP(T[3,37], w, w); OP($, w, w); OP($, w, w)"},
       {"empty", "OP(T[0,5], const T[5], const T[5])"},
       {"large", "OP(T[67,1031], const T[1031], const T[1031])", always, 1031}}},
     {"RMSNormalization",
