@@ -37,7 +37,7 @@ def backplane(
     cwd: Path | None = None,
     timeout: float = 600,
 ) -> subprocess.CompletedProcess[str]:
-    """Runs the command, with `env` added. Raises unless it exits with `expect`, if that is given."""
+    """Runs the command, with `env` added. Raises unless it exits with `expect` (None: any)."""
     if not BINARY.exists():
         raise FileNotFoundError(f"{BINARY} is missing: run ./dev build")
     result = subprocess.run(
