@@ -35,7 +35,7 @@ class Linear {
   /// The number of rows.
   size_t specialize(bp::Call& call) const {
     const auto shape = call.input(0).shape();
-    return std::accumulate(shape.begin(), shape.end() - 1, size_t{1}, std::multiplies<>());
+    return std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
   }
 
   void run(bp::Call& call, size_t rows) const {

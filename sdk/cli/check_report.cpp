@@ -113,7 +113,7 @@ std::string CheckReport::json() const {
       text += ", \"script\": " + json_string(result.test.script) +
               ", \"repeat\": " + json_string(repeat(result));
     }
-    text += "}";
+    text += '}';
   }
   return text + "\n]}";
 }

@@ -36,7 +36,7 @@ class Script {
 
   struct TensorSpec {
     std::string name;
-    DType dtype{};
+    DType dtype = DType::f32;
     std::vector<std::string> dims;
     double low = 0;
     double high = 0;

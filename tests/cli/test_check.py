@@ -147,7 +147,9 @@ def compare(tmp_path):
         active = Relu(product)
         y = Neg(active)
     }"""
-    model = model_text.save(tmp_path, graph, w=model_text.noise(2, 2, 3, 3), m=model_text.noise(18, 16))
+    model = model_text.save(
+        tmp_path, graph, w=model_text.noise(2, 2, 3, 3), m=model_text.noise(18, 16)
+    )
     flags = ["--plugin", FAULTY, "--device", "faulty"]
     return lambda *more, expect=0: (
         cli.backplane("compare", model, *flags, *more, expect=expect).stdout
