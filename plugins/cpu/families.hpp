@@ -16,4 +16,19 @@ void group_linear(Matcher& matcher);
 
 void declare_norms(bp::Plugin& plugin);
 
+void declare_elementwise(bp::Plugin& plugin, const Machine& machine);
+
+void declare_rearrangements(bp::Plugin& plugin);
+void declare_gathers(bp::Plugin& plugin);
+void declare_resize(bp::Plugin& plugin, const Machine& machine);
+
+void declare_reductions(bp::Plugin& plugin, const Machine& machine);
+void declare_channel_norms(bp::Plugin& plugin);
+
+void declare_convolutions(bp::Plugin& plugin, const Machine& machine);
+void group_convolutions(Matcher& matcher);
+void group_quantized(Matcher& matcher);
+
+void declare_recurrent(bp::Plugin& plugin);
+
 }  // namespace backplane::cpu

@@ -12,6 +12,10 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
   declare_matmul(plugin, machine);
   declare_linear(plugin);
   declare_norms(plugin);
+  declare_elementwise(plugin, machine);
+  declare_rearrangements(plugin);
+  declare_gathers(plugin);
+  declare_reductions(plugin, machine);
 }
 
 /// An earlier pass has the first choice of nodes.

@@ -1,0 +1,228 @@
+// The ops that take each position alone: arithmetic, logic, activations, casts and quantisation.
+#include <cmath>
+#include <limits>
+#include <mutex>
+
+#include "base/walk.hpp"
+#include "elementwise/loops.hpp"
+#include "families.hpp"
+#include "matmul/blocks.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// Stands in for a zero point that is left out.
+constexpr int64_t kZero = 0;
+/// Waking a thread and moving lines between caches costs more than a short loop.
+constexpr size_t kGrain = 2 * grain_for(1);
+
+bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+DType computed(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
+
+/// Clip's limit, which may change between runs.
+float limit_of(const Machine& machine, bp::Value value, float absent) {
+  if (value) convert(machine, value.data(), value.dtype(), &absent, DType::f32, 1);
+  return absent;
+}
+
+class Elementwise {
+ public:
+  /// One walk; and for Sum, Max and Min another for each input after the second.
+  using Plan = std::vector<Walk>;
+
+  static void check(bp::Call& call) {
+    const std::string_view op = call.op();
+    if (is_variadic(op) && call.num_inputs() < 2) bp::refuse("it has only one input");
+    if (call.get_int("block_size") != 0) bp::refuse("its scales are for blocks");
+    if (call.get_int("precision") > BP_F32) bp::refuse("its precision is not f32");
+  }
+
+  explicit Elementwise(bp::Call& call)
+      : clips_(call.op() == "Clip"),
+        quantizes_(call.op().ends_with("izeLinear")),
+        operands_(quantizes_ || call.op() == "Where" ? 3 : 1) {
+    const Machine& machine = machine_of(call);
+    if (operands_ == 1 && !clips_ && call.num_inputs() > 1) operands_ = 2;
+    parameters_ =
+        clips_ ? Activation{Activation::Kind::clip} : activation_of(Matcher(call), call.node(0));
+    const std::string_view op = parameters_ ? "Activation" : call.op();
+    if (!parameters_) parameters_.alpha = call.get_float("alpha");
+    const DType from = call.input(0).dtype();
+    const DType to = call.output(0).dtype();
+    loop_ = vector_loop(machine, op, from, to);
+    widens_ = loop_ == nullptr && op != "Where" && (is_half(from) || is_half(to));
+    if (widens_) loop_ = vector_loop(machine, op, computed(from), computed(to));
+    if (loop_ == nullptr) loop_ = scalar_loop(op, computed(from), widens_ ? computed(to) : to);
+    if (loop_ == nullptr) bp::refuse("cpu has no loop for these dtypes");
+  }
+
+  Plan specialize(bp::Call& call) const {
+    const Shape shape = call.output(0).shape().to_vector();
+    std::vector<Shape> strides;
+    for (size_t i = 0; i < operands_; ++i) {
+      const bp::Value input = call.input(i);
+      strides.push_back(quantizes_ && i > 0 ? along_axis(call, input)
+                                            : broadcast_strides(input, shape.size()));
+    }
+    Plan plan = {Walk(shape, strides)};
+    for (size_t i = 2; is_variadic(call.op()) && i < call.num_inputs(); ++i) {
+      strides = {dense_strides(shape), broadcast_strides(call.input(i), shape.size())};
+      plan.emplace_back(shape, strides);
+    }
+    return plan;
+  }
+
+  void run(bp::Call& call, const Plan& plan) const {
+    apply(call, plan[0], {call.input(0), call.input(1), call.input(2)});
+    for (size_t i = 1; i < plan.size(); ++i) {
+      apply(call, plan[i], {call.output(0), call.input(i + 1)});
+    }
+  }
+
+ private:
+  using Values = std::array<bp::Value, Walk::kOperands>;
+
+  static bool is_variadic(std::string_view op) { return op == "Sum" || op == "Max" || op == "Min"; }
+
+  /// The strides of a scale or a zero point.
+  static Shape along_axis(const bp::Call& call, bp::Value value) {
+    const bp::Value x = call.input(0);
+    Shape strides(x.rank());
+    if (!value || value.size() == 1) return strides;
+    const int64_t axis = call.get_int("axis");
+    if (x.dim(axis) != static_cast<int64_t>(value.size())) {
+      bp::invalid("the scale's shape does not fit the input's");
+    }
+    strides[from_front(axis, x.rank())] = 1;
+    return strides;
+  }
+
+  void apply(const bp::Call& call, const Walk& walk, const Values& inputs) const {
+    const Machine& machine = machine_of(call);
+    const bp::Value y = call.output(0);
+    Stretch first;
+    first.parameters = parameters_;
+    if (clips_) {
+      constexpr float kInfinity = std::numeric_limits<float>::infinity();
+      first.parameters.alpha = limit_of(machine, inputs[1], -kInfinity);
+      first.parameters.beta = limit_of(machine, inputs[2], kInfinity);
+    }
+    std::array<size_t, Walk::kOperands> widths{};
+    for (size_t i = 0; i < operands_; ++i) {
+      first.inputs[i] = inputs[i] ? inputs[i].data() : &kZero;
+      first.steps[i] = walk.inner().strides[i];
+      widths[i] = inputs[i] ? width_of(inputs[i].dtype()) : 0;
+    }
+    char* const output = y.data<char>();
+    const size_t width = width_of(y.dtype());
+    machine.parallel_ranges(walk.size(), kGrain, [&](size_t begin, size_t end, size_t) {
+      Stretch stretch = first;
+      walk.for_each(begin, end, [&](const Walk::Offsets& offsets, size_t position, size_t count) {
+        for (size_t i = 0; i < operands_; ++i) {
+          stretch.inputs[i] = static_cast<const char*>(first.inputs[i]) + (offsets[i] * widths[i]);
+        }
+        stretch.output = output + (position * width);
+        stretch.count = count;
+        widens_ ? run_widened(machine, stretch, inputs[0].dtype(), y.dtype()) : loop_(stretch);
+      });
+    });
+  }
+
+  /// Passes f16 and bf16 through pieces of f32 on the stack.
+  void run_widened(const Machine& machine, const Stretch& whole, DType from, DType to) const {
+    constexpr size_t kPiece = 1024;
+    alignas(64) float pieces[2][kPiece];
+    for (size_t done = 0; done < whole.count; done += kPiece) {
+      Stretch part = whole;
+      part.count = std::min(kPiece, whole.count - done);
+      for (size_t i = 0; i < operands_; ++i) {
+        part.inputs[i] =
+            static_cast<const char*>(whole.inputs[i]) + (done * whole.steps[i] * width_of(from));
+        if (!is_half(from)) continue;
+        convert(machine, part.inputs[i], from, pieces[i], DType::f32,
+                whole.steps[i] == 0 ? 1 : part.count);
+        part.inputs[i] = pieces[i];
+      }
+      void* output = static_cast<char*>(whole.output) + (done * width_of(to));
+      part.output = is_half(to) ? pieces[whole.steps[0] == 0 ? 1 : 0] : output;
+      loop_(part);
+      if (is_half(to)) convert(machine, part.output, DType::f32, output, to, part.count);
+    }
+  }
+
+  bool clips_;
+  bool quantizes_;
+  bool widens_ = false;
+  size_t operands_;
+  Activation parameters_;
+  Loop loop_ = nullptr;
+};
+
+void dynamic_quantize(bp::Call& call) {
+  const Machine& machine = machine_of(call);
+  const auto x = call.input<float>(0);
+  std::mutex mutex;
+  float low = 0;
+  float high = 0;
+  machine.parallel_ranges(x.size(), kGrain, [&](size_t begin, size_t end, size_t) {
+    float range[2] = {};
+    block_ops(machine).widen_range(x.data() + begin, end - begin, range[0], range[1]);
+    const std::scoped_lock lock(mutex);
+    low = std::min(low, range[0]);
+    high = std::max(high, range[1]);
+  });
+  const float scale = high == low ? 1 : (high - low) / UINT8_MAX;
+  const auto zero_point =
+      static_cast<uint8_t>(std::fmin(std::fmax(std::nearbyint(-low / scale), 0.0F), 255.0F));
+  if (call.output(1)) *call.output(1).data<float>() = scale;
+  if (call.output(2)) *call.output(2).data<uint8_t>() = zero_point;
+  auto* y = call.output(0).data<uint8_t>();
+  if (y == nullptr || x.empty()) return;
+  const Loop quantize = vector_loop(machine, "QuantizeLinear", DType::f32, DType::u8);
+  machine.parallel_ranges(x.size(), kGrain, [&](size_t begin, size_t end, size_t) {
+    quantize({{x.data() + begin, &scale, &zero_point}, {1, 0, 0}, y + begin, end - begin, {}});
+  });
+}
+
+}  // namespace
+
+void declare_elementwise(bp::Plugin& plugin, const Machine& machine) {
+  const bp::DTypes f32 = {DType::f32};
+  const bp::DTypes integers = {DType::i32, DType::i64};
+  const bp::DTypes bytes = {DType::u8, DType::i8};
+  const bp::DTypes flags = {DType::boolean};
+  // Declaring bf16 lets it stay narrow between two products.
+  const bp::DTypes floats = machine.product_dtypes();
+  const auto declare = [&](std::initializer_list<const char*> ops, bp::DTypes dtypes) {
+    for (const char* op : ops) plugin.op<Elementwise>(op, dtypes).overwrites(0);
+  };
+  declare({"Clip", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Swish"},
+          floats);
+  declare({"Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Log", "Mish", "PRelu", "Reciprocal",
+           "Round", "Sin", "Softplus", "Sqrt", "Tanh"},
+          f32);
+  declare({"Abs", "Neg"}, f32 | integers);
+  declare({"And", "Not", "Or", "Xor"}, flags);
+  for (const char* op : {"Add", "Mul"}) {
+    plugin.op<Elementwise>(op, floats | integers).overwrites(0).overwrites(1);
+  }
+  for (const char* op : {"Div", "Sub"}) {
+    plugin.op<Elementwise>(op, f32 | integers).overwrites(0).overwrites(1);
+  }
+  for (const char* op : {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min"}) {
+    plugin.op<Elementwise>(op, f32 | integers);
+  }
+  plugin.op<Elementwise>("Equal", f32 | integers | flags);
+  plugin.op<Elementwise>("IsNaN", f32);
+  plugin.op<Elementwise>("Sum", f32);
+  plugin.op<Elementwise>("Pow", f32).types(f32).overwrites(0);
+  plugin.op<Elementwise>("Where", f32 | integers | bytes | flags).overwrites(1).overwrites(2);
+
+  const bp::DTypes all = f32 | integers | bytes | flags | bp::DTypes{DType::f16, DType::bf16};
+  plugin.op<Elementwise>("Cast", all).types(all);
+  plugin.op<Elementwise>("QuantizeLinear", f32).types(f32).types(bytes);
+  plugin.op<Elementwise>("DequantizeLinear", bytes | bp::DTypes{DType::i32}).types(f32).types(f32);
+  plugin.op("DynamicQuantizeLinear", f32, dynamic_quantize);
+}
+
+}  // namespace backplane::cpu

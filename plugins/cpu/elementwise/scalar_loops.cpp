@@ -1,0 +1,155 @@
+#include <cmath>
+#include <limits>
+
+#include "elementwise/loops.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// A bool in memory. Any byte but 0 is true.
+enum class Flag : uint8_t {};
+
+template <class T>
+auto read(const void* data, size_t i) {
+  const T element = static_cast<const T*>(data)[i];
+  if constexpr (std::is_same_v<T, Flag>) {
+    return element != Flag{};
+  } else {
+    return element;
+  }
+}
+
+/// `Function` takes two elements, and gives one of the result.
+template <class T, class Function>
+void binary(const Stretch& stretch) {
+  const auto [a, b, unused] = stretch.inputs;
+  const size_t a_step = stretch.steps[0];
+  const size_t b_step = stretch.steps[1];
+  auto* y = static_cast<decltype(Function()(read<T>(a, 0), read<T>(b, 0)))*>(stretch.output);
+  for (size_t i = 0, count = stretch.count; i < count; ++i) {
+    y[i] = Function()(read<T>(a, i * a_step), read<T>(b, i * b_step));
+  }
+}
+
+template <class T, class Function>
+void unary(const Stretch& stretch) {
+  const void* x = stretch.inputs[0];
+  auto* y = static_cast<decltype(Function()(read<T>(x, 0)))*>(stretch.output);
+  for (size_t i = 0, count = stretch.count; i < count; ++i) y[i] = Function()(read<T>(x, i));
+}
+
+/// Integer arithmetic wraps.
+template <class Operator>
+struct Wrapping {
+  template <class T>
+  T operator()(T a, T b) const {
+    return static_cast<T>(Operator()(static_cast<uint64_t>(a), static_cast<uint64_t>(b)));
+  }
+};
+
+constexpr auto kNegate = []<class T>(T x) { return Wrapping<std::minus<>>()(T{0}, x); };
+constexpr auto kAbs = [](auto x) { return x < 0 ? kNegate(x) : x; };
+constexpr auto kDivide = []<class T>(T a, T b) -> T {
+  if (b == 0) return 0;
+  return b == -1 ? kNegate(a) : a / b;
+};
+constexpr auto kMax = [](auto a, auto b) { return a < b ? b : a; };
+constexpr auto kMin = [](auto a, auto b) { return b < a ? b : a; };
+constexpr auto kIsNaN = [](float x) { return std::isnan(x); };
+
+/// A float is first saturated to i64, with NaN as 0. Integers wrap.
+template <class To>
+struct Cast {
+  template <class From>
+  To operator()(From x) const {
+    if constexpr (std::is_same_v<From, float> && std::is_integral_v<To> &&
+                  !std::is_same_v<To, bool>) {
+      using Limits = std::numeric_limits<int64_t>;
+      if (std::fabs(x) < 0x1p63F) return static_cast<To>(static_cast<int64_t>(x));
+      if (std::isnan(x)) return 0;
+      return static_cast<To>(x < 0 ? Limits::min() : Limits::max());
+    } else {
+      return static_cast<To>(x);
+    }
+  }
+};
+
+template <class T>
+void where(const Stretch& stretch) {
+  const auto [condition, a, b] = stretch.inputs;
+  const auto [condition_step, a_step, b_step] = stretch.steps;
+  auto* y = static_cast<T*>(stretch.output);
+  for (size_t i = 0, count = stretch.count; i < count; ++i) {
+    const T chosen = read<T>(a, i * a_step);
+    const T other = read<T>(b, i * b_step);
+    y[i] = read<Flag>(condition, i * condition_step) ? chosen : other;
+  }
+}
+
+template <class T>
+Loop cast_to(DType to) {
+  switch (to) {
+    case DType::f32: return unary<T, Cast<float>>;
+    case DType::i64: return unary<T, Cast<int64_t>>;
+    case DType::i32: return unary<T, Cast<int32_t>>;
+    case DType::i8:
+    case DType::u8: return unary<T, Cast<uint8_t>>;
+    case DType::boolean: return unary<T, Cast<bool>>;
+    default: return nullptr;
+  }
+}
+
+template <class T>
+Loop number_loop(std::string_view op, DType to) {
+  if (op == "Cast") return cast_to<T>(to);
+  if (op == "Equal") return binary<T, std::equal_to<>>;
+  if (op == "Less") return binary<T, std::less<>>;
+  if (op == "LessOrEqual") return binary<T, std::less_equal<>>;
+  if (op == "Greater") return binary<T, std::greater<>>;
+  if (op == "GreaterOrEqual") return binary<T, std::greater_equal<>>;
+  if constexpr (std::is_integral_v<T>) {
+    if (op == "Add") return binary<T, Wrapping<std::plus<>>>;
+    if (op == "Sub") return binary<T, Wrapping<std::minus<>>>;
+    if (op == "Mul") return binary<T, Wrapping<std::multiplies<>>>;
+    if (op == "Div") return binary<T, decltype(kDivide)>;
+    if (op == "Max") return binary<T, decltype(kMax)>;
+    if (op == "Min") return binary<T, decltype(kMin)>;
+    if (op == "Neg") return unary<T, decltype(kNegate)>;
+    if (op == "Abs") return unary<T, decltype(kAbs)>;
+  }
+  return op == "IsNaN" ? unary<float, decltype(kIsNaN)> : nullptr;
+}
+
+Loop bool_loop(std::string_view op, DType to) {
+  if (op == "And") return binary<Flag, std::logical_and<>>;
+  if (op == "Or") return binary<Flag, std::logical_or<>>;
+  if (op == "Xor") return binary<Flag, std::not_equal_to<>>;
+  if (op == "Equal") return binary<Flag, std::equal_to<>>;
+  return op == "Not" ? unary<Flag, std::logical_not<>> : cast_to<Flag>(to);
+}
+
+Loop where_loop(size_t bits) {
+  switch (bits) {
+    case 8: return where<uint8_t>;
+    case 16: return where<uint16_t>;
+    case 32: return where<uint32_t>;
+    default: return where<uint64_t>;
+  }
+}
+
+}  // namespace
+
+Loop scalar_loop(std::string_view op, DType from, DType to) {
+  if (op == "Where") return where_loop(bp::bits(to));
+  switch (from) {
+    case DType::f32: return number_loop<float>(op, to);
+    case DType::i32: return number_loop<int32_t>(op, to);
+    case DType::i64: return number_loop<int64_t>(op, to);
+    case DType::u8: return cast_to<uint8_t>(to);
+    case DType::i8: return cast_to<int8_t>(to);
+    case DType::boolean: return bool_loop(op, to);
+    default: return nullptr;
+  }
+}
+
+}  // namespace backplane::cpu

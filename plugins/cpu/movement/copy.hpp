@@ -1,0 +1,90 @@
+// Copies of elements of any whole number of bytes: by strides, and by tables of coordinates.
+#pragma once
+
+#include <cstring>
+
+#include "base/walk.hpp"
+
+namespace backplane::cpu {
+
+/// Every dtype of the device whose elements are whole bytes.
+constexpr bp::DTypes kMovable = {DType::f32, DType::f64, DType::f16,    DType::bf16, DType::i8,
+                                 DType::i16, DType::i32, DType::i64,    DType::u8,   DType::u16,
+                                 DType::u32, DType::u64, DType::boolean};
+
+/// A `grain` for items of this many bytes each.
+constexpr size_t grain_for_bytes(size_t bytes) { return grain_for(ceil_div(bytes, 8)); }
+
+/// memcpy, without a call for a single element.
+inline void copy_bytes(void* to, const void* from, size_t bytes) {
+  switch (bytes) {
+    case 1: std::memcpy(to, from, 1); break;
+    case 2: std::memcpy(to, from, 2); break;
+    case 4: std::memcpy(to, from, 4); break;
+    case 8: std::memcpy(to, from, 8); break;
+    default: std::memcpy(to, from, bytes);
+  }
+}
+
+/// Repeats one element.
+void fill_elements(void* to, const void* element, size_t width, size_t count);
+
+/// Where the elements of a shape lie in a tensor. In elements.
+struct Strided {
+  Shape strides;
+  int64_t offset = 0;
+};
+
+class StridedCopy {
+ public:
+  StridedCopy() = default;
+  StridedCopy(const Shape& shape, const Strided& from, const Strided& to, size_t width);
+  /// To a dense result.
+  StridedCopy(const Shape& shape, const Strided& from, size_t width)
+      : StridedCopy(shape, from, {dense_strides(shape)}, width) {}
+
+  void run(const Machine& machine, const void* from, void* to) const;
+
+ private:
+  template <class T>
+  void run_as(const Machine& machine, const T* from, T* to) const;
+
+  Walk walk_;
+  /// The source's dense axis, if it is not the result's. It is then no part of `walk_`.
+  Walk::Axis across_;
+  int64_t from_offset_ = 0;
+  int64_t to_offset_ = 0;
+  size_t width_ = 0;
+};
+
+/// Makes a dense result, each of whose coordinates comes from a table.
+class MappedCopy {
+ public:
+  /// In a table: the position takes the filler.
+  static constexpr int64_t kFilled = -1;
+
+  MappedCopy() = default;
+  /// `sources[axis][i]` is the source's coordinate for the result's coordinate `i`.
+  MappedCopy(const Shape& source_shape, std::vector<Shape> sources, size_t width);
+
+  /// `filler` is one element.
+  void run(const Machine& machine, const void* from, void* to, const void* filler) const;
+
+ private:
+  /// Adjacent bytes of a row. `from` may be kFilled.
+  struct Piece {
+    int64_t from;
+    size_t bytes;
+  };
+
+  /// The byte offset of a row's source, or kFilled.
+  int64_t locate(size_t row) const;
+
+  std::vector<Shape> offsets_;  ///< In bytes, for the axes outside a row.
+  std::vector<Piece> pieces_;
+  size_t rows_ = 1;
+  size_t row_bytes_ = 0;
+  size_t width_ = 0;
+};
+
+}  // namespace backplane::cpu

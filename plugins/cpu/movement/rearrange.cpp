@@ -1,0 +1,283 @@
+// Ops that place elements by their position alone, and those that make them from nothing.
+#include <numeric>
+
+#include "families.hpp"
+#include "movement/copy.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+constexpr int64_t kZero = 0;
+
+Shape shape_of(bp::Value value) { return value.shape().to_vector(); }
+
+/// The axes in an input, from the front. If it is left out, the first `count`.
+Shape axes_of(const bp::Call& call, size_t input, size_t count) {
+  Shape axes = call.input_ints(input);
+  if (!call.input(input)) {
+    axes.resize(count);
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  for (int64_t& axis : axes) axis = from_front(axis, call.input(0).rank());
+  return axes;
+}
+
+StridedCopy permuted(const Shape& shape, const Shape& order, size_t width) {
+  const Shape strides = dense_strides(shape);
+  Shape result;
+  Strided from;
+  for (const int64_t axis : order) {
+    result.push_back(shape[from_front(axis, std::ssize(shape))]);
+    from.strides.push_back(strides[from_front(axis, std::ssize(shape))]);
+  }
+  return {result, from, width};
+}
+
+StridedCopy transpose(const bp::Call& call, size_t width) {
+  Shape order = call.get_ints("perm").to_vector();
+  if (order.empty()) {
+    order.resize(call.input(0).rank());
+    std::iota(order.rbegin(), order.rend(), 0);
+  }
+  return permuted(shape_of(call.input(0)), order, width);
+}
+
+StridedCopy expand(const bp::Call& call, size_t width) {
+  const bp::Value y = call.output(0);
+  return {shape_of(y), {broadcast_strides(call.input(0), y.rank())}, width};
+}
+
+StridedCopy tile(const bp::Call& call, size_t width) {
+  const bp::Value x = call.input(0);
+  const Shape strides = dense_strides(shape_of(x));
+  Shape shape;
+  Strided from;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    shape.insert(shape.end(), {call.output(0).dim(axis) / x.dim(axis), x.dim(axis)});
+    from.strides.insert(from.strides.end(), {0, strides[axis]});
+  }
+  return {shape, from, width};
+}
+
+StridedCopy slice(const bp::Call& call, size_t width) {
+  const bp::Value x = call.input(0);
+  const bp::Value y = call.output(0);
+  const Shape starts = call.input_ints(1);
+  const Shape steps = call.input_ints(4);
+  const Shape axes = axes_of(call, 3, starts.size());
+  Strided from{dense_strides(shape_of(x))};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t size = x.dim(axes[i]);
+    int64_t& stride = from.strides[axes[i]];
+    from.offset += std::clamp<int64_t>(from_front(starts[i], size), 0, size - 1) * stride;
+    // A step that is never taken may be of any size.
+    if (!steps.empty() && y.dim(axes[i]) > 1) stride *= steps[i];
+  }
+  return {shape_of(y), from, width};
+}
+
+StridedCopy depth_to_space(const bp::Call& call, size_t width) {
+  const bp::Value x = call.input(0);
+  const int64_t block = call.get_int("blocksize");
+  const int64_t depth = call.output(0).dim(1);
+  if (call.get_string("mode") == "CRD") {
+    return permuted({x.dim(0), depth, block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3}, width);
+  }
+  return permuted({x.dim(0), block, block, depth, x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2}, width);
+}
+
+StridedCopy space_to_depth(const bp::Call& call, size_t width) {
+  const bp::Value y = call.output(0);
+  const int64_t block = call.get_int("blocksize");
+  return permuted(
+      {y.dim(0), call.input(0).dim(1), y.dim(2), block, y.dim(3), block},
+      call.get_string("mode") == "CRD" ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4}, width);
+}
+
+constexpr std::pair<const char*, StridedCopy (*)(const bp::Call&, size_t)> kStrided[] = {
+    {"DepthToSpace", depth_to_space}, {"Expand", expand}, {"Slice", slice},
+    {"SpaceToDepth", space_to_depth}, {"Tile", tile},     {"Transpose", transpose},
+};
+
+struct Rearrange {
+  StridedCopy specialize(bp::Call& call) const {
+    for (const auto& [op, plan] : kStrided) {
+      if (call.op() != op || call.output(0).size() == 0) continue;
+      return plan(call, width_of(call.input(0).dtype()));
+    }
+    return {};
+  }
+
+  void run(bp::Call& call, const StridedCopy& copy) const {
+    copy.run(machine_of(call), call.input(0).data(), call.output(0).data());
+  }
+};
+
+/// Concat and Split: each row of the whole is a row of every part in turn.
+class Parts {
+ public:
+  struct Plan {
+    size_t rows = 0;
+    std::vector<size_t> starts = {0};  ///< Of each part in a row, in bytes; then the row's end.
+  };
+
+  explicit Parts(bp::Call& call) : joins_(call.op() == "Concat") {}
+
+  Plan specialize(bp::Call& call) const {
+    const bp::Value all = whole(call);
+    const int64_t axis = from_front(call.get_int("axis"), all.rank());
+    const size_t cell = elements_in(all, axis + 1, all.rank()) * width_of(all.dtype());
+    const size_t count = joins_ ? call.num_inputs() : call.num_outputs();
+    // An output that is left out has no shape to take its size from.
+    Shape sizes = joins_ ? Shape() : call.input_ints(1);
+    sizes.resize(count, ceil_div(all.dim(axis), count));
+    Plan plan{elements_in(all, 0, axis)};
+    for (size_t i = 0; i < count; ++i) {
+      const bp::Value own = part(call, i);
+      const size_t size = !own ? sizes[i] : own.size() == 0 ? 0 : own.dim(axis);
+      plan.starts.push_back(std::min<size_t>(plan.starts[i] + (size * cell), all.dim(axis) * cell));
+    }
+    return plan;
+  }
+
+  void run(bp::Call& call, const Plan& plan) const {
+    // Threads share out the rows, or else the columns.
+    const size_t stride = plan.starts.back();
+    const bool by_rows = plan.rows >= machine_of(call).workers();
+    machine_of(call).parallel_ranges(
+        by_rows ? plan.rows : stride, grain_for_bytes(by_rows ? stride : plan.rows),
+        [&](size_t begin, size_t end, size_t) {
+          if (!by_rows) return copy(call, plan, 0, plan.rows, begin, end);
+          constexpr size_t kBandRows = 32;
+          for (; begin < end; begin += kBandRows) {
+            copy(call, plan, begin, std::min(begin + kBandRows, end), 0, stride);
+          }
+        });
+  }
+
+ private:
+  bp::Value whole(const bp::Call& call) const { return joins_ ? call.output(0) : call.input(0); }
+  bp::Value part(const bp::Call& call, size_t i) const {
+    return joins_ ? call.input(i) : call.output(i);
+  }
+
+  void copy(const bp::Call& call, const Plan& plan, size_t top, size_t bottom, size_t left,
+            size_t right) const {
+    char* const all = whole(call).data<char>();
+    for (size_t i = 0; i + 1 < plan.starts.size(); ++i) {
+      const size_t first = std::max(left, plan.starts[i]);
+      const size_t last = std::min(right, plan.starts[i + 1]);
+      char* const own = part(call, i).data<char>();
+      if (first >= last || own == nullptr) continue;
+      for (size_t row = top; row < bottom; ++row) {
+        char* in_whole = all + (row * plan.starts.back()) + first;
+        char* in_part =
+            own + (row * (plan.starts[i + 1] - plan.starts[i])) + first - plan.starts[i];
+        copy_bytes(joins_ ? in_whole : in_part, joins_ ? in_part : in_whole, last - first);
+      }
+    }
+  }
+
+  bool joins_;
+};
+
+struct Pad {
+  /// Negative pads crop first, and the rest is repeated from what remains.
+  static Shape sources(int64_t in, int64_t out, int64_t before, std::string_view mode) {
+    const int64_t first = std::max<int64_t>(0, -before);
+    const int64_t size = std::min(in, out - before) - first;
+    const bool constant = mode == "constant";
+    if (size <= 0 && !constant) bp::invalid("only mode 'constant' can pad an empty axis");
+    const bool clamps = mode == "edge" || size == 1;
+    const int64_t period = mode == "wrap" ? size : 2 * (size - 1);
+    Shape table(out);
+    for (int64_t i = 0; i < out; ++i) {
+      int64_t at = i - before - first;
+      if (constant) {
+        table[i] = at >= 0 && at < size ? first + at : MappedCopy::kFilled;
+        continue;
+      }
+      at = clamps ? std::clamp<int64_t>(at, 0, size - 1) : ((at % period) + period) % period;
+      table[i] = first + (at < size ? at : period - at);
+    }
+    return table;
+  }
+
+  MappedCopy specialize(bp::Call& call) const {
+    const bp::Value x = call.input(0);
+    const bp::Value y = call.output(0);
+    if (y.size() == 0) return {};
+    const Shape pads = call.input_ints(1);
+    const Shape axes = axes_of(call, 3, pads.size() / 2);
+    Shape before(x.rank());
+    for (size_t i = 0; i < axes.size(); ++i) before[axes[i]] = pads[i];
+    std::vector<Shape> tables;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      tables.push_back(sources(x.dim(axis), y.dim(axis), before[axis], call.get_string("mode")));
+    }
+    return {shape_of(x), std::move(tables), width_of(x.dtype())};
+  }
+
+  void run(bp::Call& call, const MappedCopy& copy) const {
+    const bp::Value filler = call.input(2);
+    copy.run(machine_of(call), call.input(0).data(), call.output(0).data(),
+             filler && filler.size() != 0 ? filler.data() : &kZero);
+  }
+};
+
+void constant_of_shape(bp::Call& call) {
+  const bp::Value y = call.output(0);
+  const bp_attribute* value = call.attribute("value");
+  const void* element = &kZero;
+  if (value != nullptr) element = static_cast<char*>(value->tensor->buffer) + value->tensor->offset;
+  fill_elements(y.data(), element, width_of(y.dtype()), y.size());
+}
+
+/// `Wide` is what the elements are computed in.
+template <class T, class Wide>
+void count_up(const bp::Call& call) {
+  const auto start = static_cast<Wide>(call.input<T>(0)[0]);
+  const auto step = static_cast<Wide>(call.input<T>(2)[0]);
+  const auto y = call.output<T>(0);
+  for (size_t i = 0; i < y.size(); ++i) {
+    y[i] = static_cast<T>(start + (static_cast<Wide>(i) * step));
+  }
+}
+
+void range(bp::Call& call) {
+  switch (call.output(0).dtype()) {
+    case DType::f32: return count_up<float, double>(call);
+    case DType::i32: return count_up<int32_t, uint64_t>(call);
+    default: return count_up<int64_t, uint64_t>(call);
+  }
+}
+
+void trilu(bp::Call& call) {
+  const bp::Value y = call.output(0);
+  const int64_t rows = y.dim(-2);
+  const int64_t columns = y.dim(-1);
+  const int64_t k = call.input(1) ? std::clamp(call.input<int64_t>(1)[0], -rows, columns) : 0;
+  const bool upper = call.get_int("upper") != 0;
+  const size_t width = width_of(y.dtype());
+  for (int64_t line = 0; line < static_cast<int64_t>(y.size()) / columns; ++line) {
+    const size_t edge = std::clamp<int64_t>((line % rows) + k + (upper ? 0 : 1), 0, columns);
+    const size_t start = line * columns * width;
+    std::memcpy(y.data<char>() + start, call.input(0).data<char>() + start, columns * width);
+    std::memset(y.data<char>() + start + (upper ? 0 : edge * width), 0,
+                (upper ? edge : columns - edge) * width);
+  }
+}
+
+}  // namespace
+
+void declare_rearrangements(bp::Plugin& plugin) {
+  for (const auto& row : kStrided) plugin.op<Rearrange>(row.first, kMovable);
+  plugin.op<Parts>("Concat", kMovable);
+  plugin.op<Parts>("Split", kMovable);
+  plugin.op<Pad>("Pad", kMovable);
+  plugin.op("ConstantOfShape", kMovable, constant_of_shape);
+  plugin.op("Range", {DType::f32, DType::i32, DType::i64}, range);
+  plugin.op("Trilu", kMovable, trilu);
+}
+
+}  // namespace backplane::cpu

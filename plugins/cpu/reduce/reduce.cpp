@@ -1,0 +1,276 @@
+// Reductions over axes and windows, and the ops that scan one axis.
+#include <cmath>
+#include <limits>
+
+#include "elementwise/loops.hpp"
+#include "families.hpp"
+#include "reduce/folds.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// A tensor as [outer, length, inner].
+struct Lanes {
+  size_t outer;
+  size_t length;
+  size_t inner;
+
+  static Lanes along(bp::Value x, int64_t axis) {
+    if (axis < -x.rank() || axis >= x.rank()) bp::invalid("the axis is out of range");
+    axis = from_front(axis, x.rank());
+    return {elements_in(x, 0, axis), static_cast<size_t>(x.dim(axis)),
+            elements_in(x, axis + 1, x.rank())};
+  }
+  size_t count() const { return outer * inner; }
+  size_t start(size_t lane) const { return (lane / inner * length * inner) + (lane % inner); }
+};
+
+void fold_floats(const Machine& machine, Fold fold, Lanes lanes, const float* x, float* y) {
+  const auto [outer, length, inner] = lanes;
+  if (inner == 1) {
+    return machine.parallel_ranges(
+        outer, 2 * grain_for(length), [&](size_t at, size_t end, size_t) {
+          fold_rows(machine, fold, x + (at * lanes.length), end - at, lanes.length, y + at);
+        });
+  }
+  constexpr size_t kBand = 64;
+  const size_t bands = ceil_div(inner, kBand);
+  const size_t grain = 2 * grain_for(length * std::min(inner, kBand));
+  machine.parallel_ranges(outer * bands, grain, [&](size_t item, size_t end, size_t) {
+    for (; item < end; ++item) {
+      const size_t column = item % bands * kBand;
+      const size_t lane = (item / bands * lanes.inner) + column;
+      fold_columns(machine, fold, x + lanes.start(lane), lanes.length, lanes.inner,
+                   std::min(kBand, lanes.inner - column), y + lane);
+    }
+  });
+}
+
+template <class T>
+void fold_integers(Fold fold, Lanes lanes, const T* x, T* y) {
+  for (size_t lane = 0; lane < lanes.count(); ++lane) {
+    const T* element = x + lanes.start(lane);
+    T total = *element;
+    for (size_t i = 1; i < lanes.length; ++i) {
+      const T next = element[i * lanes.inner];
+      total = fold == Fold::max   ? std::max(total, next)
+              : fold == Fold::min ? std::min(total, next)
+                                  : static_cast<T>(static_cast<uint64_t>(total) + next);
+    }
+    y[lane] = total;
+  }
+}
+
+struct Reduction {
+  const char* op;
+  Fold fold;
+  bool takes_integers = false;
+  const char* finish = nullptr;  ///< An elementwise op. Div divides by the count.
+};
+
+constexpr Reduction kReductions[] = {
+    {"GlobalAveragePool", Fold::sum, false, "Div"},
+    {"GlobalMaxPool", Fold::max},
+    {"ReduceL1", Fold::sum_of_sizes},
+    {"ReduceL2", Fold::sum_of_squares, false, "Sqrt"},
+    {"ReduceLogSum", Fold::sum, false, "Log"},
+    {"ReduceMax", Fold::max, true},
+    {"ReduceMean", Fold::sum, false, "Div"},
+    {"ReduceMin", Fold::min, true},
+    {"ReduceSum", Fold::sum, true},
+    {"ReduceSumSquare", Fold::sum_of_squares},
+};
+
+class Reduce {
+ public:
+  /// Folds one run of adjacent axes. All but the last leave their result in scratch memory.
+  struct Pass {
+    Lanes lanes;
+    size_t scratch = 0;
+  };
+  using Plan = std::vector<Pass>;
+
+  explicit Reduce(bp::Call& call)
+      : row_(*std::ranges::find(kReductions, call.op(), &Reduction::op)),
+        finish_(row_.finish == nullptr ? nullptr : vector_loop(machine_of(call), row_.finish)) {}
+
+  Plan specialize(bp::Call& call) const {
+    const bp::Value x = call.input(0);
+    if (x.size() == 0) return {};
+    const std::vector<bool> reduced = reduced_axes(call);
+    Plan plan;
+    size_t inner = 1;
+    for (int axis = x.rank(); axis-- > 0;) {
+      const size_t size = x.dim(axis);
+      if (!reduced[axis] || size == 1) {
+        inner *= size;
+        continue;
+      }
+      if (plan.empty() || plan.back().lanes.inner != inner) plan.push_back({{0, 1, inner}});
+      plan.back().lanes.length *= size;
+      plan.back().lanes.outer = elements_in(x, 0, axis);
+    }
+    if (plan.empty()) plan.push_back({{1, 1, inner}});
+    for (size_t i = 0; i + 1 < plan.size(); ++i) {
+      plan[i].scratch = call.reserve_scratch(plan[i].lanes.count() * width_of(x.dtype()));
+    }
+    return plan;
+  }
+
+  void run(bp::Call& call, const Plan& plan) const {
+    const bp::Value y = call.output(0);
+    if (plan.empty()) fill_with_identity(y);
+    const void* from = call.input(0).data();
+    Fold fold = row_.fold;
+    for (const Pass& pass : plan) {
+      void* to = &pass == &plan.back() ? y.data() : call.scratch(pass.scratch);
+      if (y.dtype() == DType::f32) {
+        fold_floats(machine_of(call), fold, pass.lanes, static_cast<const float*>(from),
+                    static_cast<float*>(to));
+      } else if (y.dtype() == DType::i32) {
+        fold_integers(fold, pass.lanes, static_cast<const int32_t*>(from),
+                      static_cast<int32_t*>(to));
+      } else {
+        fold_integers(fold, pass.lanes, static_cast<const int64_t*>(from),
+                      static_cast<int64_t*>(to));
+      }
+      from = to;
+      if (fold < Fold::max) fold = Fold::sum;
+    }
+    const size_t each = call.input(0).size() / y.size();
+    const auto count = static_cast<float>(each);
+    if (finish_ != nullptr) finish_({{y.data(), &count}, {1, 0}, y.data(), y.size(), {}});
+  }
+
+ private:
+  static std::vector<bool> reduced_axes(const bp::Call& call) {
+    const int rank = call.input(0).rank();
+    if (call.op().starts_with("Global")) {
+      std::vector<bool> reduced(rank, true);
+      reduced[0] = reduced[call.channels_last() ? rank - 1 : 1] = false;
+      return reduced;
+    }
+    const Shape axes = call.input_ints(1);
+    std::vector<bool> reduced(rank, axes.empty() && call.get_int("noop_with_empty_axes") == 0);
+    for (const int64_t axis : axes) reduced.at(from_front(axis, rank)) = true;
+    return reduced;
+  }
+
+  void fill_with_identity(bp::Value y) const {
+    const auto fill = [&]<class T>(T low, T high) {
+      std::fill_n(y.data<T>(), y.size(),
+                  row_.fold == Fold::max   ? low
+                  : row_.fold == Fold::min ? high
+                                           : T{0});
+    };
+    if (y.dtype() == DType::f32) return fill(-HUGE_VALF, HUGE_VALF);
+    y.dtype() == DType::i32 ? fill(INT32_MIN, INT32_MAX) : fill(INT64_MIN, INT64_MAX);
+  }
+
+  const Reduction& row_;
+  Loop finish_;
+};
+
+struct Pool {
+  static void check(bp::Call& call) {
+    Window::check(call);
+    if (call.output(1)) bp::refuse("it needs the indices");
+  }
+
+  Pooling specialize(bp::Call& call) const {
+    using Kind = Pooling::Kind;
+    const Kind average =
+        call.get_int("count_include_pad") != 0 ? Kind::average_with_padding : Kind::average;
+    return {Window(call, call.input(0).shape().to_vector(), call.output(0).shape().to_vector(),
+                   call.get_ints("kernel_shape").to_vector()),
+            call.op() == "MaxPool" ? Kind::max : average, call.input(0).dtype()};
+  }
+
+  void run(bp::Call& call, const Pooling& pooling) const {
+    const Machine& machine = machine_of(call);
+    const Window& window = pooling.window;
+    const size_t grain = 2 * grain_for(window.width().out * window.channels * window.taps());
+    machine.parallel_ranges(window.lines(), grain, [&](size_t begin, size_t end, size_t) {
+      pool_lines(machine, pooling, call.input(0).data(), call.output(0).data(), begin, end);
+    });
+  }
+};
+
+/// ArgMax and ArgMin. NaN beats every number.
+void find_extreme(bp::Call& call) {
+  const Machine& machine = machine_of(call);
+  const Lanes lanes = Lanes::along(call.input(0), call.get_int("axis"));
+  if (lanes.length == 0) bp::invalid("the axis is empty");
+  const Fold fold = call.op() == "ArgMax" ? Fold::max : Fold::min;
+  const bool backwards = call.get_int("select_last_index") != 0;
+  const float* x = call.input(0).data<float>();
+  auto* y = call.output(0).data<int64_t>();
+  machine.parallel_ranges(
+      lanes.count(), grain_for(lanes.length), [&](size_t at, size_t end, size_t) {
+        constexpr size_t kBand = 64;
+        float extremes[kBand];
+        while (at < end) {
+          const size_t room = lanes.inner == 1 ? kBand : lanes.inner - (at % lanes.inner);
+          const size_t count = std::min({kBand, room, end - at});
+          const float* first = x + lanes.start(at);
+          lanes.inner == 1
+              ? fold_rows(machine, fold, first, count, lanes.length, extremes)
+              : fold_columns(machine, fold, first, lanes.length, lanes.inner, count, extremes);
+          for (size_t i = 0; i < count; ++i, ++at) {
+            const float* lane = first + (lanes.inner == 1 ? i * lanes.length : i);
+            size_t index = backwards ? lanes.length - 1 : 0;
+            while (lane[index * lanes.inner] != extremes[i] &&
+                   !std::isnan(lane[index * lanes.inner])) {
+              backwards ? --index : ++index;
+            }
+            y[at] = static_cast<int64_t>(index);
+          }
+        }
+      });
+}
+
+/// `Wide` is what the total is kept in.
+template <class T, class Wide>
+void add_up(const bp::Call& call) {
+  const Lanes lanes = Lanes::along(call.input(0), call.input_ints(1).at(0));
+  const bool exclusive = call.get_int("exclusive") != 0;
+  const bool reverse = call.get_int("reverse") != 0;
+  const T* x = call.input(0).data<T>();
+  T* y = call.output(0).data<T>();
+  for (size_t lane = 0; lane < lanes.count(); ++lane) {
+    const size_t start = lanes.start(lane);
+    Wide total = 0;
+    for (size_t i = 0; i < lanes.length; ++i) {
+      const size_t at = start + ((reverse ? lanes.length - 1 - i : i) * lanes.inner);
+      const Wide before = std::exchange(total, total + static_cast<Wide>(x[at]));
+      y[at] = static_cast<T>(exclusive ? before : total);
+    }
+  }
+}
+
+void cumulative_sum(bp::Call& call) {
+  switch (call.input(0).dtype()) {
+    case DType::f32: return add_up<float, double>(call);
+    case DType::i32: return add_up<int32_t, uint64_t>(call);
+    default: return add_up<int64_t, uint64_t>(call);
+  }
+}
+
+}  // namespace
+
+void declare_reductions(bp::Plugin& plugin, const Machine& machine) {
+  const bp::DTypes f32 = {DType::f32};
+  const bp::DTypes numbers = {DType::f32, DType::i32, DType::i64};
+  for (const Reduction& row : kReductions) {
+    bp::Op& op = plugin.op<Reduce>(row.op, row.takes_integers ? numbers : f32);
+    if (std::string_view(row.op).starts_with("Global")) op.channels_last();
+  }
+  const bp::DTypes bytes = {DType::u8, DType::i8};
+  plugin.op<Pool>("MaxPool", machine.product_dtypes() | bytes).channels_last();
+  plugin.op<Pool>("AveragePool", machine.product_dtypes()).channels_last();
+  plugin.op("ArgMax", f32, find_extreme);
+  plugin.op("ArgMin", f32, find_extreme);
+  plugin.op("CumSum", numbers, cumulative_sum);
+}
+
+}  // namespace backplane::cpu
