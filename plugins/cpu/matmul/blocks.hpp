@@ -46,9 +46,6 @@ struct BlockOps {
 
 const BlockOps& block_ops(const Machine& machine);
 
-/// Applies the epilogue to a tile's sums, which it may overwrite. They are one panel wide.
-using Finish = void (*)(const Rows& a, const Product& product, const Patch& patch, float* sums);
-
 Finish finish_of(const Machine& machine);
 
 }  // namespace backplane::cpu

@@ -91,6 +91,7 @@ class Sweep {
     alignas(kCacheLine) float sums[kBlockTiles * kTileRows * kMaxPanel];
     alignas(kCacheLine) float band[kBandSteps * kMaxPanel];
     const Panels& b = *place.product->b;
+    const Finish finish = place.product->epilogue.finish ? place.product->epilogue.finish : finish_;
     const size_t width = kernels_.panel;
     Patch patch{0, place.panel * width, 0, std::min(width, b.columns - (place.panel * width))};
     for (size_t step = 0; step < steps_;) {
@@ -118,7 +119,7 @@ class Sweep {
         tile.upcoming = upcoming.data + (index * slice.steps * tile.upcoming_step);
         if (finishes) fetch_result(place.product->epilogue, patch);
         kernels_.get(b.arithmetic(), patch.rows, patch.columns)(tile);
-        if (finishes) finish_(a_, *place.product, patch, own);
+        if (finishes) finish(a_, *place.product, patch, own);
       }
       step += slice.steps;
     }

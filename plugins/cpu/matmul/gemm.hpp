@@ -18,6 +18,12 @@ struct Rows {
   const int32_t* sums = nullptr;  ///< Of each row. Needed only if the panels have zero points.
 };
 
+struct Patch;
+struct Product;
+
+/// Applies the epilogue to a tile's sums, which it may overwrite. They are one panel wide.
+using Finish = void (*)(const Rows& a, const Product& product, const Patch& patch, float* sums);
+
 /// y = activation(product * scale * scales + bias + residual). An i32 `y` gets the bare product.
 struct Epilogue {
   void* y = nullptr;
