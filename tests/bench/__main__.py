@@ -14,11 +14,12 @@ from pathlib import Path
 from models import zoo
 
 from bench import machine
+from bench.eager import measure_eager
 from bench.measure import ORACLE, Effort, Entry, Result, measure
 from bench.report import Report
-from bench.rows import ROWS, Row
+from bench.rows import EAGER, ROWS, Row
 from bench.sessions import Settings
-from bench.worker import Worker, WorkerError
+from bench.worker import Contender, Worker, WorkerError
 
 PEERS = ["onnxruntime", "openvino"]
 PRECISIONS = ["f32", "bf16"]
@@ -59,7 +60,7 @@ def entries_for(row: Row, peers: list[str], precisions: list[str]) -> list[Entry
 
 
 def profile(row: Row, settings: Settings) -> None:
-    with closing(Worker("backplane", row, settings)) as worker:
+    with closing(Worker(Contender, "backplane", row, settings)) as worker:
         worker.ask("time", 1)
         passes = max(1, round(FULL.turn_ms / worker.ask("time", 1)))
         whole = worker.ask("time", passes)
@@ -79,7 +80,10 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
         if entries := entries_for(row, arguments.peers, precisions):
             print(f"timing {row.title}", file=sys.stderr)
             effort = QUICK if arguments.quick else FULL
-            results += measure(row, entries, arguments.threads, arguments.set, effort)
+            if row.name == EAGER:
+                results += measure_eager(arguments.threads, effort)
+            else:
+                results += measure(row, entries, arguments.threads, arguments.set, effort)
 
     report = Report(host, results)
     print(report.markdown())
@@ -87,7 +91,7 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
     record = {"machine": asdict(host), "results": [asdict(result) for result in results]}
     (arguments.output / "results.json").write_text(json.dumps(record, indent=1) + "\n")
     (arguments.output / "results.md").write_text(report.markdown())
-    if results and not arguments.quick:
+    if any(result.runtime == ORACLE[0] for result in results) and not arguments.quick:
         report.draw(arguments.output / "speed.svg")
     print(f"the results are in {arguments.output}", file=sys.stderr)
     return results
@@ -99,12 +103,13 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     # NumPy's own threads would spin beside those being timed.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    for row in arguments.rows:
+    model_rows = [row for row in arguments.rows if row.model]
+    for row in model_rows:
         zoo.path(row.model)
     try:
         if not arguments.profile:
             return int(any(r.failure and r.runtime == "backplane" for r in compare(arguments)))
-        for row in arguments.rows:
+        for row in model_rows:
             for _, precision in entries_for(row, [], arguments.precisions):
                 profile(row, Settings(arguments.threads, precision, arguments.set))
     except WorkerError as error:

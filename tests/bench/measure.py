@@ -12,7 +12,7 @@ from models import zoo
 
 from bench.rows import Row
 from bench.sessions import Settings
-from bench.worker import Worker, WorkerError
+from bench.worker import Contender, Worker, WorkerError
 
 #: A runtime and a precision.
 Entry = tuple[str, str]
@@ -72,21 +72,20 @@ def _read_through(row: Row) -> None:
                 pass
 
 
-def _time_in_turn(live: list[tuple[Result, Worker]], effort: Effort) -> None:
+def time_in_turn(live: list[tuple[Result, Worker]], effort: Effort) -> None:
     pass_ms = statistics.median(worker.ask("time", 1) for _, worker in live)
     passes = max(1, round(effort.turn_ms / pass_ms))
     for round_number in range(effort.rounds):
         for result, worker in live if round_number % 2 == 0 else reversed(live):
             result.rounds_ms.append(worker.ask("time", passes))
-    for result, worker in live:
-        result.peak_memory_mb = worker.ask("facts")["peak_memory_mb"]
 
 
 def measure(
     row: Row, entries: list[Entry], threads: int, options: dict[str, str], effort: Effort
 ) -> list[Result]:
     def start(result: Result) -> closing[Worker]:
-        return closing(Worker(result.runtime, row, Settings(threads, result.precision, options)))
+        settings = Settings(threads, result.precision, options)
+        return closing(Worker(Contender, result.runtime, row, settings))
 
     _read_through(row)
     results = [Result(row.name, *entry) for entry in dict.fromkeys([ORACLE, *entries])]
@@ -108,7 +107,9 @@ def measure(
             if not result.failure and (result.runtime, result.precision) in entries:
                 live.append((result, worker))
         if live:
-            _time_in_turn(live, effort)
+            time_in_turn(live, effort)
+        for result, worker in live:
+            result.peak_memory_mb = worker.ask("facts")["peak_memory_mb"]
 
     starts = [(result, [result.first_result_ms]) for result, _ in live if result.precision == "f32"]
     for _ in range(row.starts - 1 if effort.repeats_starts else 0):

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from bench.machine import Machine
 from bench.measure import ORACLE, Entry, Result
-from bench.rows import ROWS, Row
+from bench.rows import EAGER, EAGER_CALLS, ROWS, Row
 
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+NAMES = TITLES | {"pytorch": "PyTorch"}
 OURS: Entry = ("backplane", "f32")
+PYTORCH: Entry = ("pytorch", "f32")
 OURS_BF16: Entry = ("backplane", "bf16")
 OPENVINO: Entry = ("openvino", "f32")
 OPENVINO_BF16: Entry = ("openvino", "bf16")
@@ -37,7 +39,7 @@ class Report:
         self._machine = machine
         self._results = results
         self._timed = {(r.row, (r.runtime, r.precision)): r for r in results if r.rounds_ms}
-        self._rows = [ROWS[name] for name in dict.fromkeys(result.row for result in results)]
+        self._rows = [ROWS[name] for name in dict.fromkeys(r.row for r in results) if name != EAGER]
 
     def speedups(self, row: Row, ours: Entry, theirs: Entry) -> list[float]:
         """For each round, their time over ours. Empty unless both were timed."""
@@ -109,11 +111,18 @@ class Report:
         ]
         return _markdown("Time to first result, and peak memory", header, lines)
 
+    def _eager(self) -> str:
+        row = ROWS[EAGER]
+        header = ["", "Backplane, ms", "PyTorch, ms", "Against PyTorch"]
+        cells = [self._cell(row, OURS), self._cell(row, PYTORCH), self._ratio(row, OURS, PYTORCH)]
+        lines = [[row.title, *cells]] if (EAGER, OURS) in self._timed else []
+        return _markdown(f"{EAGER_CALLS} single ops from Python", header, lines)
+
     def markdown(self) -> str:
         machine = self._machine
-        versions = {TITLES[r.runtime]: r.version for r in self._results if r.version}
+        versions = {NAMES[r.runtime]: r.version for r in self._results if r.version}
         failures = [
-            f"- {TITLES[r.runtime]} ({r.precision}) was not timed on {ROWS[r.row].title}: {r.failure}\n"
+            f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {ROWS[r.row].title}: {r.failure}\n"
             for r in self._results
             if r.failure
         ]
@@ -124,6 +133,7 @@ class Report:
             self._speed("bf16 (ONNX Runtime stays at f32)", True, OURS_BF16, OPENVINO_BF16),
             self._speed("Quantised and f16 files", False, OURS, OPENVINO),
             self._start(),
+            self._eager(),
             "".join(failures),
         ]
         return "\n".join(part for part in parts if part)

@@ -9,6 +9,9 @@ STREAM_LENGTHS = range(8, 257)
 #: One pass over the stream takes every tenth length, and the next pass starts one further on.
 STREAM_STEP = 10
 DECODED_TOKENS = 128
+#: The row that calls one op instead of running a model, and its calls in a pass.
+EAGER = "eager"
+EAGER_CALLS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,5 +56,6 @@ ROWS = {
         Row("resnet50-qdq", "ResNet-50, QDQ int8", "resnet50-qdq", stored="int8"),
         Row("minilm-f16", "MiniLM 1x128, f16 file", "minilm-f16", stored="f16"),
         Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
+        Row(EAGER, "Add of 16 floats", model=""),
     ]
 }

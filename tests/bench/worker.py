@@ -110,9 +110,9 @@ class Contender:
         return {k: (len(v) // passes, sum(v) / passes) for k, v in durations.items()}
 
 
-def _serve(pipe: Any, runtime: str, row: Row, settings: Settings) -> None:
+def _serve(pipe: Any, kind: type, parameters: tuple[object, ...]) -> None:
     try:
-        contender = Contender(runtime, row, settings)
+        contender = kind(*parameters)
         while True:
             method, arguments = pipe.recv()
             pipe.send(getattr(contender, method)(*arguments))
@@ -125,17 +125,17 @@ class WorkerError(Exception):
 
 
 class Worker:
-    """The process. It is stopped between orders, so that its spinning threads slow no other."""
+    """A process that holds one object. It is stopped between orders, since idle threads may spin."""
 
-    def __init__(self, runtime: str, row: Row, settings: Settings) -> None:
+    def __init__(self, kind: type, *parameters: object) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, runtime, row, settings))
+        self._process = context.Process(target=_serve, args=(theirs, kind, parameters))
         self._process.start()
         theirs.close()
 
     def ask(self, method: str, *arguments: object) -> Any:
-        """Calls a method of the Contender."""
+        """Calls a method of the object."""
         assert self._process.pid is not None
         try:
             os.kill(self._process.pid, signal.SIGCONT)
