@@ -15,22 +15,10 @@ bool is_known(bp::Value value) {
   return value.rank() >= 0 && std::find(shape.begin(), shape.end(), -1) == shape.end();
 }
 
-bool is_fixed(bp::Value value) { return value && value.is_constant() && is_known(value); }
-
 /// A constant with one element, or one for each column.
 bool is_row(bp::Value value, size_t columns) {
   return is_fixed(value) && (value.size() == 1 || (value.size() == columns &&
                                                    value.dim(-1) == static_cast<int64_t>(columns)));
-}
-
-/// The constant that a foldable Cast between floats makes the value from, or else the value.
-bp::Value before_cast(const Matcher& matcher, bp::Value value, std::vector<int32_t>& nodes) {
-  const int32_t cast = matcher.producer(value);
-  if (!matcher.is(cast, "Cast") || !matcher.node(cast).foldable()) return value;
-  const bp::Value source = matcher.node(cast).input(0);
-  if (!is_fixed(source) || !kFloats.contains(source.dtype())) return value;
-  nodes.push_back(cast);
-  return source;
 }
 
 /// Whether the node's scales are for the whole matrix, for each column, or for groups of rows.
@@ -189,6 +177,17 @@ void take_quantization(const Matcher& matcher, Layer& layer) {
 }
 
 }  // namespace
+
+bool is_fixed(bp::Value value) { return value && value.is_constant() && is_known(value); }
+
+bp::Value before_cast(const Matcher& matcher, bp::Value value, std::vector<int32_t>& nodes) {
+  const int32_t cast = matcher.producer(value);
+  if (!matcher.is(cast, "Cast") || !matcher.node(cast).foldable()) return value;
+  const bp::Value source = matcher.node(cast).input(0);
+  if (!is_fixed(source) || !kFloats.contains(source.dtype())) return value;
+  nodes.push_back(cast);
+  return source;
+}
 
 bool is_single(bp::Value value) { return is_known(value) && value.size() == 1; }
 
