@@ -15,10 +15,6 @@ namespace bp_cuda {
 
 class Driver;
 
-#define BP_KERNEL_NAME(name, Params) name,
-enum class Kernel : size_t { BP_CUDA_KERNELS(BP_KERNEL_NAME) count };
-#undef BP_KERNEL_NAME
-
 class Context {
  public:
   /// Opens the device and loads the kernels.

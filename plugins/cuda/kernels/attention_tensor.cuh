@@ -59,7 +59,7 @@ BP_DEVICE void weigh_scores(const AttentionParams& p, const Tile& t, int first,
     BP_UNROLL
     for (int i = 0; i < 2 * kScoreTiles; ++i) {
       float& x = scores[i / 2][(2 * half) + (i % 2)];
-      x = relative_weight(x, peak);
+      x = rounded(p.type, relative_weight(x, peak));  // As the second product will see it.
       state.weight[half] += x;
     }
     BP_UNROLL

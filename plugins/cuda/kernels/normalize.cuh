@@ -6,12 +6,12 @@
 
 namespace bp_cuda {
 
-/// Room for two reductions, so that no barrier is needed between them.
+/// Room for three reductions, so that no barrier is needed between them.
 struct WarpResults {
-  float of[2][kBlock / kWarp];
+  float of[3][kBlock / kWarp];
 };
 
-/// Combines a value of every thread, and gives all of them the result. `round` is 0, then 1.
+/// Combines a value of every thread, and gives all of them the result. `round` counts up.
 template <class Combine>
 BP_DEVICE float across_block(float value, int round, const Combine& combine) {
   value = across_lanes(value, kWarp, combine);
@@ -34,10 +34,12 @@ BP_DEVICE void softmax(const LineParams& p) {
   float peak = -INFINITY;
   each([&](int64_t, float x) { peak = fmaxf(peak, x); });
   peak = across_block(peak, 0, Largest{});
+  // The peak's own term of 1 is kept apart, so that the logarithm keeps what is tiny beside it.
   float sum = 0;
-  each([&](int64_t, float x) { sum += expf(x - peak); });
+  float peaks = 0;
+  each([&](int64_t, float x) { (p.log && x - peak == 0 ? peaks : sum) += expf(x - peak); });
   sum = across_block(sum, 1, Sum{});
-  const float factor = p.log ? logf(sum) : 1.0F / sum;
+  const float factor = p.log ? log1pf(sum + (across_block(peaks, 2, Sum{}) - 1)) : 1.0F / sum;
   each([&](int64_t at, float x) {
     store(p.out, at, p.log ? x - peak - factor : expf(x - peak) * factor);
   });

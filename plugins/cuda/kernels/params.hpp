@@ -3,6 +3,7 @@
 
 #include <backplane/plugin.h>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace bp_cuda {
@@ -248,5 +249,9 @@ struct BagParams {
   X(attention_plain, AttentionParams)     \
   X(attention_tensor_64, AttentionParams) \
   X(attention_tensor_128, AttentionParams)
+
+#define BP_KERNEL_NAME(name, Params) name,
+enum class Kernel : size_t { BP_CUDA_KERNELS(BP_KERNEL_NAME) count };
+#undef BP_KERNEL_NAME
 
 }  // namespace bp_cuda

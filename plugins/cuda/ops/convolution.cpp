@@ -129,9 +129,11 @@ class Convolution {
     if (plan.product) {
       plan.product->run(call, {params.in.data, params.weights.data, params.residual.data,
                                params.bias.data, params.out.data});
-    } else if (!plan.library || !run_library(call, plan, params)) {
-      stream_of(call).for_each<Kernel::convolve>(params, params.count);
+      return;
     }
+    if (plan.library && run_library(call, plan, params)) return;
+    if (plan.library) warn_once(call);
+    stream_of(call).for_each<Kernel::convolve>(params, params.count);
   }
 
  private:
@@ -148,15 +150,18 @@ class Convolution {
     return shape;
   }
 
-  static void plan_library(bp::Call& call, Plan& plan) {
+  void warn_once(const bp::Call& call) const {
+    if (std::exchange(warned_, true)) return;
+    call.host().log(BP_LOG_WARNING,
+                    "cuDNN does not take a Conv's shape or alignment, so a slow kernel runs it");
+  }
+
+  void plan_library(bp::Call& call, Plan& plan) const {
     ConvShape shape = plan.shape;
     const bool even = pads_evenly(shape.window);
     if (!even) shape.window = with_padding_inside(shape.window);
     plan.library = plan_convolution(gpu_of(call).dnn(), shape);
-    if (!plan.library) {
-      call.host().log(BP_LOG_WARNING, "cuDNN has no algorithm for a Conv, which will be slow");
-      return;
-    }
+    if (!plan.library) return warn_once(call);
     plan.workspace = call.reserve_scratch(plan.library->workspace_bytes());
     if (even) return;
     const int64_t count = shape.batch * volume(shape.window.in) * shape.channels;
@@ -197,6 +202,7 @@ class Convolution {
   Chain chain_;
   Weights weights_;
   bool tf32_;
+  mutable bool warned_ = false;  // The core serialises calls to the device.
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ def has_driver():
 
 without_driver = pytest.mark.skipif(has_driver(), reason="this machine has an NVIDIA driver")
 
+TOOLKIT = Path(shutil.which("nvcc") or "/").resolve().parent.parent
 INPUTS = randoms(F32, x=(2, 3))
 RELU = model_of("y = Relu(x)", INPUTS)
 
@@ -62,7 +63,7 @@ def test_with_no_driver_cuda_alone_fails_and_a_list_runs():
 
 
 def test_the_toolkits_stub_has_every_function_that_we_look_up(tmp_path):
-    stub = Path(shutil.which("nvcc") or "/").resolve().parent.parent / "lib64/stubs/libcuda.so"
+    stub = TOOLKIT / "lib64/stubs/libcuda.so"
     if not stub.exists():
         pytest.skip("the toolkit's stub driver was not found")
     (tmp_path / "libcuda.so.1").symlink_to(stub)
@@ -76,6 +77,19 @@ def test_the_installed_plugin_finds_its_libraries_by_the_option(tmp_path):
     model = model_of("y = Gemm<transB=1>(x, x)", INPUTS)
     flags = ["--device", "cuda:1", "--strict", "--set", f"cuda.libraries=/absent:{tmp_path}"]
     host_build.assert_close(cli.run(model, INPUTS, *flags)[0], INPUTS["x"] @ INPUTS["x"].T)
+
+
+@without_driver
+def test_the_real_libraries_have_every_function_that_we_look_up(tmp_path):
+    if not (TOOLKIT / "lib64/libcudnn.so.9").exists():
+        pytest.skip("the toolkit has no cuDNN")
+    (tmp_path / "libcuda.so.1").symlink_to(host_build.STAND_IN)
+    inputs = randoms(F32, x=(1, 2, 3, 3))
+    model = model_of("y = Conv(x, x); z = MatMul(x, x)", inputs, outputs="y z")
+    flags = ["--device", "cuda", "--set", f"cuda.libraries={tmp_path}:{TOOLKIT}/lib64"]
+    conv, matmul = cli.run_with_report(model, inputs, *flags)[1]["nodes"]
+    assert "cuDNN cannot start" in conv["reason"]
+    assert "cuBLASLt cannot start" in matmul["reason"]
 
 
 def test_running_on_the_cpu_looks_for_no_nvidia_library(tmp_path):

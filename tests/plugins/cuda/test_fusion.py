@@ -86,7 +86,11 @@ def test_tf32_is_used_only_when_asked_for(text, shape):
 
 @pytest.mark.parametrize(
     ("missing", "rerouted"),
-    [("libcudnn.so", {"Conv"}), ("libcudnn_heuristic", {"Conv"}), ("libcublasLt", {"MatMul"})],
+    [
+        ("libcudnn.so", {"Conv"}),
+        ("libcudnn_heuristic", {"Conv"}),
+        ("libcublasLt", {"Conv", "MatMul"}),
+    ],
 )
 def test_without_a_library_only_its_ops_are_rerouted(missing, rerouted):
     inputs = randoms(F32, x=(1, 2, 5, 5))
@@ -98,6 +102,12 @@ def test_without_a_library_only_its_ops_are_rerouted(missing, rerouted):
     moved = [node for node in result.report["nodes"] if node["device"] != "cuda:0"]
     assert {node["op"] for node in moved} == rerouted
     assert all(missing in node["reason"] and "cuda.libraries" in node["reason"] for node in moved)
+
+
+def test_a_log_probability_near_zero_is_kept():
+    inputs = {"x": np.array([[0, -18, -18], [1, 1, -200]], F32)}
+    (y,) = host_build.run(model_of("y = LogSoftmax(x)", inputs), inputs).outputs
+    np.testing.assert_allclose(y[:, 0], [-2 * np.exp(-18), -np.log(2)], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

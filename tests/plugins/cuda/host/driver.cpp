@@ -40,6 +40,7 @@ CUresult cuInit(unsigned flags) {
   Machine machine;
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
   machine.start();
+  if (!machine.started()) return CUDA_ERROR_NOT_INITIALIZED;
   return machine.visible().empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
 

@@ -1,6 +1,7 @@
 #include "machine.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -77,7 +78,7 @@ CUctx_st* current_context() { return context_stack().empty() ? nullptr : context
 
 struct Machine::State {
   std::mutex mutex;
-  bool started = false;
+  pid_t starter = 0;
   size_t capacity = 0;
   std::deque<CUctx_st> devices;
   std::vector<CUctx_st*> visible;
@@ -93,8 +94,8 @@ Machine::State& Machine::shared_state() {
 Machine::Machine() : state_(shared_state()), lock_(state_.mutex) {}
 
 void Machine::start() {
-  if (state_.started) return;
-  state_.started = true;
+  if (state_.starter != 0) return;
+  state_.starter = getpid();
   state_.capacity = std::stoull(setting("HOST_CUDA_MEMORY", "8589934592"));
   std::string all;
   for (const std::string& kind : split(setting("HOST_CUDA_DEVICES", "gpu,gpu"))) {
@@ -111,7 +112,7 @@ void Machine::start() {
   }
 }
 
-bool Machine::started() const { return state_.started; }
+bool Machine::started() const { return state_.starter == getpid(); }
 const std::vector<CUctx_st*>& Machine::visible() const { return state_.visible; }
 size_t Machine::capacity() const { return state_.capacity; }
 std::map<char*, size_t>& Machine::pinned() { return state_.pinned; }

@@ -85,6 +85,7 @@ class Machine {
   Machine();
 
   void start();
+  /// Never, in a child of the process that started it.
   bool started() const;
   const std::vector<CUctx_st*>& visible() const;
   CUuuid uuid(const CUctx_st& device) const;
