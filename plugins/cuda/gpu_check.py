@@ -105,6 +105,8 @@ def export(options: Options, folder: Path, name: str, precision: str) -> None:
         steps._add_onnxscript_fn = lambda model, _opsets: model
 
     model, inputs = build_model(name, options.tiny)
+    if name != "resnet50":  # For a masked SDPA in f16, this exporter writes an ill-typed graph.
+        model.model.set_attn_implementation("eager")
     model, tensors = converted(model, inputs, precision, "cpu")
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
