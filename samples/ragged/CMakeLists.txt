@@ -1,0 +1,2 @@
+add_executable(ragged ragged.cpp)
+target_link_libraries(ragged PRIVATE Backplane::backplane)
