@@ -49,7 +49,9 @@ void cast(const Task& task) {
   const std::string_view round_mode = task.get_string("round_mode", "up");
   task.for_ranges(count(y), 1, [&](Index begin, Index end) {
     const Index size = end - begin;
-    if (is_integer(x.dtype()) && is_integer(y.dtype())) {
+    // By way of a double, an i64 would be rounded twice on its way to f32.
+    if (is_integer(x.dtype()) &&
+        (is_integer(y.dtype()) || (x.dtype() == DType::i64 && y.dtype() == DType::f32))) {
       Ints values(size);
       load(x, begin, size, values.data());
       return store(y, begin, size, values.data());

@@ -119,3 +119,21 @@ def test_gguf_blocks_decode_as_in_the_onnx_package(name, elements, size):
     x = np.random.default_rng(0).integers(0, 256, 200 * size, np.uint8)
     node = OneNode("DequantizePacked", [x], opset=29, format=f"gguf:{name}", shape=[200, elements])
     node.assert_gives(*ReferenceEvaluator(node.model).run(None, node.inputs))
+
+
+def test_a_large_integer_is_rounded_to_f32_once():
+    just_past_a_tie = np.int64([2**60 + 2**36 + 1])
+    node = OneNode("Cast", [just_past_a_tie], to=TensorProto.FLOAT)
+    node.assert_gives(np.float32([2**60 + 2**37]))
+
+
+def test_an_output_that_nothing_reads_leaves_the_others_right():
+    x = np.float32([3, 9, 3, 1])
+    for node, expected in [
+        (OneNode("TopK", [x, [2]], 2), np.int64([1, 0])),
+        (OneNode("Unique", [x], 2), np.int64([3, 0, 1])),
+        (OneNode("Split", [x, [1, 3]], 2), x[1:]),
+        (OneNode("MaxPool", [x[None, None]], 2, kernel_shape=[3]), np.int64([[[1, 1]]])),
+    ]:
+        del node.model.graph.output[0]
+        node.assert_gives(expected)
