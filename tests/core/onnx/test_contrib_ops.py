@@ -1,11 +1,16 @@
 """The ops of the domain com.microsoft give what ONNX Runtime, which defines them, gives."""
 
+import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
+from models import zoo
 from onnx import helper
-from support import library
+from support import cli, library
 from support.graphs import assert_matches_peer, floats, single
 
+# Runtimes differ in where they round to f16, so those models say nothing about the lowering.
+TINY_MODELS = [p for p in (cli.ROOT / "tests/models/tiny").glob("*.onnx") if "f16" not in p.name]
 BATCH, LENGTH, HEADS, SIZE, PAST = 2, 3, 2, 8, 4
 WIDTH = HEADS * SIZE
 X = floats(BATCH, LENGTH, WIDTH)
@@ -126,6 +131,35 @@ def test_quantized_softmax_follows_the_opset_that_it_names(opset):
     model, inputs = single("com.microsoft::QLinearSoftmax", operands, axis=2)
     model.graph.node[0].attribute.append(helper.make_attribute("opset", opset))
     assert_matches_peer(model, inputs)
+
+
+@pytest.mark.parametrize("zero_points", [False, True])
+@pytest.mark.parametrize("blocks", [2, 3])
+@pytest.mark.parametrize(
+    ("dtype", "bits"), [(ml_dtypes.int4, 4), (ml_dtypes.uint4, 4), (np.uint8, 4), (np.uint8, 8)]
+)
+def test_gather_from_a_block_quantized_table(dtype, bits, blocks, zero_points):
+    def codes(columns):
+        stored = -(-columns * bits // 8) if dtype == np.uint8 else columns
+        return np.random.default_rng(columns).integers(0, 256, (5, stored)).astype(dtype)
+
+    operands = [codes(16 * blocks), IDS, floats(5, blocks), codes(blocks) if zero_points else None]
+    check("GatherBlockQuantized", operands, variable=0, block_size=16, bits=bits)
+
+
+@pytest.mark.parametrize("path", sorted(TINY_MODELS), ids=lambda path: path.stem)
+def test_a_model_that_onnx_runtime_has_optimised_gives_the_same_answers(path, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options)
+    feeds = zoo.inputs(f"tiny-{path.stem}", 2, 5)
+    inputs = [feeds[port.name] for port in session.get_inputs()]
+    got = library.run(tmp_path / "optimised.onnx", inputs)
+    for ours, theirs in zip(got, session.run(None, feeds), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, strict=True)
 
 
 QKV = [X, floats(WIDTH, 3 * WIDTH) / 4, floats(3 * WIDTH)]
