@@ -20,10 +20,14 @@ get_target_property(dnnl_file DNNL::dnnl LOCATION)
 get_target_property(hwy_file hwy::hwy LOCATION)
 cmake_path(REPLACE_FILENAME dnnl_file libstdc++.so.6 OUTPUT_VARIABLE stdcxx_file)
 
-# A prebuilt oneDNN may need the libstdc++ beside it, which is newer than the host's.
+# A prebuilt oneDNN may need the libstdc++ beside it, which is newer than the host's. The host's
+# is searched first, so that the copy only fills its gaps. Otherwise, in a host such as Python that
+# loads libstdc++ locally, the two would share their locale facet numbers and not their facets.
 if(EXISTS ${stdcxx_file})
   private_library(stdc++ ${stdcxx_file})
   private_library(dnnl ${dnnl_file} --replace-needed libstdc++.so.6 libbackplane-stdc++.so)
+  add_custom_command(OUTPUT ${private_dir}/libbackplane-dnnl.so APPEND
+    COMMAND ${BACKPLANE_PATCHELF} --add-needed libstdc++.so.6 ${private_dir}/libbackplane-dnnl.so)
 else()
   private_library(dnnl ${dnnl_file})
 endif()

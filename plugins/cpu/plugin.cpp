@@ -15,13 +15,17 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
   declare_elementwise(plugin, machine);
   declare_rearrangements(plugin);
   declare_gathers(plugin);
-  declare_reductions(plugin, machine);
+  declare_reductions(plugin);
+  declare_pools(plugin, machine);
+  declare_convolutions(plugin, machine);
 }
 
 /// An earlier pass has the first choice of nodes.
 void group(bp::Call& call) {
   Matcher matcher(call);
   group_linear(matcher);
+  group_convolutions(matcher);
+  group_quantized_pools(matcher);
 }
 
 class HostDevice final : public bp::Device {};

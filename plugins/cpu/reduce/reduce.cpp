@@ -1,4 +1,4 @@
-// Reductions over axes and windows, and the ops that scan one axis.
+// Reductions over axes, and the ops that scan one axis.
 #include <cmath>
 #include <limits>
 
@@ -171,31 +171,6 @@ class Reduce {
   Loop finish_;
 };
 
-struct Pool {
-  static void check(bp::Call& call) {
-    Window::check(call);
-    if (call.output(1)) bp::refuse("it needs the indices");
-  }
-
-  Pooling specialize(bp::Call& call) const {
-    using Kind = Pooling::Kind;
-    const Kind average =
-        call.get_int("count_include_pad") != 0 ? Kind::average_with_padding : Kind::average;
-    return {Window(call, call.input(0).shape().to_vector(), call.output(0).shape().to_vector(),
-                   call.get_ints("kernel_shape").to_vector()),
-            call.op() == "MaxPool" ? Kind::max : average, call.input(0).dtype()};
-  }
-
-  void run(bp::Call& call, const Pooling& pooling) const {
-    const Machine& machine = machine_of(call);
-    const Window& window = pooling.window;
-    const size_t grain = 2 * grain_for(window.width().out * window.channels * window.taps());
-    machine.parallel_ranges(window.lines(), grain, [&](size_t begin, size_t end, size_t) {
-      pool_lines(machine, pooling, call.input(0).data(), call.output(0).data(), begin, end);
-    });
-  }
-};
-
 /// ArgMax and ArgMin. NaN beats every number.
 void find_extreme(bp::Call& call) {
   const Machine& machine = machine_of(call);
@@ -258,16 +233,13 @@ void cumulative_sum(bp::Call& call) {
 
 }  // namespace
 
-void declare_reductions(bp::Plugin& plugin, const Machine& machine) {
+void declare_reductions(bp::Plugin& plugin) {
   const bp::DTypes f32 = {DType::f32};
   const bp::DTypes numbers = {DType::f32, DType::i32, DType::i64};
   for (const Reduction& row : kReductions) {
     bp::Op& op = plugin.op<Reduce>(row.op, row.takes_integers ? numbers : f32);
     if (std::string_view(row.op).starts_with("Global")) op.channels_last();
   }
-  const bp::DTypes bytes = {DType::u8, DType::i8};
-  plugin.op<Pool>("MaxPool", machine.product_dtypes() | bytes).channels_last();
-  plugin.op<Pool>("AveragePool", machine.product_dtypes()).channels_last();
   plugin.op("ArgMax", f32, find_extreme);
   plugin.op("ArgMin", f32, find_extreme);
   plugin.op("CumSum", numbers, cumulative_sum);

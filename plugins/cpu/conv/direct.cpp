@@ -1,0 +1,265 @@
+#include <numeric>
+
+#include "conv/method.hpp"
+#include "movement/copy.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+/// Gathered rows should stay in the L2 cache, yet be enough to pay for a pass over the weights.
+constexpr size_t kBlockBytes = size_t{192} << 10;
+constexpr size_t kFewestBlockRows = 9 * kTileRows;
+constexpr size_t kMostBlockRows = 36 * kTileRows;
+constexpr size_t kProductsWorthAThread = size_t{1} << 17;
+
+/// Copies what lies under the window, for the channels of one group.
+class Gatherer {
+ public:
+  /// `padding` is one element, of `width` bytes.
+  Gatherer(const Window& window, const void* x, size_t groups, size_t width, uint16_t padding)
+      : window_(window),
+        x_(static_cast<const std::byte*>(x)),
+        width_(width),
+        pixel_(window.channels * width),
+        cell_(pixel_ / groups),
+        padding_(padding) {}
+
+  /// Fills a row for each of `count` places.
+  void gather(size_t group, size_t place, size_t count, std::byte* rows, size_t stride) const {
+    const auto& [depth, height, width] = window_.axes;
+    const size_t line_bytes = width.kernel * cell_;
+    for (size_t line = place / width.out, first = place % width.out; count != 0; ++line) {
+      const size_t places = std::min<size_t>(count, width.out - first);
+      const size_t plane = line / height.out;
+      const int64_t image = plane / depth.out;
+      const int64_t front = depth.taps(plane % depth.out).start;
+      const int64_t top = height.taps(line % height.out).start;
+      std::byte* to = rows;
+      for (int64_t d = 0, z = front; d < depth.kernel; ++d, z += depth.dilation) {
+        for (int64_t h = 0, y = top; h < height.kernel; ++h, y += height.dilation) {
+          const bool inside = z >= 0 && z < depth.in && y >= 0 && y < height.in;
+          const size_t row = inside ? (((image * depth.in) + z) * height.in) + y : 0;
+          gather_line(inside ? x_ + (row * width.in * pixel_) + (group * cell_) : nullptr, first,
+                      places, to, stride);
+          to += line_bytes;
+        }
+      }
+      rows += places * stride;
+      count -= places;
+      first = 0;
+    }
+  }
+
+ private:
+  /// One row of the window at each place. `from` is a row of the image, or null for padding.
+  void gather_line(const std::byte* from, size_t first, size_t places, std::byte* to,
+                   size_t stride) const {
+    const Slide slide = window_.width();
+    const size_t cell = cell_;
+    const size_t pixel = pixel_;
+    const bool adjacent = slide.dilation == 1 && cell == pixel;
+    for (size_t place = first; place < first + places; ++place, to += stride) {
+      const Slide::Taps taps = from == nullptr ? Slide::Taps{} : slide.taps(place);
+      if (taps.first != 0) pad(to, taps.first * cell);
+      if (taps.last != slide.kernel)
+        pad(to + (taps.last * cell), (slide.kernel - taps.last) * cell);
+      const int64_t run = adjacent ? taps.last - taps.first : 1;
+      for (int64_t tap = taps.first; tap < taps.last; tap += run) {
+        std::memcpy(to + (tap * cell), from + ((taps.start + (tap * slide.dilation)) * pixel),
+                    run * cell);
+      }
+    }
+  }
+
+  void pad(std::byte* to, size_t bytes) const {
+    if (width_ == 1 || padding_ == 0) {
+      std::memset(to, padding_, bytes);
+    } else {
+      fill_elements(to, &padding_, width_, bytes / width_);
+    }
+  }
+
+  const Window& window_;
+  const std::byte* x_;
+  size_t width_;
+  size_t pixel_;
+  size_t cell_;
+  uint16_t padding_;
+};
+
+/// Some whole panels, in memory that `all` keeps alive.
+Panels some_of(const Panels& all, size_t first, size_t last, size_t width) {
+  Panels some;
+  some.format = all.format;
+  some.depth = all.depth;
+  some.columns = std::min(all.columns, last * width) - (first * width);
+  some.memory = WeightBuffer(WeightBuffer(), all.memory.get() + (first * all.panel_bytes));
+  some.panel_bytes = all.panel_bytes;
+  if (all.column_sums != nullptr) some.column_sums = all.column_sums + (first * width);
+  if (all.zero_points != nullptr) some.zero_points = all.zero_points + (first * width);
+  return some;
+}
+
+int32_t sum_of_row(const std::byte* row, size_t count, size_t width) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(row);
+  // The high byte of a 16-bit code is zero.
+  return static_cast<int32_t>(std::accumulate(bytes, bytes + (count * width), uint32_t{0}));
+}
+
+}  // namespace
+
+/// How the work is shared out, and where its scratch memory lies.
+struct Direct::Cut {
+  bool gathers = false;  ///< Otherwise the image is already a matrix.
+  size_t row_parts = 1;
+  size_t column_parts = 1;
+  size_t block_rows = 0;
+  size_t stride = 0;  ///< Of a gathered row, in bytes.
+  size_t recoded_bytes = 0;
+  size_t part_bytes = 0;
+};
+
+Direct::Direct(const Machine& machine, const Filter& filter) : machine_(machine), filter_(filter) {
+  Matrix weights = filter.weights;
+  const auto taps = static_cast<int64_t>(filter.taps);
+  const auto depth = static_cast<int64_t>(weights.columns);
+  WeightBuffer by_tap;
+  if (taps > 1) {
+    const size_t width = width_of(weights.dtype);
+    by_tap = machine.weights().allocate(weights.rows * depth * width);
+    StridedCopy({static_cast<int64_t>(weights.rows), taps, depth / taps}, {{depth, 1, taps}}, width)
+        .run(machine, weights.data, by_tap.get());
+    weights.data = by_tap.get();
+  }
+  const size_t outputs = weights.rows / filter.groups;
+  for (size_t group = 0; group < filter.groups; ++group) {
+    const Matrix b = weights.block(group * outputs, 0, outputs, depth).transposed();
+    const std::string key = filter.key + " " + std::to_string(group);
+    if (filter.zero_points.empty()) {
+      const Format format = filter.x_dtype == DType::bf16 ? Format::bf16_pairs : Format::f32;
+      panels_.push_back(pack_floats(machine, b, format, key));
+    } else {
+      const int32_t* zero_points = filter.zero_points.data() + (group * outputs);
+      panels_.push_back(pack_integers(machine, b, {zero_points, zero_points + outputs}, key));
+    }
+  }
+  width_ = kStepBytes / elements_per_step(panels_[0].arithmetic());
+  recodes_ = filter.x_dtype == DType::i8 || width_ != width_of(filter.x_dtype);
+}
+
+Direct::Cut Direct::cut(const Window& window) const {
+  const Panels& b = panels_[0];
+  Cut cut;
+  if (recodes_)
+    cut.recoded_bytes = round_up(window.pixels() * window.channels * width_, kCacheLine);
+  cut.gathers = !std::ranges::all_of(window.axes, &Slide::is_pointwise) || panels_.size() > 1 ||
+                b.depth * width_ % kStepBytes != 0 || b.zero_points != nullptr;
+  if (!cut.gathers) return cut;
+
+  // Threads share out whichever is larger, the rows or the weights, and each reads all the other.
+  const size_t rows = window.places();
+  const size_t worth = rows * b.depth / ceil_div(kProductsWorthAThread, filter_.bias.size());
+  const size_t parts = std::clamp<size_t>(worth, 1, machine_.workers());
+  const size_t panels = ceil_div(b.columns, tile_kernels(machine_).panel);
+  while (rows / (parts / cut.column_parts) * 2 < b.columns / cut.column_parts) {
+    size_t next = cut.column_parts + 1;
+    while (next <= parts && (parts % next != 0 || panels % next != 0)) ++next;
+    if (next > parts) break;
+    cut.column_parts = next;
+  }
+  cut.row_parts = parts / cut.column_parts;
+  cut.stride = round_up(b.depth * width_, kCacheLine);
+  const size_t share = std::max<size_t>(1, ceil_div(rows, cut.row_parts));
+  const size_t most = std::clamp(kBlockBytes / cut.stride, kFewestBlockRows, kMostBlockRows);
+  cut.block_rows = round_up(ceil_div(share, ceil_div(share, most)), kTileRows);
+  cut.part_bytes = round_up(cut.block_rows * (cut.stride + sizeof(int32_t)), kCacheLine);
+  return cut;
+}
+
+size_t Direct::scratch_bytes(const Window& window) const {
+  const Cut chosen = cut(window);
+  return chosen.recoded_bytes + (chosen.row_parts * chosen.column_parts * chosen.part_bytes);
+}
+
+Product Direct::product(const Operands& operands, const Panels& panels, size_t place,
+                        size_t column) const {
+  Epilogue epilogue;
+  epilogue.stride = filter_.bias.size();
+  const size_t corner = (place * epilogue.stride) + column;
+  epilogue.y = static_cast<char*>(operands.y) + (corner * width_of(filter_.y_dtype));
+  epilogue.dtype = filter_.y_dtype;
+  epilogue.bias = filter_.bias.data() + column;
+  if (!filter_.scales.empty()) epilogue.scales = filter_.scales.data() + column;
+  if (operands.residual != nullptr) {
+    epilogue.residual =
+        static_cast<const char*>(operands.residual) + (corner * width_of(filter_.residual_dtype));
+    epilogue.residual_dtype = filter_.residual_dtype;
+  }
+  epilogue.activation = filter_.activation;
+  if (width_of(filter_.y_dtype) == 1) {
+    epilogue.finish = conv_loops(machine_).requantize;
+    epilogue.context = &filter_.requantization;
+  }
+  return {&panels, epilogue};
+}
+
+void Direct::run_part(const Window& window, const Operands& operands, const Cut& cut, size_t part,
+                      std::byte* rows) const {
+  const size_t width = tile_kernels(machine_).panel;
+  const size_t columns = panels_[0].columns;
+  const size_t depth = panels_[0].depth;
+  const size_t share = ceil_div(columns, width) / cut.column_parts;
+  const size_t panel = part % cut.column_parts * share;
+  const size_t band = part / cut.column_parts;
+  const size_t end = window.places() * (band + 1) / cut.row_parts;
+  auto* sums = reinterpret_cast<int32_t*>(rows + (cut.block_rows * cut.stride));
+  for (size_t row = 0; depth * width_ % kStepBytes != 0 && row < cut.block_rows; ++row) {
+    std::memset(rows + (row * cut.stride) + (depth * width_ / kStepBytes * kStepBytes), 0,
+                kStepBytes);
+  }
+  const Gatherer gatherer(window, operands.x, panels_.size(), width_, operands.zero_point);
+  for (size_t place = window.places() * band / cut.row_parts; place < end;) {
+    const size_t count = std::min(cut.block_rows, end - place);
+    for (size_t group = 0; group < panels_.size(); ++group) {
+      gatherer.gather(group, place, count, rows, cut.stride);
+      const Panels b = some_of(panels_[group], panel, panel + share, width);
+      for (size_t row = 0; b.zero_points != nullptr && row < count; ++row) {
+        sums[row] = sum_of_row(rows + (row * cut.stride), depth, width_);
+      }
+      const Product own = product(operands, b, place, (group * columns) + (panel * width));
+      multiply_here(machine_, {rows, count, cut.stride, operands.zero_point, sums}, {&own, 1});
+    }
+    place += count;
+  }
+}
+
+void Direct::run(const Window& window, const Operands& operands) const {
+  const Cut chosen = cut(window);
+  Operands ready = operands;
+  if (recodes_) {
+    const auto recode = [&](size_t begin, size_t end, size_t) {
+      conv_loops(machine_).recode(static_cast<const char*>(operands.x) + begin, filter_.x_dtype,
+                                  operands.scratch + (begin * width_), width_, end - begin);
+    };
+    machine_.parallel_ranges(window.pixels() * window.channels, grain_for_bytes(1) * 8, recode);
+    ready.x = operands.scratch;
+    ready.zero_point += filter_.x_dtype == DType::i8 ? 128 : 0;
+  }
+  if (!chosen.gathers) {
+    const Product whole = product(ready, panels_[0], 0, 0);
+    const Rows rows{ready.x, window.places(), window.channels * width_, ready.zero_point};
+    return multiply(machine_, rows, {&whole, 1});
+  }
+  std::byte* const blocks = operands.scratch + chosen.recoded_bytes;
+  machine_.host().parallel_for(chosen.row_parts * chosen.column_parts, [&](size_t part, size_t) {
+    run_part(window, ready, chosen, part, blocks + (part * chosen.part_bytes));
+  });
+}
+
+void Direct::run_pixels(const Operands& operands, size_t count) const {
+  const Product whole = product(operands, panels_[0], 0, 0);
+  multiply_here(machine_, {operands.x, count, panels_[0].depth * width_}, {&whole, 1});
+}
+
+}  // namespace backplane::cpu

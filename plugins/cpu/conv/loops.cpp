@@ -1,0 +1,195 @@
+#include "conv/loops.hpp"
+
+#include <cmath>
+
+#include "base/simd.hpp"
+#include "matmul/blocks.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "conv/loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "base/vector_codes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr size_t kPanel = panel_vectors(HWY_REGISTERS) * kLanes;
+constexpr int64_t kMostRows = 16;
+
+/// The rows of the image and of the weights that meet in a line, or as many as fit.
+struct RowPairs {
+  const float* pixels[kMostRows];
+  const float* weights[kMostRows];
+  int64_t count = 0;
+  bool continues = false;  ///< Whether earlier rows have left their sums in y.
+  Bounds bounds;
+};
+
+/// `kPlaces` adjacent places that have the same taps on the image.
+template <size_t kPlaces>
+void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, Slide::Taps taps, float* y) {
+  const size_t channels = line.window->channels;
+  const Slide& slide = line.window->width();
+  const size_t place_step = slide.stride * channels;
+  const size_t tap_step = slide.dilation * channels;
+  const size_t start = (taps.start + (taps.first * slide.dilation)) * channels;
+  const int64_t count = taps.first == taps.last ? 0 : rows.count;
+  const Bounds bounds = rows.bounds;
+  for_each_vector(channels, [&](size_t i, size_t lanes) HWY_ATTR __attribute__((always_inline)) {
+    Floats sums[kPlaces];
+    HWY_UNROLL(6)
+    for (size_t p = 0; p < kPlaces; ++p) {
+      sums[p] = load(rows.continues ? y + (p * channels) + i : line.bias + i, lanes);
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      const float* pixel = rows.pixels[row] + start + i;
+      const float* weight = rows.weights[row] + (taps.first * channels) + i;
+      for (int64_t tap = taps.first; tap < taps.last; ++tap) {
+        const Floats factor = load(weight, lanes);
+        HWY_UNROLL(6)
+        for (size_t p = 0; p < kPlaces; ++p) {
+          sums[p] = hn::MulAdd(load(pixel + (p * place_step), lanes), factor, sums[p]);
+        }
+        pixel += tap_step;
+        weight += channels;
+      }
+    }
+    HWY_UNROLL(6)
+    for (size_t p = 0; p < kPlaces; ++p) {
+      store(clip(sums[p], bounds.low, bounds.high), y + (p * channels) + i, lanes);
+    }
+  });
+}
+
+void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
+  const Slide& slide = line.window->width();
+  for (int64_t place = line.first; place < line.last;) {
+    const Slide::Taps taps = slide.taps(place);
+    const auto fit = [&](int64_t places) {
+      return taps.start >= 0 && place + places <= line.last &&
+             taps.start + ((places - 1) * slide.stride) + slide.span() <= slide.in;
+    };
+    float* y = line.y + ((place - line.first) * line.window->channels);
+    const int64_t places = fit(6) ? 6 : fit(3) ? 3 : 1;
+    (places == 6   ? depthwise_places<6>
+     : places == 3 ? depthwise_places<3>
+                   : depthwise_places<1>)(line, rows, taps, y);
+    place += places;
+  }
+}
+
+void depthwise(const DepthwiseLine& line) {
+  const Window& window = *line.window;
+  const Slide::Taps taps = window.height().taps(line.row);
+  RowPairs rows;
+  int64_t tap = taps.first;
+  do {
+    for (rows.count = 0; rows.count < kMostRows && tap < taps.last; ++rows.count, ++tap) {
+      const size_t row = (taps.start + (tap * window.height().dilation)) % line.x.ring;
+      rows.pixels[rows.count] = line.x.data + (row * window.width().in * window.channels);
+      rows.weights[rows.count] = line.weights + (tap * window.width().kernel * window.channels);
+    }
+    rows.bounds = tap == taps.last ? line.bounds : Bounds{-HUGE_VALF, HUGE_VALF};
+    depthwise_rows(line, rows);
+    rows.continues = true;
+  } while (tap < taps.last);
+}
+
+HWY_INLINE Floats bounded(Floats x, Bounds bounds) {
+  return hn::Min(hn::Max(x, splat(bounds.low)), splat(bounds.high));
+}
+
+HWY_INLINE void store_codes(const Requantization& how, Floats x, uint8_t* y, size_t lanes) {
+  store(hn::Add(hn::Round(bounded(x, how.bounds)), splat(static_cast<float>(how.zero_point))), y,
+        lanes);
+}
+
+void round_to_codes(const Requantization& how, const float* x, void* y, size_t count) {
+  for (size_t i = 0; i < count; i += kLanes) {
+    store_codes(how, load(x + i, count - i), static_cast<uint8_t*>(y) + i, count - i);
+  }
+}
+
+/// `Residual` is void if there is none.
+template <class Residual>
+void requantize_with(const Rows& a, const Product& product, const Patch patch, const float* sums) {
+  const Epilogue& epilogue = product.epilogue;
+  const Requantization how = *static_cast<const Requantization*>(epilogue.context);
+  const size_t stride = epilogue.stride;
+  const size_t corner = (patch.row * stride) + patch.column;
+  uint8_t* const y = static_cast<uint8_t*>(epilogue.y) + corner;
+  const auto* const residual = static_cast<const Residual*>(epilogue.residual);
+  const int32_t* const zero_points = product.b->zero_points;
+  for_each_vector(
+      patch.columns, [&](size_t i, size_t lanes) HWY_ATTR __attribute__((always_inline)) {
+        const size_t column = patch.column + i;
+        const Floats scale = load(epilogue.scales + column, lanes);
+        const Floats bias = load(epilogue.bias + column, lanes);
+        const auto offset =
+            hn::Mul(hn::LoadU(kI32, product.b->column_sums + column), hn::Set(kI32, a.zero_point));
+        for (size_t row = 0; row < patch.rows; ++row) {
+          auto sum = hn::Sub(hn::BitCast(kI32, load(sums + (row * kPanel) + i)), offset);
+          if (zero_points != nullptr) {
+            sum = hn::NegMulAdd(hn::LoadU(kI32, zero_points + column),
+                                hn::Set(kI32, a.sums[patch.row + row]), sum);
+          }
+          Floats x = hn::MulAdd(hn::ConvertTo(kF32, sum), scale, bias);
+          if constexpr (!std::is_void_v<Residual>) {
+            const Floats other = hn::MulAdd(load(residual + corner + (row * stride) + i, lanes),
+                                            splat(how.residual_factor), splat(how.residual_offset));
+            x = hn::MulAdd(hn::Round(bounded(x, how.inner_bounds)), splat(how.inner_factor), other);
+          }
+          store_codes(how, x, y + (row * stride) + i, lanes);
+        }
+      });
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the signature is Finish's.
+void requantize(const Rows& a, const Product& product, const Patch& patch, float* sums) {
+  if (product.epilogue.residual == nullptr) return requantize_with<void>(a, product, patch, sums);
+  (product.epilogue.residual_dtype == DType::u8 ? requantize_with<uint8_t>
+                                                : requantize_with<int8_t>)(a, product, patch, sums);
+}
+
+template <class To>
+void recode_to(const uint8_t* x, uint8_t flip, To* y, size_t count) {
+  const hn::ScalableTag<To> wide;
+  const hn::Rebind<uint8_t, decltype(wide)> bytes;
+  size_t i = 0;
+  for (; i + hn::MaxLanes(wide) <= count; i += hn::MaxLanes(wide)) {
+    const auto codes = hn::Xor(hn::LoadU(bytes, x + i), hn::Set(bytes, flip));
+    if constexpr (sizeof(To) == 1) {
+      hn::StoreU(codes, wide, y + i);
+    } else {
+      hn::StoreU(hn::PromoteTo(wide, codes), wide, y + i);
+    }
+  }
+  for (; i < count; ++i) y[i] = x[i] ^ flip;
+}
+
+void recode(const void* x, DType dtype, void* y, size_t width, size_t count) {
+  const auto* bytes = static_cast<const uint8_t*>(x);
+  const uint8_t flip = dtype == DType::i8 ? 128 : 0;
+  width == 1 ? recode_to(bytes, flip, static_cast<uint8_t*>(y), count)
+             : recode_to(bytes, flip, static_cast<uint16_t*>(y), count);
+}
+
+const ConvLoops& conv_loops() {
+  static constexpr ConvLoops kLoops = {depthwise, requantize, round_to_codes, recode};
+  return kLoops;
+}
+
+}  // namespace
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace backplane::cpu {
+
+HWY_EXPORT(conv_loops);
+
+const ConvLoops& conv_loops(const Machine& machine) { return CPU_DISPATCH(machine, conv_loops)(); }
+
+}  // namespace backplane::cpu
+#endif

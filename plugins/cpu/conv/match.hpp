@@ -1,0 +1,47 @@
+// A convolution, and the nodes around it that can be fused.
+#pragma once
+
+#include "base/activation.hpp"
+#include "base/matcher.hpp"
+
+namespace backplane::cpu {
+
+/// A tensor that stands for (value - zero_point) * scale. Either of those may be left out.
+struct Coded {
+  bp::Value value;
+  bp::Value scale;
+  bp::Value zero_point;
+};
+
+/// y = activation(inner(convolve(x, weights) + bias) + residual). `inner` clips and then rounds to
+/// codes, as a QuantizeLinear and DequantizeLinear before the sum do.
+struct Convolution {
+  int32_t node = -1;
+  Chain chain;  ///< All the nodes, and the result.
+  /// Whether the weights are a constant that one of our own methods takes. oneDNN has the others.
+  bool packs = false;
+  bool depthwise = false;
+
+  Coded x;
+  Coded weights;
+  bp::Value bias;  ///< If it is i32, it is in the units of the integer product.
+  Activation inner_clip;
+  Coded inner;
+  Coded residual;
+  Activation activation;
+  Coded y;
+
+  bool integer() const { return bp::bits(weights.value.dtype()) == 8; }
+};
+
+/// The layer around a free Conv, ConvTranspose, ConvInteger or QLinearConv.
+std::optional<Convolution> match_convolution(const Matcher& matcher, int32_t node);
+
+/// Whether the node is a QuantizeLinear or DequantizeLinear between f32 and bytes, with one
+/// constant scale and zero point.
+bool is_plain_quantizer(const Matcher& matcher, int32_t node, std::string_view op);
+
+/// Whether the codes of two plain quantizers mean the same.
+bool same_quantization(const Matcher& matcher, const Coded& a, const Coded& b);
+
+}  // namespace backplane::cpu

@@ -1,0 +1,104 @@
+// Our own ways to convolve a channels-last image with constant weights.
+#pragma once
+
+#include <memory>
+
+#include "base/window.hpp"
+#include "conv/loops.hpp"
+#include "conv/match.hpp"
+#include "matmul/gemm.hpp"
+
+namespace backplane::cpu {
+
+/// A layer's constants, as `prepare` reads them.
+struct Filter {
+  Filter(const bp::Call& call, const Convolution& layer);
+
+  /// [outputs][inputs of a group][taps], until `prepare` returns.
+  Matrix weights;
+  std::string key;  ///< Names the weights, for WeightCache::share.
+  size_t groups;
+  size_t taps;
+  DType x_dtype;
+  DType y_dtype;
+  DType residual_dtype;
+  Activation activation;
+  // Each has an element for each output. The last two are empty for floats.
+  std::vector<float> bias;
+  std::vector<float> scales;
+  std::vector<int32_t> zero_points;
+  /// For a result of bytes. `scales` and `bias` are then in the units of its first rounding.
+  Requantization requantization;
+};
+
+struct Operands {
+  const void* x = nullptr;
+  int32_t zero_point = 0;  ///< Of x.
+  const void* residual = nullptr;
+  void* y = nullptr;
+  std::byte* scratch = nullptr;
+};
+
+/// Holds packed weights. Nothing in it depends on the size of the image.
+class Method {
+ public:
+  Method() = default;
+  Method(const Method&) = delete;
+  Method& operator=(const Method&) = delete;
+  virtual ~Method() = default;
+
+  virtual size_t scratch_bytes(const Window& window) const = 0;
+  virtual void run(const Window& window, const Operands& operands) const = 0;
+};
+
+/// Gathers the pixels under the window as the rows of a matrix product.
+class Direct final : public Method {
+ public:
+  Direct(const Machine& machine, const Filter& filter);
+
+  size_t scratch_bytes(const Window& window) const override;
+  void run(const Window& window, const Operands& operands) const override;
+  /// For a layer of floats with a 1 by 1 window: `count` pixels, on the calling thread.
+  void run_pixels(const Operands& operands, size_t count) const;
+
+ private:
+  struct Cut;
+
+  Cut cut(const Window& window) const;
+  /// The part of a group's product from a column on, for the pixels from `place` on.
+  Product product(const Operands& operands, const Panels& panels, size_t place,
+                  size_t column) const;
+  void run_part(const Window& window, const Operands& operands, const Cut& cut, size_t part,
+                std::byte* rows) const;
+
+  const Machine& machine_;
+  Filter filter_;
+  std::vector<Panels> panels_;  ///< For each group.
+  size_t width_;                ///< Of an element of a row, in bytes.
+  bool recodes_;                ///< Whether x is first copied into the product's own integers.
+};
+
+/// Each channel has its own window. It is computed in f32, whatever the dtypes.
+class Depthwise final : public Method {
+ public:
+  Depthwise(const Machine& machine, const Filter& filter);
+
+  size_t scratch_bytes(const Window& window) const override;
+  void run(const Window& window, const Operands& operands) const override;
+  /// The places [first, last) of a line, on the calling thread. `y` gets the first of them.
+  /// `spare` has room for them all as f32.
+  void run_line(const Window& window, const ImageRows& x, size_t line, size_t first, size_t last,
+                void* y, float* spare) const;
+
+ private:
+  const Machine& machine_;
+  Filter filter_;
+  std::vector<float> weights_;  ///< [taps][channels]
+};
+
+/// Winograd's minimal filtering, for a 3 by 3 window on f32. Null where it would not be quicker.
+/// The window has -1 for sizes that are not known yet.
+std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filter,
+                                      const Window& window);
+
+}  // namespace backplane::cpu

@@ -1,0 +1,66 @@
+// MaxPool and AveragePool.
+#include "conv/match.hpp"
+#include "families.hpp"
+#include "reduce/folds.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// One node; or a MaxPool between quantizers that cancel, which then runs on the codes.
+struct Pool {
+  static bp::Node pool_of(const bp::Call& call) { return call.node(call.num_nodes() / 2); }
+
+  static void check(bp::Call& call) {
+    Window::check(pool_of(call));
+    if (pool_of(call).output(1)) bp::refuse("it needs the indices");
+  }
+
+  Pooling specialize(bp::Call& call) const {
+    using Kind = Pooling::Kind;
+    const bp::Node node = pool_of(call);
+    const Kind average =
+        node.get_int("count_include_pad") != 0 ? Kind::average_with_padding : Kind::average;
+    return {Window(node, node.input(0).shape().to_vector(), node.output(0).shape().to_vector(),
+                   node.get_ints("kernel_shape").to_vector()),
+            node.op() == "MaxPool" ? Kind::max : average, call.input(0).dtype()};
+  }
+
+  void run(bp::Call& call, const Pooling& pooling) const {
+    const Machine& machine = machine_of(call);
+    const Window& window = pooling.window;
+    void* y = call.node(call.num_nodes() - 1).output(0).data();
+    const size_t grain = 2 * grain_for(window.width().out * window.channels * window.taps());
+    machine.parallel_ranges(window.lines(), grain, [&](size_t begin, size_t end, size_t) {
+      pool_lines(machine, pooling, call.input(0).data(), y, begin, end);
+    });
+  }
+};
+
+}  // namespace
+
+void declare_pools(bp::Plugin& plugin, const Machine& machine) {
+  const bp::DTypes bytes = {DType::u8, DType::i8};
+  plugin.op<Pool>("MaxPool", machine.product_dtypes() | bytes).channels_last();
+  plugin.op<Pool>("AveragePool", machine.product_dtypes()).channels_last();
+}
+
+void group_quantized_pools(Matcher& matcher) {
+  for (int32_t node = 0; node < matcher.num_nodes(); ++node) {
+    if (!matcher.is(node, "MaxPool")) continue;
+    const int32_t before = matcher.producer(matcher.node(node).input(0));
+    const int32_t after = matcher.sole_reader(matcher.node(node).output(0));
+    if (!is_plain_quantizer(matcher, before, "DequantizeLinear") ||
+        !is_plain_quantizer(matcher, after, "QuantizeLinear")) {
+      continue;
+    }
+    const bp::Node first = matcher.node(before);
+    const bp::Node last = matcher.node(after);
+    if (matcher.sole_reader(first.output(0)) == node &&
+        same_quantization(matcher, {first.input(0), first.input(1), first.input(2)},
+                          {last.output(0), last.input(1), last.input(2)})) {
+      matcher.propose<Pool>({before, node, after});
+    }
+  }
+}
+
+}  // namespace backplane::cpu
