@@ -156,6 +156,7 @@ void to_channels_last(Graph& graph, const std::vector<bool>& wanted) {
     Pusher pusher(editor, node, twins);
     return (is_wanted && pusher.convert()) || pusher.push();
   });
+  unshare_dequantizers(graph);
 }
 
 }  // namespace bp

@@ -17,7 +17,13 @@ struct Formula {
     return builder.op("Where", {of("Less", x, number(0)), negative, x});
   }
   ValueId elu(double alpha) const { return below_zero(times(plus(of("Exp", x), -1), alpha)); }
-  ValueId swish() const { return of("Mul", x, of("Sigmoid", times(x, alpha()))); }
+  /// The activation named, with the node's attributes, times the second input.
+  ValueId gated(const char* op) const {
+    Node activation = node;
+    activation.op = op;
+    activation.name += "/gate";
+    return of("Mul", builder.copy(activation, {x})[0], node.inputs[1]);
+  }
   float alpha() const { return node.get_float("alpha", 1); }
 
   Builder& builder;
@@ -60,7 +66,7 @@ constexpr struct {
 } kFormulas[] = {
     {"Clip", clip},
     {"Elu", [](F f) { return f.elu(f.alpha()); }},
-    {"GeGLU", [](F f) { return f.of("Mul", gelu(f), f.node.inputs[1]); }},
+    {"GeGLU", [](F f) { return f.gated("Gelu"); }},
     {"Gelu", gelu},
     {"HardSigmoid", [](F f) { return hard_sigmoid(f, f.alpha(), f.node.get_float("beta")); }},
     {"HardSwish", [](F f) { return f.of("Mul", f.x, hard_sigmoid(f, 1.0 / 6, 0.5)); }},
@@ -76,8 +82,8 @@ constexpr struct {
      [](F f) { return f.of("Div", f.number(1), f.plus(f.of("Exp", f.times(f.x, -1)), 1)); }},
     {"Softsign", [](F f) { return f.of("Div", f.x, f.plus(f.of("Abs", f.x), 1)); }},
     {"Sum", sum},
-    {"SwiGLU", [](F f) { return f.of("Mul", f.swish(), f.node.inputs[1]); }},
-    {"Swish", [](F f) { return f.swish(); }},
+    {"SwiGLU", [](F f) { return f.gated("Swish"); }},
+    {"Swish", [](F f) { return f.of("Mul", f.x, f.of("Sigmoid", f.times(f.x, f.alpha()))); }},
 };
 
 /// The parts of one node are few, and are searched in turn.
@@ -87,9 +93,13 @@ constexpr size_t kMaxTerms = 64;
 
 ValueIds decompose_activation(Builder& builder, const Node& node) {
   for (const auto& [op, formula] : kFormulas) {
-    if (op == node.op && node.inputs.size() <= kMaxTerms) {
-      return {formula({builder, node, node.inputs[0]})};
-    }
+    if (op != node.op || node.inputs.size() > kMaxTerms) continue;
+    // These add numbers that nearly cancel, or raise e to a power, which 16 bits cannot bear.
+    const bool delicate =
+        is_one_of(op, {"Elu", "Gelu", "HardSigmoid", "HardSwish", "Selu", "Sigmoid"});
+    const ValueId x = node.inputs[0];
+    const ValueId result = formula({builder, node, delicate ? widened(builder, x) : x});
+    return {builder.cast(result, builder.dtype(x))};
   }
   return {};
 }

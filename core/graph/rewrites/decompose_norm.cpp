@@ -7,11 +7,6 @@ ValueId reduce(Builder& builder, std::string_view op, ValueId value, const Shape
   return builder.op(op, {value, builder.list(axes)});
 }
 
-/// Squares overflow f16 early, so statistics are taken in f32 at least.
-ValueId widened(Builder& builder, ValueId value) {
-  return contains(kHalves, builder.dtype(value)) ? builder.cast(value, DType::f32) : value;
-}
-
 ValueId root(Builder& builder, const Node& node, ValueId variance) {
   const ValueId epsilon = builder.scalar(builder.dtype(variance), node.get_float("epsilon"));
   return builder.op("Sqrt", {builder.op("Add", {variance, epsilon})});
@@ -37,12 +32,14 @@ Standardised standardise(Builder& builder, const Node& node, ValueId input, cons
 
 ValueIds softmax(Builder& builder, const Node& node) {
   const Shape axis = {node.get_int("axis", -1)};
-  const ValueId x = node.inputs[0];
+  const ValueId x = widened(builder, node.inputs[0]);
   const ValueId shifted = builder.op("Sub", {x, reduce(builder, "ReduceMax", x, axis)});
   const ValueId powers = builder.op("Exp", {shifted});
   const ValueId total = reduce(builder, "ReduceSum", powers, axis);
-  if (node.op == "Softmax") return {builder.op("Div", {powers, total})};
-  return {builder.op("Sub", {shifted, builder.op("Log", {total})})};
+  const ValueId result = node.op == "Softmax"
+                             ? builder.op("Div", {powers, total})
+                             : builder.op("Sub", {shifted, builder.op("Log", {total})});
+  return {builder.cast(result, builder.dtype(node.inputs[0]))};
 }
 
 ValueIds trailing_norm(Builder& builder, const Node& node) {

@@ -53,6 +53,7 @@ void normalize(Graph& graph, const CustomRule& custom) {
     };
     Editor::sweep(graph, rule, custom);
   }
+  unshare_dequantizers(graph);
   for (Node& node : graph.nodes) {
     for (Graph& body : node.bodies) normalize_body(body, custom);
   }

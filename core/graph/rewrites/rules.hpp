@@ -30,4 +30,8 @@ bool raise_hard_swish(Editor& editor, const Node& node);
 bool raise_norm(Editor& editor, const Node& node);
 bool raise_rotary(Editor& editor, const Node& node);
 
+/// Gives each reader of a dequantised activation a DequantizeLinear of its own, since a node can
+/// join only one group. It follows the last sweep, because a sweep merges them again.
+void unshare_dequantizers(Graph& graph);
+
 }  // namespace bp

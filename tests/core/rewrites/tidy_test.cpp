@@ -180,6 +180,25 @@ TEST_CASE("a decomposition writes the node's outputs and keeps its origins") {
   CHECK(decomposed("x: f32[n]; y = Exp(x)").empty());
 }
 
+TEST_CASE("a decomposition whose terms nearly cancel is widened") {
+  CHECK(decomposed("x: bf16[n]; y = Sigmoid(x)") == "Cast(Div(1,Add(Exp(Mul(Cast(x),-1)),1)))");
+  CHECK(decomposed("x: f16[n]; y = Gelu(x)").starts_with("Cast("));
+  CHECK(decomposed("a, b: bf16[n]; y = GeGLU(a b)") == "Mul(Gelu(a),b)");
+}
+
+TEST_CASE("each reader of a dequantised activation gets its own DequantizeLinear") {
+  Graph graph = listing::parse(
+      "q: u8[n,4,h,w]; k: const f32[4,4,1,1]; x = DequantizeLinear(q 0.5); c = Conv(x k);"
+      "s = Mul(x x); y = Add(c s)");
+  const auto count = [&] { return std::ranges::count(graph.nodes, "DequantizeLinear", &Node::op); };
+  normalize(graph);
+  CHECK(count() == 2);
+  std::vector<bool> wanted;
+  for (const Node& node : graph.nodes) wanted.push_back(node.op == "Conv");
+  to_channels_last(graph, wanted);
+  CHECK(count() == 2);
+}
+
 TEST_CASE("a long chain is rewritten without deep recursion") {
   constexpr int kLinks = 10000;
   std::string text = "x: f32[n,m];";

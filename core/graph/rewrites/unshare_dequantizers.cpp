@@ -1,0 +1,35 @@
+#include "base/text.hpp"
+#include "graph/rewrites/rules.hpp"
+
+namespace bp {
+
+void unshare_dequantizers(Graph& graph) {
+  // For each dequantised value, its node among `nodes`, and whether a reader has taken that.
+  std::unordered_map<ValueId, std::pair<size_t, bool>> sources;
+  std::vector<Node> nodes;
+  for (Node& node : graph.nodes) {
+    std::unordered_map<ValueId, ValueId> own;
+    for (ValueId& input : node.inputs) {
+      const auto source = sources.find(input);
+      if (source == sources.end()) continue;
+      auto& [index, taken] = source->second;
+      const auto [mine, is_first_read] = own.try_emplace(input, input);
+      if (is_first_read && std::exchange(taken, true)) {
+        Node copy = nodes[index];
+        copy.name = concat(copy.name, "/copy_", nodes.size());
+        mine->second =
+            graph.add_value(concat(graph[input].name, ":", nodes.size()), graph[input].facts);
+        copy.outputs = {mine->second};
+        nodes.push_back(std::move(copy));
+      }
+      input = mine->second;
+    }
+    if (node.op == "DequantizeLinear" && !graph[node.outputs[0]].constant) {
+      sources[node.outputs[0]] = {nodes.size(), false};
+    }
+    nodes.push_back(std::move(node));
+  }
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace bp
