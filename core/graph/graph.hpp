@@ -69,6 +69,7 @@ struct Node {
   std::vector<int32_t> origins;
   bool channels_last = false;  ///< Input 0 and output 0 have their channels last.
   bool decomposed = false;     ///< One part of an op that its device lacks.
+  bool tf32 = false;           ///< Its f32 products may round their factors to TF32.
 
   /// kAbsent past the end.
   ValueId input(size_t i) const { return i < inputs.size() ? inputs[i] : kAbsent; }

@@ -100,6 +100,7 @@ void AbiGraph::describe(const Member& member, NodeStore& store) {
   uint32_t flags = 0;
   if (node.channels_last) flags |= BP_NODE_CHANNELS_LAST;
   if (member.foldable) flags |= BP_NODE_FOLDABLE;
+  if (node.tf32) flags |= BP_NODE_TF32;
   store.raw = {sizeof(bp_node),
                node.name.c_str(),
                store.domain.c_str(),

@@ -149,6 +149,7 @@ class Retyper {
   }
 
   void add(Node node, Placement placement) {
+    node.tf32 = precision_ == "tf32";
     const bool runs = placement.role == Role::kernel && placement.how != How::shape;
     if (runs && retype_kernel(node, placement)) return;
     if (held_.contains(node.input(0))) read_held(node, placement);

@@ -258,6 +258,25 @@ class Tensor : public detail::Handle<bp_tensor, bp_tensor_release> {
   void save(const std::string& path) const { detail::check(bp_tensor_save(get(), path.c_str())); }
 };
 
+namespace detail {
+
+/// Takes over each new tensor in `slots`. If that fails midway, the rest are released.
+inline void adopt(bp_tensor* const* slots, Tensor* tensors, size_t count) {
+  size_t i = 0;
+  try {
+    for (; i < count; ++i) {
+      if (!tensors[i]) tensors[i] = Tensor(slots[i]);
+    }
+  } catch (...) {
+    while (++i < count) {
+      if (!tensors[i]) bp_tensor_release(slots[i]);
+    }
+    throw;
+  }
+}
+
+}  // namespace detail
+
 /// Rows of different lengths on one device. Row i is values[offsets[i] : offsets[i + 1]].
 class RaggedTensor : public detail::Handle<bp_ragged, bp_ragged_release> {
  public:
@@ -285,17 +304,18 @@ class RaggedTensor : public detail::Handle<bp_ragged, bp_ragged_release> {
  private:
   template <class Function, class... Args>
   std::pair<Tensor, Tensor> two(Function function, Args... args) const {
-    bp_tensor* first = nullptr;
-    bp_tensor* second = nullptr;
-    detail::check(function(get(), args..., &first, &second));
-    return {Tensor(first), Tensor(second)};
+    bp_tensor* slots[2] = {};
+    Tensor parts[2];
+    detail::check(function(get(), args..., &slots[0], &slots[1]));
+    detail::adopt(slots, parts, 2);
+    return {parts[0], parts[1]};
   }
 };
 
 /// An input or output of a model.
 struct Port {
   std::string name;
-  DType dtype = DType::f32;  ///< 0 for an output that the file gives no type.
+  DType dtype = DType::f32;            ///< 0 for an output that the file gives no type.
   bool has_shape = false;              ///< Whether the file gives a rank.
   Shape shape;                         ///< -1 for a dimension that may vary.
   std::vector<std::string> dim_names;  ///< "" for a dimension without a name.
@@ -382,9 +402,7 @@ std::vector<Tensor> run(Function function, Object* object, const Model& model, c
   const bp_run arguments{sizeof(bp_run), inputs.size(), names.data(),  tensors.data(),
                          slots.size(),   slots.data(),  options.flags, options.cancel};
   check(function(object, &arguments));
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (!outputs[i]) outputs[i] = Tensor(slots[i]);
-  }
+  adopt(slots.data(), outputs.data(), slots.size());
   return outputs;
 }
 
@@ -576,9 +594,11 @@ class Runtime {
                       first(strings.emplace_back(detail::raw(a.strings_))), a.tensor_.get()});
     }
     std::vector<bp_tensor*> slots(num_outputs);
+    std::vector<Tensor> outputs(num_outputs);
     detail::check(bp_op_run(get(), name.c_str(), list.data(), list.size(), tensors.data(),
                             tensors.size(), slots.data(), slots.size()));
-    return {slots.begin(), slots.end()};
+    detail::adopt(slots.data(), outputs.data(), slots.size());
+    return outputs;
   }
 
  private:

@@ -12,7 +12,12 @@ bool library_applies(Activation activation, bp_dtype type) {
 
 }  // namespace
 
-bool allows_tf32(const bp::Call& call) { return call.host().option("precision") == "tf32"; }
+bool allows_tf32(const bp::Call& call) {
+  for (size_t n = 0; n < call.num_nodes(); ++n) {
+    if (call.node(n).allows_tf32()) return true;
+  }
+  return false;
+}
 
 void finish_rows(Stream& stream, Sink y, int64_t rows, int64_t columns, const void* bias,
                  const void* residual, Activation activation) {

@@ -171,6 +171,7 @@ class Node {
   std::string_view op() const { return raw_->op; }
   bool channels_last() const { return (raw_->flags & BP_NODE_CHANNELS_LAST) != 0; }
   bool foldable() const { return (raw_->flags & BP_NODE_FOLDABLE) != 0; }
+  bool allows_tf32() const { return (raw_->flags & BP_NODE_TF32) != 0; }
   size_t num_inputs() const { return raw_->num_inputs; }
   size_t num_outputs() const { return raw_->num_outputs; }
   /// False past the end, like an optional input that was left out.
@@ -228,7 +229,7 @@ class Host {
   void log(bp_log_level level, const std::string& message) const {
     raw_->log(raw_, level, message.c_str());
   }
-  /// By its full key: "acme.speed", "precision".
+  /// By its full key: "acme.speed".
   std::string option(const std::string& key, const char* absent = "") const {
     const char* value = raw_->option(raw_, key.c_str());
     return value == nullptr ? absent : value;
@@ -720,6 +721,7 @@ class Plugin : private detail::Instance {
   static bp_status list_devices(void* instance, const bp_device_info* const** out, size_t* count) {
     Plugin& plugin = self(instance);
     return plugin.host().guard([&] {
+      plugin.listed_.clear();
       for (DeviceInfo& info : plugin.enumerate_()) {
         plugin.listed_.push_back(plugin.describe(std::move(info)));
       }

@@ -80,7 +80,8 @@ typedef uint64_t bp_dtypes;
 enum {
   /* The same in every run. `constant_id` is set, and bp_host.constant reads it. */
   BP_VALUE_CONSTANT = 1,
-  /* `buffer` is a host pointer whatever the device: an input such as Slice's `starts`. */
+  /* `buffer` is a host pointer whatever the device: an input such as Slice's `starts`. Read it
+   * before the call returns, not from queued work. */
   BP_VALUE_HOST = 2,
   /* Used outside this graph. Only such results get a buffer, and all of them must be written. */
   BP_VALUE_OUTPUT = 4
@@ -94,7 +95,8 @@ typedef struct bp_value {
   uint32_t flags;         /* BP_VALUE_* */
   int32_t rank;           /* -1 while unknown. */
   const int64_t* shape;   /* -1 for a dimension that is still unknown. */
-  const int64_t* strides; /* In elements. NULL, meaning dense row-major, but for BP_REUSE_APPEND. */
+  /* In elements. NULL, meaning dense row-major, but in the `run` of a BP_REUSE_APPEND pair. */
+  const int64_t* strides;
   /* From bp_memory.alloc, or a host pointer in host memory. Inputs that decide an output's shape
    * have theirs in `specialize` too. Aligned to the element size only. NULL once packed. */
   void* buffer;
@@ -121,7 +123,9 @@ enum {
   BP_NODE_CHANNELS_LAST = 1,
   /* A Cast or DequantizeLinear of a weight. Any number of groups may take it, to keep the weight
    * small. For the others the core computes it once. */
-  BP_NODE_FOLDABLE = 2
+  BP_NODE_FOLDABLE = 2,
+  /* The caller allows the f32 factors of this node's products to be rounded to TF32. */
+  BP_NODE_TF32 = 4
 };
 
 /* One ONNX op, in the form that BP_OPSET gives it whatever the file's opset was. */
@@ -241,8 +245,9 @@ typedef struct bp_op {
 /* Absent: the plugin has one device, which uses host memory. */
 typedef struct bp_devices {
   size_t size;
-  /* Lists what the driver shows this process, opening nothing. Called at most once. With no
-   * device, fail with BP_UNAVAILABLE (no driver) or BP_UNSUPPORTED (no device) and say why. */
+  /* Lists what the driver shows this process, opening nothing. With no device, fail with
+   * BP_UNAVAILABLE (no driver) or BP_UNSUPPORTED (no device) and say why. Called again only after
+   * memory ran out. */
   bp_status (*enumerate)(void* instance, const bp_device_info* const** devices, size_t* count);
   /* `info` is one of the pointers from `enumerate`. */
   bp_status (*open)(void* instance, const bp_device_info* info, void** device);
@@ -330,7 +335,7 @@ struct bp_host {
    * An empty message keeps the last one, which passes on the failure of another service. */
   bp_status (*fail)(const bp_host* host, bp_status status, const char* message);
   void (*log)(const bp_host* host, bp_log_level level, const char* message);
-  /* The value of a runtime option by its full key ("acme.speed", "precision"), or NULL. */
+  /* The value of a runtime option by its full key ("acme.speed"), or NULL. */
   const char* (*option)(const bp_host* host, const char* key);
   /* The number of workers in the pool, the caller included. */
   size_t (*workers)(const bp_host* host);
