@@ -65,7 +65,7 @@ HWY_INLINE void store(Floats x, FastBf16* to, size_t count = kLanes) {
 
 /// Calls `body(i, lanes)` for each vector of a row. `lanes` is kLanes for all but the last.
 template <class Body>
-HWY_INLINE void for_each_vector(size_t count, const Body& body) {
+HWY_INLINE HWY_FLATTEN void for_each_vector(size_t count, const Body& body) {
   size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
   if (i < count) body(i, count - i);

@@ -1,0 +1,206 @@
+"""Each method of convolution and each fusion, against reference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pytest
+from plugins.cpu.case import SETUPS, Case, assert_close, has_bf16
+from support import cli, library
+
+
+def conv(c: Case, x: str, *shape: int, **attributes: Any) -> str:
+    weights = c.data(shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+    return c.op("Conv", x, c.store(weights), c.weight(shape[0]), **attributes)
+
+
+def relu6(c: Case, x: str) -> str:
+    return c.op("Clip", x, c.store(0, np.float32), c.store(6, np.float32))
+
+
+def requantized(c: Case, x: str, scale: float, zero_point: int, dtype: Any) -> str:
+    parameters = c.store(scale, np.float32), c.store(zero_point, dtype)
+    return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *parameters), *parameters)
+
+
+def coded_conv(c: Case, x: str, *shape: int, dtype: Any = np.int8, **attributes: Any) -> str:
+    """Scales are powers of two, so that floats give exactly what integers do."""
+    scales = 2.0 ** -c.random.integers(9, 12, shape[0])
+    zeros = c.data([shape[0]], dtype) if dtype == np.uint8 else np.zeros(shape[0], dtype)
+    codes = c.weight(*shape, dtype=dtype)
+    weights = c.op("DequantizeLinear", codes, c.store(scales, np.float32), c.store(zeros), axis=0)
+    bias = c.store(c.random.integers(-64, 64, shape[0]) / 64, np.float32)
+    return c.op("Conv", x, weights, bias, **attributes)
+
+
+SHAPES: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
+    # Direct.
+    ((2, 3, 23, 19), (70, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+    ((1, 33, 15, 17), (130, 33, 1, 1), {}),
+    ((1, 40, 5, 6), (384, 40, 3, 3), {"strides": [2, 1], "pads": [1, 0, 1, 2]}),
+    ((3, 8, 9, 9), (24, 8, 1, 1), {"strides": [2, 2]}),
+    ((1, 5, 9, 11), (9, 5, 2, 3), {"dilations": [3, 2], "pads": [5, 6, 4, 7]}),
+    ((2, 17, 700), (20, 17, 5), {"dilations": [3], "auto_pad": "SAME_LOWER"}),
+    ((1, 4, 5, 6, 7), (6, 4, 3, 2, 3), {"strides": [2, 1, 2], "pads": [1, 0, 1, 1, 1, 0]}),
+    # Depthwise.
+    ((2, 37, 13, 29), (37, 1, 3, 3), {"group": 37, "pads": [1, 1, 1, 1]}),
+    ((1, 16, 14, 27), (16, 1, 5, 5), {"group": 16, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    ((1, 6, 25, 4), (6, 1, 19, 2), {"group": 6, "pads": [2, 3, 2, 3], "dilations": [1, 2]}),
+    ((2, 70, 400), (70, 1, 7), {"group": 70, "dilations": [3], "pads": [9, 9]}),
+]
+GROUPED = ((2, 12, 9, 8), (18, 4, 3, 3), {"group": 3, "pads": [1, 1, 1, 1]})
+
+
+@pytest.mark.parametrize(("image", "weights", "attributes"), [*SHAPES, GROUPED])
+def test_a_convolution_and_its_activation_are_one_kernel(
+    image: tuple[int, ...], weights: tuple[int, ...], attributes: dict[str, Any]
+) -> None:
+    c = Case()
+    y = conv(c, c.input(*image), *weights, **attributes)
+    c.check(c.op("HardSwish", y))
+
+
+@pytest.mark.parametrize(
+    ("image", "outputs", "pads", "varying"),
+    [
+        ((2, 19, 21, 18), 70, [1, 1, 1, 1], 0),
+        ((1, 32, 7, 7), 128, [1, 1, 1, 1], 0),
+        ((3, 16, 5, 9), 16, [0, 2, 0, 3], 0),
+        ((1, 96, 13, 13), 96, [1, 1, 1, 1], 1),
+    ],
+)
+@pytest.mark.parametrize("activation", ["Relu", "Sigmoid"])
+def test_winograd_is_as_close_as_a_direct_sum_must_be(
+    image: tuple[int, ...], outputs: int, pads: list[int], varying: int, activation: str
+) -> None:
+    c = Case()
+    x = c.feed(c.data(image), varying)
+    y = conv(c, x, outputs, image[1], 3, 3, pads=pads)
+    shortcut = conv(c, x, outputs, image[1], 3, 3, pads=pads)
+    c.check(c.op(activation, c.op("Add", y, shortcut)), in_kernels=2)
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_a_residual_that_is_also_the_input_is_not_overwritten(kernel: int, groups: int) -> None:
+    c = Case()
+    x = c.input(1, 80, 12, 13)
+    y = conv(c, x, 80, 80 // groups, kernel, kernel, group=groups, auto_pad="SAME_UPPER")
+    c.check(c.op("Relu", c.op("Add", x, y)))
+
+
+def test_a_sum_that_turns_out_to_broadcast_runs_apart() -> None:
+    c = Case()
+    y = conv(c, c.feed(c.data([1, 8, 5, 6]), varying=1), 8, 8, 1, 1)
+    c.check(c.op("Add", y, c.feed(c.data([3, 8, 5, 6]), varying=1)), in_kernels=None)
+
+
+@pytest.mark.parametrize("image", [(2, 31, 17), (1, 3, 5), (1, 40, 120)])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("sides", ["expand", "project", "expand project"])
+def test_a_depthwise_layer_runs_with_its_neighbours(
+    image: tuple[int, int, int], stride: int, sides: str
+) -> None:
+    c = Case()
+    y = x = c.input(image[0], 10, *image[1:])
+    width = 42 if "expand" in sides else 10
+    if "expand" in sides:
+        y = relu6(c, conv(c, x, width, 10, 1, 1))
+    y = relu6(c, conv(c, y, width, 1, 3, 3, group=width, pads=[1] * 4, strides=[stride] * 2))
+    if "project" in sides:
+        y = conv(c, y, 10, width, 1, 1)
+        y = c.op("Add", y, x) if stride == 1 else y
+    c.check(y)
+
+
+@pytest.mark.skipif(not has_bf16(), reason="this processor has no bf16 instructions")
+def test_bf16_stays_narrow_from_layer_to_layer() -> None:
+    c = Case()
+    x = c.op("Relu", conv(c, c.input(2, 3, 30, 31), 24, 3, 3, 3))
+    x = c.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    y = relu6(c, conv(c, x, 50, 24, 1, 1))
+    y = relu6(c, conv(c, y, 50, 1, 3, 3, group=50, pads=[1] * 4))
+    y = c.op("Add", conv(c, y, 24, 50, 1, 1), x)
+    y = c.op("Relu", conv(c, conv(c, y, 24, 6, 3, 3, group=4), 24, 1, 3, 3, group=24))
+    # Each of a dozen roundings keeps 8 bits.
+    c.check(y, in_kernels=6, tolerance=2e-2, precision="bf16")
+
+
+@pytest.mark.parametrize(("image", "weights", "attributes"), [*SHAPES, GROUPED])
+@pytest.mark.parametrize(("x_dtype", "w_dtype"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_integer_convolutions_are_exact(
+    image: tuple[int, ...],
+    weights: tuple[int, ...],
+    attributes: dict[str, Any],
+    x_dtype: Any,
+    w_dtype: Any,
+) -> None:
+    c = Case()
+    x, w = c.input(*image, dtype=x_dtype), c.weight(*weights, dtype=w_dtype)
+    x_zero = c.feed(np.array(77, x_dtype))
+    w_zero = c.weight(weights[0], dtype=w_dtype) if w_dtype == np.uint8 else c.store(0, w_dtype)
+    scale = c.store(2.0**-5, np.float32)
+    bias = c.store(c.random.integers(-9000, 9000, weights[0]), np.int32)
+    y = c.store(0.5, np.float32), c.store(11, x_dtype)
+    c.check(
+        c.op("ConvInteger", x, w, x_zero, w_zero, **attributes),
+        c.op("QLinearConv", x, scale, x_zero, w, scale, w_zero, *y, bias, **attributes),
+        in_kernels=None,
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("w_dtype", [np.uint8, np.int8])
+def test_a_quantised_block_rounds_where_the_model_does(dtype: Any, w_dtype: Any) -> None:
+    c = Case()
+    zero = 127 if dtype == np.uint8 else -3
+    x = requantized(c, c.input(2, 20, 15, 17), 2**-5, zero, dtype)
+    x = requantized(c, c.op("MaxPool", x, kernel_shape=[2, 2]), 2**-5, zero, dtype)
+    y = coded_conv(c, x, 70, 20, 3, 3, dtype=w_dtype, pads=[1] * 4)
+    y = requantized(c, relu6(c, y), 2**-4, zero, dtype)
+    y = coded_conv(c, y, 70, 1, 3, 3, dtype=w_dtype, pads=[1] * 4, group=70)
+    y = requantized(c, y, 2**-5, zero, dtype)
+    y = requantized(c, coded_conv(c, y, 20, 70, 1, 1, dtype=w_dtype), 2**-6, zero + 2, dtype)
+    y = requantized(c, c.op("Relu", c.op("Add", y, x)), 2**-5, zero, dtype)
+    y = c.op("Sigmoid", coded_conv(c, y, 5, 20, 1, 1, dtype=w_dtype))
+    # QuantizeLinear, MaxPool and four layers.
+    c.check(y, in_kernels=6, tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("image", "weights", "attributes"),
+    [
+        ((2, 20, 7, 9), (20, 18, 2, 2), {"strides": [2, 2]}),
+        ((1, 16, 41), (16, 8, 16), {"strides": [8], "pads": [4, 4]}),
+        ((1, 6, 5, 4), (6, 5, 3, 3), {"strides": [2, 3], "output_padding": [1, 2], "group": 2}),
+        ((1, 7, 5, 4), (7, 5, 3, 2), {"strides": [2, 3], "output_shape": [10, 11]}),
+        ((1, 3, 3, 4, 5), (3, 4, 2, 3, 2), {"dilations": [2, 1, 2], "auto_pad": "SAME_UPPER"}),
+    ],
+)
+def test_transposed_convolutions(
+    image: tuple[int, ...], weights: tuple[int, ...], attributes: dict[str, Any]
+) -> None:
+    c = Case()
+    bias = c.weight(weights[1] * attributes.get("group", 1))
+    y = c.op("ConvTranspose", c.input(*image), c.weight(*weights), bias, **attributes)
+    c.check(c.op("Relu", y))
+
+
+def test_weights_that_change_are_read_on_every_run() -> None:
+    c = Case()
+    model = c.model(c.op("Conv", c.input(1, 5, 8, 8), c.input(7, 5, 3, 3), c.input(7)))
+    batches = [c.inputs, [c.inputs[0], -c.inputs[1], -c.inputs[2]]]
+    (first, second), _ = library.run_each(model, batches, device="cpu", strict="on")
+    assert_close(second[0], -first[0], 1e-6, "negated weights")
+
+
+@pytest.mark.parametrize("setup", SETUPS[1:])
+def test_onednn_keeps_to_a_narrower_instruction_set(setup: dict[str, str]) -> None:
+    """Its limit is for a whole process, so this starts one."""
+    c = Case()
+    y = conv(c, c.input(*GROUPED[0]), *GROUPED[1], **GROUPED[2])
+    model = c.model(c.op("ConvTranspose", y, c.weight(18, 2, 3, 3), strides=[2, 2], group=2))
+    flags = "--device", "cpu", "--strict", "--set", f"cpu.isa={setup['cpu.isa']}"
+    actual = cli.run(model, {"input0": c.inputs[0]}, *flags)
+    assert_close(actual[0], library.run(model, c.inputs, device="reference")[0], 1e-5, str(setup))
