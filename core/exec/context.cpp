@@ -73,7 +73,16 @@ void Context::run(const RunArguments& arguments) {
   }
   check_inputs(program_.model(), inputs_, *program_.runtime());
   if (arguments.trace) trace_.emplace();
-  Program::ExecutablePtr fallback;
+  const std::optional<DimClash> clash = find_dim_clash(program_.model(), inputs_);
+  try {
+    run_from(clash ? program_.untied() : nullptr, arguments);
+  } catch (const Error& error) {
+    if (!clash || error.status() != BP_INVALID) throw;
+    fail(BP_INVALID, clash->describe(), ": ", error.what());
+  }
+}
+
+void Context::run_from(Program::ExecutablePtr fallback, const RunArguments& arguments) {
   for (;;) {
     const Program::ExecutablePtr& executable = fallback ? fallback : program_.first();
     GraphRunner& runner = runner_for(executable);

@@ -45,6 +45,8 @@ class Context {
   };
 
   GraphRunner& runner_for(const Program::ExecutablePtr& executable);
+  /// Tries `fallback`, or the program's first choice if that is null, and moves on as devices refuse.
+  void run_from(Program::ExecutablePtr fallback, const RunArguments& arguments);
   void attempt(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
   void set_inputs(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
   void set_destinations(const Graph& graph, const RunArguments& arguments);

@@ -23,34 +23,6 @@ bool fits(const Port& port, const Tensor& tensor) {
                             [](int64_t want, int64_t have) { return want < 0 || want == have; });
 }
 
-/// Planning took dimensions with one name to be equal, so a run must hold them to that.
-void check_shared_dims(const Model& model, std::span<const Tensor* const> inputs) {
-  struct Seen {
-    const Dim* dim;
-    size_t input;
-    int64_t extent;
-  };
-  thread_local std::vector<Seen> seen;
-  seen.clear();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::optional<Dims>& dims = model.graph[model.graph.inputs[i]].facts.shape;
-    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
-      const Dim& dim = (*dims)[axis];
-      if (dim.is_constant() || model.inputs[i].dim_names[axis].empty()) continue;
-      const int64_t extent = inputs[i]->shape[axis];
-      const auto first =
-          std::ranges::find_if(seen, [&](const Seen& other) { return *other.dim == dim; });
-      if (first == seen.end()) {
-        seen.push_back({&dim, i, extent});
-      } else if (first->extent != extent) {
-        fail(BP_INVALID, "the dimension ", quote(model.inputs[i].dim_names[axis]), " is ", extent,
-             " in input ", quote(model.inputs[i].name), ", but ", first->extent, " in ",
-             quote(model.inputs[first->input].name));
-      }
-    }
-  }
-}
-
 }  // namespace
 
 size_t find_port(std::span<const Port> ports, std::string_view name, const char* kind) {
@@ -89,7 +61,49 @@ void check_inputs(const Model& model, std::span<const Tensor* const> inputs,
   }
   if (!missing.empty())
     fail(BP_INVALID, missing.size() == 1 ? "missing input: " : "missing inputs: ", join(missing));
-  check_shared_dims(model, inputs);
+}
+
+std::optional<DimClash> find_dim_clash(const Model& model, std::span<const Tensor* const> inputs) {
+  struct Seen {
+    const Dim* dim;
+    DimClash::Place place;
+  };
+  thread_local std::vector<Seen> seen;
+  seen.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<Dims>& dims = model.graph[model.graph.inputs[i]].facts.shape;
+    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
+      const Dim& dim = (*dims)[axis];
+      if (dim.is_constant() || model.inputs[i].dim_names[axis].empty()) continue;
+      const DimClash::Place place{&model.inputs[i], axis, inputs[i]->shape[axis]};
+      const auto first =
+          std::ranges::find_if(seen, [&](const Seen& other) { return *other.dim == dim; });
+      if (first == seen.end()) {
+        seen.push_back({&dim, place});
+      } else if (first->place.extent != place.extent) {
+        return DimClash{first->place, place};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::string DimClash::describe() const {
+  return concat("the dimension ", quote(first.input->dim_names[first.axis]), " is ", second.extent,
+                " in input ", quote(second.input->name), ", but ", first.extent, " in ",
+                quote(first.input->name));
+}
+
+std::shared_ptr<const Model> untie_dims(const Model& model) {
+  auto untied = std::make_shared<Model>(model);
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    std::optional<Dims>& dims = untied->graph[model.graph.inputs[i]].facts.shape;
+    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
+      Dim& dim = (*dims)[axis];
+      if (!dim.is_constant()) dim = Dim::symbol(printable(model.inputs[i].dim_names[axis]));
+    }
+  }
+  return untied;
 }
 
 }  // namespace bp

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "exec/context.hpp"
+#include "exec/inputs.hpp"
 #include "route/match.hpp"
 #include "route/target_file.hpp"
 
@@ -81,7 +82,7 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
 Program::Program(RuntimePtr runtime, std::shared_ptr<const Model> model, const Options& options)
     : runtime_(std::move(runtime)),
       request_(request_plan(*runtime_, std::move(model), options, true, devices_)),
-      first_(build({})),
+      first_(build(request_)),
       latest_(first_->plan()) {}
 
 Program::~Program() = default;
@@ -93,19 +94,17 @@ std::shared_ptr<Program> make_program(RuntimePtr runtime, std::shared_ptr<const 
   return program;
 }
 
-Program::ExecutablePtr Program::build(Refusals refusals) {
+Program::ExecutablePtr Program::build(PlanRequest request) {
   // Each round rules out at least one more placement, so this ends.
   for (;;) {
-    PlanRequest request = request_;
-    request.refusals = refusals;
     try {
       auto executable =
-          std::make_shared<Executable>(make_plan(std::move(request)), devices_, buffers_);
+          std::make_shared<Executable>(make_plan(request), devices_, buffers_);
       std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
       log_rerouting(*executable->plan());
       return executable;
     } catch (const Refused& refused) {
-      refusals.add(refused.refusals);
+      request.refusals.add(refused.refusals);
     }
   }
 }
@@ -125,12 +124,26 @@ void Program::log_rerouting(const Plan& plan) const {
   });
 }
 
+Program::ExecutablePtr Program::untied() {
+  const std::scoped_lock lock(building_);
+  if (!untied_) {
+    PlanRequest request = request_;
+    request.model = untie_dims(model());
+    request.notes.emplace_back(
+        "input dimensions with one name differed in size, so this plan does not take them to be "
+        "equal");
+    untied_ = build(std::move(request));
+  }
+  return untied_;
+}
+
 Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusals& refusals) {
   Refusals all = failed.plan()->refusals;
   all.add(refusals);
   // The reasons may quote sizes and shapes, which must not make each run a new case.
   const auto same = [&](const auto& entry) {
-    return entry.first.ungrouped == all.ungrouped &&
+    return entry.second->plan()->model == failed.plan()->model &&
+ entry.first.ungrouped == all.ungrouped &&
            std::ranges::equal(entry.first.reasons, all.reasons,
                               [](const auto& a, const auto& b) { return a.first == b.first; });
   };
@@ -139,7 +152,9 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
   if (found != fallbacks_.end()) {
     fallbacks_.splice(fallbacks_.begin(), fallbacks_, found);
   } else {
-    fallbacks_.emplace_front(all, build(all));
+    PlanRequest request = static_cast<const PlanRequest&>(*failed.plan());
+    request.refusals = all;
+    fallbacks_.emplace_front(all, build(std::move(request)));
     if (fallbacks_.size() > kCachedFallbacks) fallbacks_.pop_back();
   }
   return fallbacks_.front().second;
@@ -179,6 +194,7 @@ void Program::trim() {
   first_->each_kernel(&Kernel::trim);
   const std::scoped_lock lock(building_);
   fallbacks_.clear();
+  untied_.reset();
 }
 
 }  // namespace bp

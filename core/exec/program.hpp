@@ -35,6 +35,8 @@ class Program {
   const Model& model() const { return *request_.model; }
   /// What every run tries first.
   const ExecutablePtr& first() const { return first_; }
+  /// What a run tries first if it gives two sizes to dimensions with one name.
+  ExecutablePtr untied();
   /// What to run when `failed` has met these refusals. Throws if nothing is left to try.
   ExecutablePtr fallback(const Executable& failed, const Refusals& refusals);
   /// The plan of the latest run.
@@ -45,16 +47,17 @@ class Program {
   void run(const RunArguments& arguments);
 
  private:
-  ExecutablePtr build(Refusals refusals);
+  ExecutablePtr build(PlanRequest request);
   void log_rerouting(const Plan& plan) const;
   void trim();
 
   RuntimePtr runtime_;
   std::vector<DevicePtr> devices_;
   PlanRequest request_;
-  CallMutex building_;  ///< Guards the next two.
+  CallMutex building_;  ///< Guards the next three.
   ConstantBuffers buffers_;
   std::list<std::pair<Refusals, ExecutablePtr>> fallbacks_;
+  ExecutablePtr untied_;
   ExecutablePtr first_;
   mutable LeafMutex mutex_;  ///< Guards the next two.
   std::shared_ptr<const Plan> latest_;

@@ -102,6 +102,24 @@ class NodeExplainer {
   std::vector<int> best_;
 };
 
+/// The casts and transposes that the planner added go where the nodes that they serve have gone.
+void follow_with_added_nodes(const GraphPlan& graph, std::vector<int>& targets) {
+  const Uses uses(graph.graph);
+  const auto moved = [&](int32_t n) {
+    return n >= 0 && targets[n] == 0 && graph.placements[n].target != 0;
+  };
+  for (size_t n = 0; n < targets.size(); ++n) {
+    const Node& node = graph.graph.nodes[n];
+    if (graph.placements[n].role != Role::kernel || !node.origins.empty()) continue;
+    if (node.inputs.empty() || node.inputs[0] == kAbsent) continue;
+    const auto& readers = uses.readers[node.outputs[0]];
+    if (moved(uses.producer[node.inputs[0]]) ||
+        (!readers.empty() && std::ranges::all_of(readers, moved))) {
+      targets[n] = 0;
+    }
+  }
+}
+
 /// The number of transfers if the first device also had `op`.
 size_t transfers_with(const Plan& plan, const GraphPlan& graph, const std::string& op) {
   std::vector<int> targets = node_targets(graph);
@@ -110,6 +128,7 @@ size_t transfers_with(const Plan& plan, const GraphPlan& graph, const std::strin
     if (placement.held_from >= 0) targets[n] = placement.held_from;
     if (placement.how == How::rerouted && graph.graph.nodes[n].op == op) targets[n] = 0;
   }
+  follow_with_added_nodes(graph, targets);
   if (option_flag(plan.options, "weigh", true)) {
     for (const Island& island : find_islands(graph, plan, targets)) {
       for (const int32_t n : island.nodes) targets[n] = island.to;

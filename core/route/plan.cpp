@@ -130,10 +130,11 @@ class Planner {
       rerouted_.fail_if_any(concat("cannot run on ", first, ", and --strict forbids rerouting"));
     const std::string precision = option_text(request_.options, "precision");
     if (dtype_from_name(precision) && !narrowed_) {
-      notes.push_back(concat("precision=", precision,
-                             " has no effect: no f32 matrix product or "
-                             "convolution of this model can run in ",
-                             precision, " on ", first));
+      std::string note = concat("precision=", precision,
+                                " has no effect: no f32 matrix product or convolution of this "
+                                "model can run in ", precision, " on ", first);
+      // A request may be that of an earlier plan.
+      if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
     }
   }
 

@@ -115,10 +115,20 @@ class Retyper {
            });
   }
 
+  /// A cheap op joins the widened region that feeds it, which saves two casts. Anything else keeps
+  /// its dtype, or one widened node would turn the rest of an f16 model into f32.
+  bool joins_wide_region(const Node& node, int target) const {
+    if (node.def == nullptr || !node.def->is(kElementwise | kMovement)) return false;
+    const auto on_host = [&](int index) { return request_.targets[index].host_memory(); };
+    return std::ranges::any_of(node.inputs, [&](ValueId id) {
+      if (held_dtype(id) != DType::f32) return false;
+      const int source = held_.at(id).target;
+      return source == target || (on_host(source) && on_host(target));
+    });
+  }
+
   bool retype_kernel(const Node& node, Placement& placement) {
-    const bool wide_input =
-        std::ranges::any_of(node.inputs, [&](ValueId id) { return held_dtype(id) == DType::f32; });
-    if ((placement.widened || wide_input) && try_dtype(node, placement, kHalves, DType::f32))
+    if ((placement.widened || joins_wide_region(node, placement.target)) && try_dtype(node, placement, kHalves, DType::f32))
       return true;
     return should_narrow(node) && try_dtype(node, placement, bit(DType::f32), *narrow_);
   }

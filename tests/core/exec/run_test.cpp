@@ -48,9 +48,25 @@ TEST_CASE("a wrong input is refused with its name and the cause") {
                     "input 'z' has the wrong shape: it is f32[2], and the model takes f32[n, 2]");
   CHECK_THROWS_WITH(program.run({{"x", good}, {"z", bp::Tensor::from<double>({1, 1}, {1, 2})}}),
                     ContainsSubstring("wrong dtype: it is f64"));
-  CHECK_THROWS_WITH(program.run({{"x", good}, {"z", tensor({2, 2}, {1, 1, 1, 1})}}),
-                    "the dimension 'n' is 2 in input 'z', but 1 in 'x'");
+  CHECK_THROWS_WITH(
+      program.run({{"x", tensor({3, 2}, Floats(6))}, {"z", tensor({2, 2}, Floats(4))}}),
+      ContainsSubstring("the dimension 'n' is 2 in input 'z', but 3 in 'x': "));
   CHECK(program.run(ones_and_twos())[0].to_vector<float>() == Floats{-3, -3});
+}
+
+TEST_CASE("dimensions that share a name may differ where the ops allow it") {
+  Graph graph;
+  const std::string x = graph.input("x", BP_F32, {"n"});
+  const std::string z = graph.input("z", BP_F32, {"n"});
+  graph.output(graph.node("Shape", {z}, {"length"})[0]);
+  graph.output(graph.node("Expand", {x, "length"}, {"spread"})[0]);
+  const bp::Program program = with_sim({{"sim.fault", "refuse:Expand"}}).compile(load(graph), "sim");
+  for (const int64_t length : {3, 1, 2}) {
+    const auto outputs = program.run({{"x", tensor({1}, {7})}, {"z", tensor({length}, Floats(length))}});
+    CHECK(outputs[0].to_vector<int64_t>() == std::vector{length});
+    CHECK(outputs[1].to_vector<float>() == Floats(length, 7));
+    CHECK((program.plan().report().find("differed in size") != std::string::npos) == (length != 1));
+  }
 }
 
 TEST_CASE("a buffer from outside the runtime's view is refused") {

@@ -34,6 +34,13 @@ Report plan_against(const std::string& text) {
 
 }  // namespace
 
+TEST_CASE("a node that the host widens leaves the device's own nodes in f16") {
+  const Report report(with_sim({{"sim.ops", "MatMul"}}).plan(load(layers()), {{"device", "sim"}}));
+  for (const Record& node : report.nodes) {
+    if (node.at("op") == "MatMul") CHECK(node.at("dtype") + " " + node.at("how") == "f16 native");
+  }
+}
+
 TEST_CASE("missing ops are ranked by the transfers that they would save") {
   const bp::Plan plan = with_sim({{"sim.ops", "MatMul"}}).plan(load(layers()), {{"device", "sim"}});
   const Report report(plan);
