@@ -86,9 +86,6 @@ constexpr struct {
     {"Swish", [](F f) { return f.of("Mul", f.x, f.of("Sigmoid", f.times(f.x, f.alpha()))); }},
 };
 
-/// The parts of one node are few, and are searched in turn.
-constexpr size_t kMaxTerms = 64;
-
 }  // namespace
 
 ValueIds decompose_activation(Builder& builder, const Node& node) {

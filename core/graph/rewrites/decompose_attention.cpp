@@ -11,11 +11,6 @@ ValueId join(Builder& builder, ValueIds parts, int64_t axis = 0) {
   return builder.op("Concat", std::move(parts), {{"axis", axis}});
 }
 
-ValueId reshape(Builder& builder, ValueId value, ValueIds extents) {
-  const ValueId shape = join(builder, std::move(extents));
-  return builder.op("Reshape", {value, shape}, {{"allowzero", int64_t{1}}});
-}
-
 ValueId swap_heads(Builder& builder, ValueId value) {
   return builder.op("Transpose", {value}, {{"perm", Shape{0, 2, 1, 3}}});
 }

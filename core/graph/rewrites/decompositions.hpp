@@ -5,9 +5,18 @@
 
 namespace bp {
 
+/// The most inputs of a node that is taken apart, because its parts are searched in turn.
+constexpr size_t kMaxTerms = 64;
+
 /// The value in f32 at least, for work that would overflow or lose its digits in 16 bits.
 inline ValueId widened(Builder& builder, ValueId value) {
   return contains(kHalves, builder.dtype(value)) ? builder.cast(value, DType::f32) : value;
+}
+
+/// `extents` are lists, which are joined to give the shape. A zero in them means zero.
+inline ValueId reshape(Builder& builder, ValueId value, ValueIds extents) {
+  const ValueId shape = builder.op("Concat", std::move(extents), {{"axis", int64_t{0}}});
+  return builder.op("Reshape", {value, shape}, {{"allowzero", int64_t{1}}});
 }
 
 /// Elementwise ops.
@@ -16,5 +25,6 @@ ValueIds decompose_activation(Builder& builder, const Node& node);
 ValueIds decompose_norm(Builder& builder, const Node& node);
 ValueIds decompose_attention(Builder& builder, const Node& node);
 ValueIds decompose_rotary(Builder& builder, const Node& node);
+ValueIds decompose_einsum(Builder& builder, const Node& node);
 
 }  // namespace bp
