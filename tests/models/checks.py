@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from support import library
+import pytest
+from support import cli, library
 
 from models import peer, zoo
 
@@ -21,12 +25,36 @@ def tolerance(name: str) -> float:
 
 def assert_matches(name: str, batches: Sequence[zoo.Inputs], **options: str) -> Any:
     """One program gives ONNX Runtime's answers for each batch in turn. Returns its plan."""
-    session = peer.session(zoo.path(name))
+    file = zoo.path(name)
+    session = peer.session(peer.with_unsigned_weights(file) if name.endswith("int8") else file)
     feeds = [list(batch.values()) for batch in batches]
-    results, plan = library.run_each(zoo.path(name), feeds, **options)
+    results, plan = library.run_each(file, feeds, **options)
     for batch, outputs in zip(batches, results, strict=True):
         assert peer.relative_error(outputs, session.run(None, batch)) <= tolerance(name)
     return plan
+
+
+def assert_matches_without_cpu_plugin(name: str, folder: Path) -> None:
+    """Runs a copy of the command, whose folder of plugins has no `cpu` and none for a GPU."""
+    left_out = shutil.ignore_patterns("cpu.so", "cuda*", "opencl*")
+    shutil.copytree(cli.BINARY.parents[1] / "lib", folder / "lib", symlinks=True, ignore=left_out)
+    (folder / "bin").mkdir()
+    binary = shutil.copy(cli.BINARY, folder / "bin")
+    inputs = zoo.inputs(name)
+    flags = [
+        *cli.input_flags(inputs, folder),
+        "--output-dir",
+        folder,
+        "--report",
+        folder / "report",
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cli, "BINARY", Path(binary))
+        result = cli.backplane("run", zoo.path(name), *flags)
+    expected = peer.session(zoo.path(name)).run(None, inputs)
+    assert peer.relative_error(cli.read_outputs(folder), expected) <= TOLERANCE
+    assert devices_of(json.loads((folder / "report").read_text()), *HEAVY) == {"reference:0"}
+    assert "without cpu, host work runs on reference" in result.stdout
 
 
 def devices_of(plan: Any, *ops: str) -> set[str]:

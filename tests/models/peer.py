@@ -7,7 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
+from onnx import numpy_helper
+
+
+def with_unsigned_weights(file: Path) -> bytes:
+    """The same function, with 128 added to the i8 weights of MatMulInteger and their zero points.
+
+    On a CPU without VNNI, ONNX Runtime's products of u8 and i8 saturate at 16 bits. Its products of
+    u8 and u8 are exact everywhere.
+    """
+    model = onnx.load(file)
+    products = [node for node in model.graph.node if node.op_type == "MatMulInteger"]
+    names = {name for node in products for name in node.input[1::2]}
+    for tensor in model.graph.initializer:
+        if tensor.name in names and tensor.data_type == onnx.TensorProto.INT8:
+            shifted = numpy_helper.to_array(tensor).astype(np.int16) + 128
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(shifted, np.uint8), tensor.name))
+    del model.graph.value_info[:]
+    return model.SerializeToString()
 
 
 def session(model: Path | bytes) -> Any:

@@ -45,8 +45,8 @@ def test_reference_takes_at_most_a_tenth_of_the_time(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["minilm", "resnet50-traced"])
-def test_reference_alone_gives_the_same_answers(name):
-    checks.assert_matches(name, [zoo.inputs(name)], device="reference")
+def test_without_the_cpu_plugin_reference_answers_and_says_so(name, tmp_path):
+    checks.assert_matches_without_cpu_plugin(name, tmp_path)
 
 
 @pytest.mark.parametrize(

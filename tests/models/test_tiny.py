@@ -1,10 +1,8 @@
 """Small models in the forms of both of PyTorch's exporters, against ONNX Runtime."""
 
-import shutil
-
 import numpy as np
 import pytest
-from support import cli, library
+from support import library
 
 from models import checks, peer, zoo
 
@@ -64,18 +62,6 @@ def test_decoding_from_the_cache_agrees_with_reading_the_whole_text(name):
     assert peer.relative_error([logits], [whole[:, -1:]]) < checks.TOLERANCE
 
 
-def test_without_the_cpu_plugin_reference_answers_and_says_so(tmp_path, monkeypatch):
-    built = cli.BINARY.parents[1]
-    shutil.copytree(
-        built / "lib", tmp_path / "lib", True, shutil.ignore_patterns("cpu.so", "cuda*")
-    )
-    (tmp_path / "bin").mkdir()
-    shutil.copy(cli.BINARY, tmp_path / "bin")
-    monkeypatch.setattr(cli, "BINARY", tmp_path / "bin/backplane")
-    for name in ("tiny-bert-sdpa-dynamo", "tiny-resnet-traced"):
-        inputs = zoo.inputs(name, batch=2)
-        outputs, report = cli.run_with_report(zoo.path(name), inputs)
-        expected = peer.session(zoo.path(name)).run(None, inputs)
-        assert peer.relative_error(outputs, expected) < checks.TOLERANCE
-        assert checks.devices_of(report, "MatMul", "Conv") == {"reference:0"}
-        assert "reference" in cli.backplane("plan", zoo.path(name)).stdout
+@pytest.mark.parametrize("name", ["tiny-bert-sdpa-dynamo", "tiny-resnet-traced"])
+def test_without_the_cpu_plugin_reference_answers_and_says_so(name, tmp_path):
+    checks.assert_matches_without_cpu_plugin(name, tmp_path)

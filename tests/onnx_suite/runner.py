@@ -16,13 +16,15 @@ from onnx_suite import cases
 PATIENCE_S = 120
 
 
-def expected_failures(device: str) -> dict[str, str]:
+def expected_failures(device: str, form: str = "given") -> dict[str, str]:
     """For each listed case, how the description of its failure starts."""
-    listed, outcome, only = {}, "", ""
+    # Constants are folded one node at a time, each in its own dtype.
+    widened = device != "reference" and form != "constant"
+    listed, outcome, unless = {}, "", ""
     for line in Path(__file__).with_name("expected_failures.txt").read_text().splitlines():
         if line.startswith("["):
-            outcome, _, only = line.strip("[]").partition(" on ")
-        elif line and not line.startswith("#") and only in ("", device):
+            outcome, _, unless = line.strip("[]").partition(" unless ")
+        elif line and not line.startswith("#") and not (unless == "widened" and widened):
             listed[line] = outcome
     return listed
 
@@ -83,9 +85,8 @@ def failures(todo: list[cases.Case], device: str) -> dict[str, str]:
     return {case.name: text for case, text in zip(todo, outcomes, strict=True) if text}
 
 
-def surprises(todo: list[cases.Case], failed: dict[str, str], device: str) -> list[str]:
+def surprises(todo: list[cases.Case], failed: dict[str, str], listed: dict[str, str]) -> list[str]:
     """The failures that are not listed, and the listed cases that did not fail as listed."""
-    listed = expected_failures(device)
     lines = []
     for case in todo:
         text = failed.get(case.name, "passes, so take it off the list")
@@ -103,7 +104,7 @@ def main() -> int:
     form = cases.FORMS[args.form]
     todo = [form(case) for case in cases.load() if re.search(args.pattern, case.name)]
     failed = failures(todo, args.device)
-    lines = surprises(todo, failed, args.device)
+    lines = surprises(todo, failed, expected_failures(args.device, args.form))
     print(*lines, f"{len(todo) - len(failed)} of {len(todo)} pass", sep="\n")
     return 1 if lines or not todo else 0
 

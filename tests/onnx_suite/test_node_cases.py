@@ -10,12 +10,14 @@ def suite():
     return cases.load()
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("device", "form"), [("reference", "given"), *(("cpu", form) for form in cases.FORMS)]
 )
 def test_only_the_listed_cases_fail(suite, device, form):
     todo = [cases.FORMS[form](case) for case in suite]
-    assert runner.surprises(todo, runner.failures(todo, device), device) == []
+    listed = runner.expected_failures(device, form)
+    assert runner.surprises(todo, runner.failures(todo, device), listed) == []
 
 
 def test_the_list_holds_real_cases_and_under_two_percent_of_them(suite):
