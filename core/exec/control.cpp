@@ -106,7 +106,7 @@ Slots loop(const Control& c) {
     for (size_t i = 0; i < carried; ++i) state[i] = std::exchange(outputs[1 + i], {});
     for (size_t i = 0; i < scans.size(); ++i)
       scans[i].push_back(streams.read(Control::tensor(outputs[1 + carried + i])));
-    go_on = c.scalar(outputs[0]) != 0 || (!c.given(1) && c.given(0));
+    go_on = c.scalar(outputs[0]) != 0;
     for (Slot& slot : outputs) retire(slot, streams);
   }
   Slots results;

@@ -49,6 +49,11 @@ Facts captured(Facts facts) {
   return facts;
 }
 
+/// A loop's iteration number or condition: a scalar, unless the body declares a list of one.
+void set_single(Facts& facts, DType dtype) {
+  facts = tensor_facts(dtype, Shape(facts.rank() == 1 ? 1 : 0, 1));
+}
+
 /// What holds for a loop-carried value on every iteration.
 struct Carried {
   Facts facts;
@@ -166,8 +171,8 @@ struct Walk {
     }
     Graph& body = node.bodies[0];
     bind_captures(node, inputs, body);
-    body[body.inputs[0]].facts = tensor_facts(DType::i64, {});
-    body[body.inputs[1]].facts = tensor_facts(DType::boolean, {});
+    set_single(body[body.inputs[0]].facts, DType::i64);
+    set_single(body[body.inputs[1]].facts, DType::boolean);
     std::vector<Carried> carried;
     for (size_t i = 0; i < count; ++i) carried.emplace_back(*inputs[i + 2]);
     for (int pass = 1;; ++pass) {

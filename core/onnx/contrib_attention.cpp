@@ -12,18 +12,6 @@ struct Operands {
   ValueId mask = kAbsent, past_k = kAbsent, past_v = kAbsent;
 };
 
-void refuse_flags(const Node& node, std::initializer_list<std::string_view> attributes) {
-  for (const std::string_view name : attributes) {
-    if (node.get_int(name) > 0) fail(BP_UNSUPPORTED, name, " is not supported");
-  }
-}
-
-void refuse_inputs_from(const Node& node, size_t first) {
-  for (size_t i = first; i < node.inputs.size(); ++i) {
-    if (node.inputs[i] != kAbsent) fail(BP_UNSUPPORTED, "its input ", i, " is not supported");
-  }
-}
-
 int64_t head_count(const Node& node, std::string_view attribute = "num_heads") {
   const int64_t heads = node.get_int(attribute);
   if (heads < 1 || heads > INT32_MAX) fail(BP_INVALID, attribute, " is ", heads);
@@ -109,7 +97,6 @@ Values split_qkv(Builder& b, const Node& node, ValueId x) {
 /// For the ops whose past and present stack the keys on the values.
 Values attend_stacked(Builder& b, const Node& node, const Values& qkv, ValueId mask, ValueId bias,
                       ValueId past) {
-  refuse_flags(node, {"do_rotary", "past_present_share_buffer"});
   Operands in{qkv[0], qkv[1], qkv[2]};
   if (past != kAbsent) {
     in.past_k = b.op("Gather", {past, b.index(0)});
@@ -124,7 +111,6 @@ Values attend_stacked(Builder& b, const Node& node, const Values& qkv, ValueId m
 
 Values lower_attention(Builder& b, Node& node) {
   require_inputs(node, {0, 1});
-  refuse_inputs_from(node, 6);
   // Cutting the weights, which happens once, gives plugins the form that exporters write.
   Values qkv = split_qkv(b, node, node.input(1));
   const Values biases = split_qkv(b, node, node.input(2));
@@ -171,7 +157,6 @@ Operands multi_head_operands(Builder& b, const Node& node, bool keys_have_heads)
 
 Values lower_multi_head(Builder& b, Node& node) {
   require_inputs(node, {0});
-  refuse_inputs_from(node, 8);
   const int64_t heads = head_count(node);
   const bool keys_have_heads = node.input(1) != kAbsent && b.facts(node.input(1)).rank() == 4;
   Operands in = multi_head_operands(b, node, keys_have_heads);
@@ -197,7 +182,6 @@ ValueId rotate(Builder& b, ValueId x, ValueId cos, ValueId sin, ValueId position
 
 Values lower_rotary(Builder& b, Node& node) {
   require_inputs(node, {0, 1, 2, 3});
-  refuse_flags(node, {"is_packed_batching"});
   if (node.get_float("scale", 1) != 1) fail(BP_UNSUPPORTED, "a scale is not supported");
   const ValueId x = node.inputs[0];
   ValueId cos = node.inputs[2];
@@ -303,15 +287,23 @@ class GroupQuery {
 
 Values lower_group_query(Builder& b, Node& node) {
   require_inputs(node, {0, GroupQuery::kLastKey, GroupQuery::kTotal});
-  refuse_inputs_from(node, GroupQuery::kEnd);
-  refuse_flags(node, {"smooth_softmax", "qk_output", "kv_cache_bit_width"});
   return GroupQuery(b, node).lower();
 }
 
+#define BP_SELF_ATTENTION \
+  "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional "
+
 constexpr Contrib kOps[] = {
-    {"Attention", lower_attention},           {"GroupQueryAttention", lower_group_query},
-    {"MultiHeadAttention", lower_multi_head}, {"QAttention", lower_quantized_attention},
-    {"RotaryEmbedding", lower_rotary},
+    {"Attention", lower_attention, 6, BP_SELF_ATTENTION "qkv_hidden_sizes rotary_embedding_dim"},
+    {"GroupQueryAttention", lower_group_query, GroupQuery::kEnd,
+     "causal=1 do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale softcap "
+     "kv_cache_bit_width=0 qk_output=0 sliding_window_cache=0 smooth_softmax=0 "
+     // These have no effect without the later inputs.
+     "k_norm_epsilon k_quant_type q_norm_epsilon qk_norm_epsilon v_quant_type"},
+    {"MultiHeadAttention", lower_multi_head, 8, "mask_filter_value num_heads scale unidirectional"},
+    {"QAttention", lower_quantized_attention, 9, BP_SELF_ATTENTION},
+    {"RotaryEmbedding", lower_rotary, 4,
+     "interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale"},
 };
 
 }  // namespace

@@ -9,8 +9,13 @@ namespace {
 
 constexpr float kNormEpsilon = 1e-12F;
 
-/// For the ops that ONNX has since adopted, and MatMulNBits.
+/// For the ops that ONNX has since adopted.
 Values same_name(Builder& b, Node& node) { return b.add(std::move(node)); }
+
+Values lower_matmul_n_bits(Builder& b, Node& node) {
+  node.attributes.erase("weight_prepacked");
+  return b.add(std::move(node));
+}
 
 Values lower_bias_gelu(Builder& b, Node& node) {
   return {b.op("Gelu", {b.plus(node.input(0), node.input(1))})};
@@ -50,15 +55,24 @@ Values lower_embed_layer_norm(Builder& b, Node& node) {
     kMask,
     kPositions
   };
+  const bool quantized = node.op == "QEmbedLayerNormalization";
+  // The quantised form has no positions, but the five tables' scales and then their zero points.
+  const auto table = [&](size_t i, ValueId rows = kAbsent) {
+    const ValueId x = rows == kAbsent ? node.input(i) : b.op("Gather", {node.input(i), rows});
+    if (!quantized) return x;
+    const size_t scale = kPositions + (i - kWords);
+    return b.op("DequantizeLinear", {x, node.input(scale), node.input(scale + (kMask - kWords))});
+  };
+  require_inputs(node, {kIds});
   const ValueId ids = node.input(kIds);
-  ValueId positions = node.input(kPositions);
+  ValueId positions = quantized ? kAbsent : node.input(kPositions);
   if (positions == kAbsent) positions = b.range(b.extent(ids, 1));
-  ValueId sum = b.op("Gather", {node.input(kWords), ids});
-  sum = b.plus(sum, b.op("Gather", {node.input(kPlaces), positions}));
+  ValueId sum = table(kWords, ids);
+  sum = b.plus(sum, table(kPlaces, positions));
   if (node.input(kSegments) != kAbsent) {
-    sum = b.plus(sum, b.op("Gather", {node.input(kSegmentTable), node.input(kSegments)}));
+    sum = b.plus(sum, table(kSegmentTable, node.input(kSegments)));
   }
-  const ValueId norm = b.op("LayerNormalization", {sum, node.input(kGamma), node.input(kBeta)},
+  const ValueId norm = b.op("LayerNormalization", {sum, table(kGamma), table(kBeta)},
                             {{"epsilon", node.get_float("epsilon", kNormEpsilon)}});
   ValueId lengths = kAbsent;
   if (node.output(1) != kAbsent && node.input(kMask) != kAbsent) {
@@ -137,24 +151,29 @@ Values lower_fused_gemm(Builder& b, Node& node) {
 
 Values lower_grid_sample(Builder& b, Node& node) { return lift(b, node, 16); }
 
+constexpr std::string_view kQuantizerAttributes = "axis block_size";
+
 constexpr Contrib kOps[] = {
-    {"BiasGelu", lower_bias_gelu},
-    {"EmbedLayerNormalization", lower_embed_layer_norm},
-    {"FastGelu", lower_fast_gelu},
-    {"FusedConv", lower_fused_conv},
-    {"FusedGemm", lower_fused_gemm},
-    {"FusedMatMul", lower_fused_matmul},
-    {"Gelu", same_name},
-    {"GridSample", lower_grid_sample},
-    {"MatMulNBits", same_name},
-    {"QuantizeLinear", same_name},
-    {"DequantizeLinear", same_name},
-    {"QuickGelu", lower_quick_gelu},
-    {"SimplifiedLayerNormalization", lower_simplified_layer_norm},
-    {"SkipLayerNormalization", lower_skip_norm},
-    {"SkipSimplifiedLayerNormalization", lower_skip_norm},
-    {"TransposeMatMul", lower_fused_matmul},
-    {"Trilu", same_name},
+    {"BiasGelu", lower_bias_gelu, 2},
+    {"DequantizeLinear", same_name, 3, kQuantizerAttributes},
+    {"EmbedLayerNormalization", lower_embed_layer_norm, 9, "epsilon mask_index_type"},
+    {"FastGelu", lower_fast_gelu, 2},
+    {"FusedConv", lower_fused_conv, 4, BP_WINDOW_ATTRIBUTES "activation activation_params group"},
+    {"FusedGemm", lower_fused_gemm, 3,
+     "activation activation_alpha activation_beta alpha beta transA transB"},
+    {"FusedMatMul", lower_fused_matmul, 2, "alpha transA transB transBatchA transBatchB"},
+    {"Gelu", same_name, 1},
+    {"GridSample", lower_grid_sample, 2, "align_corners mode padding_mode"},
+    {"MatMulNBits", lower_matmul_n_bits, 6,
+     "K N accuracy_level bits block_size weight_prepacked=0"},
+    {"QEmbedLayerNormalization", lower_embed_layer_norm, 18, "epsilon mask_index_type"},
+    {"QuantizeLinear", same_name, 3, kQuantizerAttributes},
+    {"QuickGelu", lower_quick_gelu, 1, "alpha"},
+    {"SimplifiedLayerNormalization", lower_simplified_layer_norm, 2, "axis epsilon stash_type"},
+    {"SkipLayerNormalization", lower_skip_norm, 5, "epsilon"},
+    {"SkipSimplifiedLayerNormalization", lower_skip_norm, 4, "epsilon"},
+    {"TransposeMatMul", lower_fused_matmul, 2, "alpha transA transB"},
+    {"Trilu", same_name, 2, "upper"},
 };
 
 }  // namespace

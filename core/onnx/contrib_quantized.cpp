@@ -1,5 +1,6 @@
 // ONNX Runtime's quantised ops, as the dynamic and QDQ forms that ONNX has.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "onnx/lowering.hpp"
@@ -161,20 +162,81 @@ Values lower_gather_quantized(Builder& b, Node& node) {
   return {b.op("Mul", {b.op("CastLike", {x, scales}), scales})};
 }
 
+/// The weights become floats, so unlike ONNX Runtime this does not round the activations too.
+Values lower_dynamic_lstm(Builder& b, Node& node) {
+  constexpr size_t kFirstScale = 8;
+  require_inputs(node, {0, 1, 2, kFirstScale, kFirstScale + 2});
+  for (const size_t i : {0, 1}) {
+    // The weights are [directions, inputs, gates], with a scale for each direction or each gate.
+    const auto spread = [&](size_t input) {
+      return b.op("Reshape", {b.cast(node.input(input), DType::f32), b.ints({0, 1, -1})});
+    };
+    const size_t scale = kFirstScale + (2 * i);
+    const ValueId steps = b.op("Sub", {b.cast(node.inputs[1 + i], DType::f32), spread(scale + 1)});
+    node.inputs[1 + i] =
+        b.op("Transpose", {b.op("Mul", {steps, spread(scale)})}, {{"perm", Ints{0, 2, 1}}});
+  }
+  node.op = "LSTM";
+  node.inputs.resize(kFirstScale);
+  return b.add(std::move(node));
+}
+
+/// What the 4-bit codes of bitsandbytes stand for, by `quant_type`: FP4, and NF4.
+constexpr std::array<double, 16> kBnbLevels[] = {
+    {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25,  //
+     0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25},
+    {-1, -0.6961928010, -0.5250730515, -0.3949174881, -0.2844413817, -0.1847734302, -0.0910500363,
+     0, 0.0795802996, 0.1609302014, 0.2461123019, 0.3379152417, 0.4407098293, 0.5626170039,
+     0.7229568362, 1},
+};
+
+/// The weights are [N, K], flattened and cut into blocks that each have a scale. They become
+/// floats.
+Values lower_matmul_bnb4(Builder& b, Node& node) {
+  require_inputs(node, {0, 1, 2});
+  const int64_t type = node.get_int("quant_type");
+  if (type != 0 && type != 1) fail(BP_UNSUPPORTED, "quant_type ", type, " is not supported");
+  const Ints shape = {node.get_int("N"), node.get_int("K")};
+  const auto count = static_cast<int64_t>(element_count(shape));
+  const int64_t block = node.get_int("block_size");
+  if (block < 1 || block > INT32_MAX) fail(BP_INVALID, "block_size is ", block);
+
+  std::vector<double> pairs;  // For each byte, its high half first.
+  for (const double first : kBnbLevels[type]) {
+    for (const double second : kBnbLevels[type]) pairs.insert(pairs.end(), {first, second});
+  }
+  const ValueId table = b.constant(constant_from_reals(DType::f32, {UINT8_MAX + 1, 2}, pairs));
+  const auto flat = [&](ValueId x) {
+    return b.op("Slice", {b.reshape(x, b.ints({-1})), b.ints({0}), b.ints({count})});
+  };
+  const ValueId levels = flat(b.op("Gather", {table, b.cast(node.inputs[1], DType::i32)}));
+  const ValueId column = b.reshape(b.cast(node.inputs[2], DType::f32), b.ints({-1, 1}));
+  const ValueId scales = flat(b.op("Expand", {column, b.ints({block})}));
+  ValueId weights = b.reshape(b.op("Mul", {levels, scales}), b.ints(shape));
+  weights = b.op("CastLike", {weights, node.inputs[2]});
+  if (node.get_int("transB", 1) != 0) weights = b.op("Transpose", {weights});
+  return {b.op("MatMul", {node.inputs[0], weights})};
+}
+
 constexpr Contrib kOps[] = {
-    {"DynamicQuantizeMatMul", lower_dynamic_matmul},
-    {"GatherBlockQuantized", lower_gather_quantized},
-    {"MatMulIntegerToFloat", lower_matmul_to_float},
-    {"QGemm", lower_gemm},
-    {"QLinearAdd", lower_binary},
-    {"QLinearAveragePool", lower_pool},
-    {"QLinearConcat", lower_concat},
-    {"QLinearGlobalAveragePool", lower_pool},
-    {"QLinearLeakyRelu", lower_unary},
-    {"QLinearMul", lower_binary},
-    {"QLinearSigmoid", lower_unary},
-    {"QLinearSoftmax", lower_softmax},
-    {"QLinearWhere", lower_where},
+    {"DynamicQuantizeLSTM", lower_dynamic_lstm, 12,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
+    {"DynamicQuantizeMatMul", lower_dynamic_matmul, 5},
+    {"GatherBlockQuantized", lower_gather_quantized, 4,
+     "bits block_size gather_axis quantize_axis"},
+    {"MatMulBnb4", lower_matmul_bnb4, 3, "K N block_size quant_type training_mode transB"},
+    {"MatMulIntegerToFloat", lower_matmul_to_float, 7},
+    {"QGemm", lower_gemm, 9, "alpha transA transB"},
+    {"QLinearAdd", lower_binary, 8},
+    {"QLinearAveragePool", lower_pool, 5,
+     BP_WINDOW_ATTRIBUTES "ceil_mode channels_last count_include_pad"},
+    {"QLinearConcat", lower_concat, SIZE_MAX, "axis"},
+    {"QLinearGlobalAveragePool", lower_pool, 5, "channels_last"},
+    {"QLinearLeakyRelu", lower_unary, 5, "alpha"},
+    {"QLinearMul", lower_binary, 8},
+    {"QLinearSigmoid", lower_unary, 5},
+    {"QLinearSoftmax", lower_softmax, 5, "axis opset"},
+    {"QLinearWhere", lower_where, 9},
 };
 
 }  // namespace

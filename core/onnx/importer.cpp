@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <list>
-#include <set>
 
 #include "graph/op_table.hpp"
 #include "onnx/functions.hpp"
 #include "onnx/lowering.hpp"
+#include "onnx/missing.hpp"
 #include "onnx/ports.hpp"
 
 namespace bp::onnx {
 namespace {
 
-constexpr size_t kRefusalsShown = 40;
 constexpr int64_t kStringType = 8;
 
 struct Scope;
@@ -39,15 +38,6 @@ struct Scope {
 
 std::string qualified_op(const NodeProto& node) {
   return node.domain.empty() ? std::string(node.op) : concat(node.domain, "::", node.op);
-}
-
-Lowering find_contrib(const NodeProto& node) {
-  if (node.domain != "com.microsoft") return nullptr;
-  for (const auto family : {contrib_attention(), contrib_fused(), contrib_quantized()}) {
-    const auto found = std::ranges::find(family, node.op, &Contrib::op);
-    if (found != family.end()) return found->lower;
-  }
-  return nullptr;
 }
 
 /// The attributes that hold an op's bodies, in the order of Node::bodies.
@@ -108,7 +98,7 @@ class Importer {
     for (const ValueInfo& output : graph.outputs) model_.outputs.push_back(port("output", output));
     add_nodes(graph, scope);
     draft.graph.outputs = outputs(graph, scope);
-    if (!refusals_.empty()) refuse_model();
+    missing_.fail_if_any();
     model_.graph = std::move(draft.graph);
     return std::move(model_);
   }
@@ -127,23 +117,8 @@ class Importer {
 
   Port port(std::string_view role, const ValueInfo& info) {
     const std::string kind = foreign_kind(info.type);
-    if (!kind.empty()) refusals_.push_back(concat(role, " ", quote(info.name), " is ", kind));
+    if (!kind.empty()) missing_.add(role, info.name, concat(" is ", kind));
     return declared_port(info);
-  }
-
-  [[noreturn]] void refuse_model() const {
-    std::string text = "it needs what Backplane does not support:";
-    for (size_t i = 0; i < std::min(refusals_.size(), kRefusalsShown); ++i) {
-      text += concat("\n  ", refusals_[i]);
-    }
-    if (refusals_.size() > kRefusalsShown) {
-      text += concat("\n  and ", refusals_.size() - kRefusalsShown, " more");
-    }
-    if (!custom_ops_.empty()) {
-      const std::vector<std::string> ops(custom_ops_.begin(), custom_ops_.end());
-      text += concat("\n  ops that only a plugin could add: ", join(ops, kRefusalsShown));
-    }
-    fail(BP_UNSUPPORTED, text);
   }
 
   std::string local_name(const Scope& scope, std::string_view name) {
@@ -157,8 +132,7 @@ class Importer {
     for (const TensorProto& tensor : graph.initializers) {
       std::string name = local_name(scope, tensor.name);
       if (!tensor.data) {
-        refusals_.push_back(
-            concat("constant ", quote(name), " is a ", foreign_type_name(tensor.type), " tensor"));
+        missing_.add("constant", name, concat(" is a ", foreign_type_name(tensor.type), " tensor"));
       }
       scope.values[tensor.name] = tensor.data ? to.add_constant(std::move(name), tensor.data)
                                               : to.add_value(std::move(name));
@@ -243,12 +217,12 @@ class Importer {
       throw;
     } catch (const Error& error) {
       const std::string_view cause = error.what();
-      std::string text =
-          cause.find(quote(name)) != std::string_view::npos
-              ? std::string(cause)
-              : concat("node ", quote(name), " (", printable(qualified_op(node)), "): ", cause);
-      if (error.status() != BP_UNSUPPORTED) throw Located(error.status(), text);
-      refusals_.push_back(std::move(text));
+      const std::string problem = concat(" (", printable(qualified_op(node)), "): ", cause);
+      if (error.status() != BP_UNSUPPORTED) {
+        const bool named = cause.find(quote(name)) != std::string_view::npos;
+        throw Located(error.status(), named ? error.what() : concat("node ", quote(name), problem));
+      }
+      missing_.add("node", name, problem);
       for (size_t i = 0; i < node.outputs.size(); ++i) results.push_back(graph.add_value(""));
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -297,7 +271,8 @@ class Importer {
     tally_.add_text(proto.op);
     tally_.add_text(proto.domain);
     node.op = proto.op;
-    if (const Lowering contrib = find_contrib(proto)) return contrib(builder, node);
+    const Contrib* contrib = proto.domain == "com.microsoft" ? find_contrib(proto.op) : nullptr;
+    if (contrib != nullptr) return lower_contrib(*contrib, builder, node);
     Values results;
     if (!proto.domain.empty()) {
       if (proto.domain != "backplane" || find_op(proto.op) == nullptr)
@@ -320,7 +295,7 @@ class Importer {
   /// A plugin's op may have no shape rule, so its outputs get the types that the file declares.
   void declare_custom(const Node& node, const GraphProto& owner, const NodeProto& proto,
                       Scope& scope) {
-    custom_ops_.insert(printable(node.op));
+    missing_.note_custom(node.op);
     if (scope.types.empty()) {
       tally_.add_items(owner.value_info.size());
       for (const auto* list : {&owner.value_info, &owner.outputs}) {
@@ -437,8 +412,7 @@ class Importer {
   Model model_;
   NodeNames names_;
   Tally tally_;
-  std::vector<std::string> refusals_;
-  std::set<std::string> custom_ops_;
+  MissingPieces missing_;
 };
 
 }  // namespace

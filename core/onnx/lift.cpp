@@ -42,6 +42,16 @@ Values lift_axes(Builder& b, Node& node) {
   return keep(b, node);
 }
 
+/// For the ops that once took integers too.
+Values lift_integers(Builder& b, Node& node) {
+  require_inputs(node, {0});
+  const DType dtype = b.facts(node.inputs[0]).dtype;
+  if (!contains(kIntegers, dtype)) return lift_axes(b, node);
+  node.inputs[0] = b.cast(node.inputs[0], DType::f64);
+  node.outputs.resize(1);
+  return {b.cast(lift_axes(b, node)[0], dtype)};
+}
+
 Values lift_clip(Builder& b, Node& node) {
   float_to_input(b, node, "min", 1);
   float_to_input(b, node, "max", 2);
@@ -163,11 +173,9 @@ Values lift_resize(Builder& b, Node& node) {
   }
   if (node.input(3) != kAbsent) node.inputs[2] = kAbsent;
   if (node.get_string(kMapping) != "tf_crop_and_resize") set_input(node, 1, kAbsent);
-  if (node.get_string(kMapping) == "tf_half_pixel_for_nn") {
-    if (node.get_string("mode", "nearest") != "nearest" ||
-        node.get_string("nearest_mode") != "floor") {
-      fail(BP_UNSUPPORTED, "tf_half_pixel_for_nn is only read with nearest_mode=floor");
-    }
+  if (node.get_string(kMapping) == "tf_half_pixel_for_nn" &&
+      node.get_string("mode", "nearest") == "nearest" &&
+      node.get_string("nearest_mode") == "floor") {
     // It is half_pixel moved up by a half, and floor(x + 0.5) rounds halves up.
     set(node, {kMapping, "half_pixel"});
     set(node, {"nearest_mode", "round_prefer_ceil"});
@@ -229,6 +237,7 @@ constexpr int64_t kAlways = INT64_MAX;
 /// The first row that fits is used.
 constexpr Lift kLifts[] = {
     {"Add", 7, lift_early_broadcast},
+    {"Affine", 10, lower_affine},
     {"And", 7, lift_early_broadcast},
     {"BatchNormalization", 14, lift_batch_norm},
     {"Cast", 6, refuse_early_form},
@@ -238,6 +247,7 @@ constexpr Lift kLifts[] = {
     {"Dropout", 10, lift_dropout_mask},
     {"Dropout", 12, lift_dropout},
     {"Equal", 7, lift_early_broadcast},
+    {"Erf", 13, lift_integers},
     {"Gemm", 7, lift_early_broadcast},
     {"GlobalLpPool", 2, refuse_early_form},
     {"Greater", 7, lift_early_broadcast},
@@ -245,6 +255,7 @@ constexpr Lift kLifts[] = {
     {"GroupNormalization", 21, lift_group_norm},
     {"HammingWindow", 29, lift_hamming_window},
     {"Hardmax", 13, lift_softmax},
+    {"ImageScaler", 10, lower_image_scaler},
     {"Less", 7, lift_early_broadcast},
     {"LogSoftmax", 13, lift_softmax},
     {"LpPool", 2, refuse_early_form},
@@ -256,8 +267,8 @@ constexpr Lift kLifts[] = {
     {"Pow", 7, lift_early_broadcast},
     {"ReduceL1", 18, lift_axes},
     {"ReduceL2", 18, lift_axes},
-    {"ReduceLogSum", 18, lift_axes},
-    {"ReduceLogSumExp", 18, lift_axes},
+    {"ReduceLogSum", 28, lift_integers},
+    {"ReduceLogSumExp", 28, lift_integers},
     {"ReduceMax", 18, lift_axes},
     {"ReduceMean", 18, lift_axes},
     {"ReduceMin", 18, lift_axes},
@@ -317,6 +328,7 @@ Values lift_softmax(Builder& b, Node& node) {
 }
 
 Values lift(Builder& b, Node& node, int64_t opset) {
+  mend_habits(b, node);
   if (opset < kFirstFullOpset) drop_early_attributes(b, node);
   for (const Lift& row : std::ranges::equal_range(kLifts, node.op, {}, &Lift::op)) {
     if (opset < row.before) return row.lower(b, node);

@@ -14,6 +14,12 @@ Values lift(Builder& b, Node& node, int64_t opset);
 /// Softmax, LogSoftmax or Hardmax before opset 13.
 Values lift_softmax(Builder& b, Node& node);
 
+/// Changes a node that an exporter wrote against the standard into what it meant.
+void mend_habits(Builder& b, Node& node);
+/// Two experimental ops that ONNX dropped, and that files converted from Core ML still have.
+Values lower_affine(Builder& b, Node& node);
+Values lower_image_scaler(Builder& b, Node& node);
+
 /// These three become Loop.
 Values lower_scan(Builder& b, Node& node);
 Values lower_batched_scan(Builder& b, Node& node);  ///< Scan of opset 8.
@@ -23,7 +29,20 @@ Values lower_sequence_map(Builder& b, Node& node);
 struct Contrib {
   std::string_view op;
   Lowering lower;
+  /// What `lower` takes into account. ONNX Runtime adds inputs and attributes to its ops without
+  /// changing their version, so a node with any other is refused.
+  size_t inputs;
+  /// Separated by spaces. With "=" and a number, it may only have that value.
+  std::string_view attributes = {};
 };
+
+/// The attributes of convolutions and pools, to start a list with.
+#define BP_WINDOW_ATTRIBUTES "auto_pad dilations kernel_shape pads strides "
+
+/// Null unless the op is one of these.
+const Contrib* find_contrib(std::string_view op);
+/// Throws one BP_UNSUPPORTED that names all that the node has and the lowering does not know.
+Values lower_contrib(const Contrib& contrib, Builder& b, Node& node);
 
 std::span<const Contrib> contrib_attention();
 std::span<const Contrib> contrib_fused();

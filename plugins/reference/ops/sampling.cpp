@@ -50,13 +50,19 @@ struct Stretch {
   double scale() const { return over / under; }
   bool changes() const { return in != out || over != under || roi_start != 0 || roi_end != 1; }
 
-  double source(double x, std::string_view mode) const {
-    const double centred = (x + 0.5) * under / over - 0.5;
+  /// A scale such as 1/3 is an f32 that is a little off, which would make `nearest` take the pixel
+  /// before the one that is meant. Rounding the quotient to f32 undoes that.
+  double unscaled(double x, bool nearest) const {
+    return nearest ? round_to(DType::f32, x * under / over) : x * under / over;
+  }
+
+  double source(double x, std::string_view mode, bool nearest) const {
+    const double centred = unscaled(x + 0.5, nearest) - 0.5;
     if (mode == "half_pixel") return centred;
     if (mode == "half_pixel_symmetric") return centred + (in - out / scale()) / 2;
     if (mode == "pytorch_half_pixel") return out > 1 ? centred : 0;
     if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
-    if (mode == "asymmetric") return x * under / over;
+    if (mode == "asymmetric") return unscaled(x, nearest);
     if (mode == "align_corners") return out > 1 ? x * (in - 1) / (out - 1) : 0;
     if (mode != "tf_crop_and_resize") invalid("unknown coordinate_transformation_mode");
     const double span = (roi_end - roi_start) * (in - 1);
@@ -108,11 +114,11 @@ double nearest(double at, std::string_view mode) {
 /// What one output coordinate is made of. Empty if it takes the extrapolation value.
 Blend resize_blend(const Task& task, const Stretch& stretch, Index x) {
   if (!stretch.changes()) return {{x, 1}};
-  const double at =
-      stretch.source(static_cast<double>(x), task.get_string("coordinate_transformation_mode"));
+  const std::string_view mode = task.get_string("mode");
+  const double at = stretch.source(
+      static_cast<double>(x), task.get_string("coordinate_transformation_mode"), mode == "nearest");
   if (crops(task) && !(at >= 0 && at <= stretch.in - 1)) return {};
   const Index last = to_int(stretch.in) - 1;
-  const std::string_view mode = task.get_string("mode");
   if (mode == "nearest") {
     return {{std::clamp<Index>(to_int(nearest(at, task.get_string("nearest_mode"))), 0, last), 1}};
   }

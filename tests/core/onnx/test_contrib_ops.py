@@ -7,7 +7,7 @@ import pytest
 from models import zoo
 from onnx import helper
 from support import cli, library
-from support.graphs import assert_matches_peer, floats, single
+from support.graphs import assert_matches_peer, floats, run_peer, single
 
 # Runtimes differ in where they round to f16, so those models say nothing about the lowering.
 TINY_MODELS = [p for p in (cli.ROOT / "tests/models/tiny").glob("*.onnx") if "f16" not in p.name]
@@ -125,6 +125,36 @@ def test_quantized_ops(op, operands, attributes):
     check(op, operands, **attributes)
 
 
+def test_quantized_embeddings():
+    tables = [quantized(*table.shape) for table in TABLES]
+    scales = [scalar(0.01 * (i + 1)) for i in range(5)]
+    zeros = [scalar(95 + i, np.uint8) for i in range(5)]
+    operands = [IDS, IDS % 2, *(table[0] for table in tables), i32([1, 1, 0], [1, 1, 1])]
+    check("QEmbedLayerNormalization", operands + scales + zeros, outputs=["y", "lengths"])
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize("columns", [5, 32])
+def test_weights_in_the_4_bit_floats_of_bitsandbytes(quant_type, columns):
+    count = WIDTH * columns
+    codes = np.random.default_rng(0).integers(0, 256, count // 2, np.uint8)
+    operands = [X, codes, abs(floats(-(-count // 64)))]
+    check("MatMulBnb4", operands, K=WIDTH, N=columns, block_size=64, quant_type=quant_type)
+
+
+@pytest.mark.parametrize("scales", [(2,), (2, 12)])
+def test_a_quantized_lstm_is_the_lstm_of_its_dequantized_weights(scales):
+    codes = [quantized(2, rows, 12, dtype=np.int8)[0] for rows in (WIDTH, 3)]
+    scale, zero = abs(floats(*scales)) / 99, (floats(*scales) * 3).astype(np.int8)
+    weights = [(w - zero.reshape(2, 1, -1)) * scale.reshape(2, 1, -1) for w in codes]
+    shared = {"hidden_size": 3, "direction": "bidirectional", "outputs": ["y", "h", "c"]}
+    expected = run_peer(*single("LSTM", [X, *(w.mT for w in weights), floats(2, 24)], **shared))
+    operands = [X, *codes, floats(2, 24), *[None] * 4, scale, zero, scale, zero]
+    got = library.run(*single("com.microsoft::DynamicQuantizeLSTM", operands, **shared))
+    for ours, theirs in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize("opset", [11, 13])
 def test_quantized_softmax_follows_the_opset_that_it_names(opset):
     operands = [*A, scalar(1 / 256), scalar(0, np.uint8)]
@@ -151,6 +181,8 @@ def test_gather_from_a_block_quantized_table(dtype, bits, blocks, zero_points):
 def test_a_model_that_onnx_runtime_has_optimised_gives_the_same_answers(path, tmp_path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    # Without VNNI, its products of u8 and i8 otherwise saturate at 16 bits.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
@@ -277,7 +309,16 @@ def test_group_query_attention(packed, length, pasts, attributes):
     )
 
 
-def test_a_variant_that_is_not_lowered_is_refused_by_name():
-    model, _ = single("com.microsoft::Attention", QKV, num_heads=HEADS, do_rotary=1)
-    with pytest.raises(library.StatusError, match=r"com.microsoft::Attention\): do_rotary"):
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "unknown"),
+    [
+        ("Attention", QKV, {"do_rotary": 1}, "the attribute do_rotary"),
+        ("GroupQueryAttention", [X], {"causal": 0}, "the attribute causal"),
+        ("MatMulNBits", [X], {"weight_prepacked": 1}, "the attribute weight_prepacked"),
+        ("FastGelu", [X, BIAS, X], {"novel": 0}, "the attribute novel, input 2"),
+    ],
+)
+def test_a_variant_that_is_not_lowered_is_refused_by_name(op, operands, attributes, unknown):
+    model, _ = single(f"com.microsoft::{op}", operands, **attributes)
+    with pytest.raises(library.StatusError, match=rf"{op}\): it is not supported with {unknown}$"):
         library.load(model)

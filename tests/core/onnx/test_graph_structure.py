@@ -58,10 +58,18 @@ def test_dimensions_with_a_placeholder_name_may_differ(name):
     assert library.run(model, [np.float32([1]), np.float32([1, 2])])[0].tolist() == [2, 3]
 
 
-def test_dimensions_that_share_a_name_must_be_equal():
+def test_dimensions_that_share_a_name_may_differ_too():
     model = parse("g (float[batch] a, float[batch] b) => (y) { y = Add(a, b) }")
-    with pytest.raises(library.StatusError, match="batch"):
-        library.run(model, [floats(1), floats(2)])
+    assert library.run(model, [np.float32([1]), np.float32([1, 2])])[0].tolist() == [2, 3]
+
+
+def test_a_loop_body_may_take_its_iteration_as_a_list_of_one():
+    model = parse("""g (int64 n) => (y) {
+        y = Loop <body = b (int64[1] i, bool[1] go) => (go, pair) {
+            pair = Concat <axis = 0> (i, i)
+        }> (n, "")
+    }""")
+    assert library.run(model, [np.array(2)])[0].tolist() == [[0, 0], [1, 1]]
 
 
 @pytest.mark.parametrize("flag", [True, False])
@@ -217,6 +225,15 @@ def test_everything_that_cannot_be_read_is_named_at_once():
         "StringConcat",
     ):
         assert piece in message
+
+
+def test_a_problem_in_every_layer_does_not_hide_a_rare_one():
+    layers = " ".join(f"x{i + 1} = Cast <to = 8> (x{i})" for i in range(500))
+    message = refusal(
+        parse(f'g (float x0) => (y) {{ {layers} y = Constant <value_string = "a"> () }}')
+    )
+    assert "it makes strings (and 499 more like it)" in message
+    assert "it holds strings" in message
 
 
 def test_every_unknown_op_is_named_at_once():

@@ -8,6 +8,7 @@ from support.graphs import assert_matches_peer, floats, single
 X = floats(2, 4, 3, 5)
 NOTHING = np.zeros(0, np.float32)
 STATISTICS = [floats(4), floats(4) + 1, floats(4) / 2, floats(4) ** 2]
+MAPPING, TF_MAPPING = "coordinate_transformation_mode", "tf_half_pixel_for_nn"
 REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 
 
@@ -21,6 +22,8 @@ def i64(*values):
 
 CASES = [
     *[(f"Reduce{kind}", 11, [abs(X)], {"axes": [1, -1]}) for kind in REDUCTIONS.split()],
+    ("ReduceLogSum", 13, [i64([1, 2, 8], [30, 4, 70])], {"axes": [1]}),
+    ("ReduceLogSumExp", 18, [i64([1, 2, 8], [7, 7, 7]), i64(1)], {}),
     ("ReduceMean", 17, [X], {"keepdims": 0}),
     ("ReduceSum", 13, [X, i64(2)], {}),
     ("Clip", 7, [X], {"min": -0.5, "max": 0.25}),
@@ -57,8 +60,12 @@ CASES = [
         "Resize",
         11,
         [X, NOTHING, NOTHING, i64(2, 4, 7, 3)],
-        {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"},
+        {MAPPING: TF_MAPPING, "nearest_mode": "floor"},
     ),
+    *[
+        ("Resize", 11, [X, NOTHING, f32(1, 1, 2.5, 0.7)], {"mode": mode, MAPPING: TF_MAPPING})
+        for mode in ("nearest", "linear")
+    ],
     ("BatchNormalization", 7, [X, *STATISTICS], {"spatial": 1, "momentum": 0.5}),
     ("BatchNormalization", 7, [X, *[abs(floats(4, 3, 5)) + i for i in range(4)]], {"spatial": 0}),
     ("BatchNormalization", 9, [X, *STATISTICS], {"epsilon": 0.1}),
@@ -83,6 +90,17 @@ def test_old_softmax_joins_dimensions_when_the_rank_is_unknown(x):
     model, inputs = single("Softmax", [x], 11)
     model.graph.input[0].type.tensor_type.ClearField("shape")
     assert_matches_peer(model, inputs)
+
+
+@pytest.mark.parametrize("scale", [1 / 3, 0.6, 0.7, 0.9, 1.1, 1.2, 2.4])
+@pytest.mark.parametrize("opset", [10, 13])
+def test_nearest_takes_the_same_pixels_at_a_scale_that_f32_cannot_hold(opset, scale):
+    roi = [None] if opset > 10 else []
+    operands = [floats(1, 1, 2, 60), *roi, f32(1, 1, 1, scale)]
+    assert_matches_peer(*single("Resize", operands, opset))
+    if opset > 10:
+        floored = {MAPPING: "asymmetric", "nearest_mode": "floor"}
+        assert_matches_peer(*single("Resize", operands, opset, **floored))
 
 
 def test_old_group_normalization_scales_whole_groups():
