@@ -20,12 +20,13 @@ void declare_elementwise(bp::Plugin& plugin, const Machine& machine);
 
 void declare_rearrangements(bp::Plugin& plugin);
 void declare_gathers(bp::Plugin& plugin);
-void declare_resize(bp::Plugin& plugin, const Machine& machine);
+void declare_resize(bp::Plugin& plugin);
 
 void declare_reductions(bp::Plugin& plugin);
 void declare_pools(bp::Plugin& plugin, const Machine& machine);
 void group_quantized_pools(Matcher& matcher);
 void declare_channel_norms(bp::Plugin& plugin);
+void group_channel_norms(Matcher& matcher);
 
 void declare_convolutions(bp::Plugin& plugin, const Machine& machine);
 void group_convolutions(Matcher& matcher);

@@ -15,9 +15,12 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
   declare_elementwise(plugin, machine);
   declare_rearrangements(plugin);
   declare_gathers(plugin);
+  declare_resize(plugin);
   declare_reductions(plugin);
   declare_pools(plugin, machine);
+  declare_channel_norms(plugin);
   declare_convolutions(plugin, machine);
+  declare_recurrent(plugin);
 }
 
 /// An earlier pass has the first choice of nodes.
@@ -26,6 +29,7 @@ void group(bp::Call& call) {
   group_linear(matcher);
   group_convolutions(matcher);
   group_quantized_pools(matcher);
+  group_channel_norms(matcher);
 }
 
 class HostDevice final : public bp::Device {};

@@ -51,6 +51,7 @@ class Pusher {
     if (!has_twin(node_.inputs[0])) return false;
     if (op == "Split") return push_axis();
     if (op == "Softmax") return from_front(node_.get_int("axis"), rank_) == 1 && push_axis();
+    if (op == "Resize") return push_resize();
     if (op == "Pad") return push_axes(3, rank_);
     if (op == "Slice" && editor_.rank(node_.inputs[1]) == 1) {
       return push_axes(3, editor_.dims(node_.inputs[1])[0].value());
@@ -69,7 +70,22 @@ class Pusher {
       if (editor_.dims(value) == Dims(editor_.rank(value), 1)) return value;
       value = editor_.op("Unsqueeze", {value, editor_.list(axis_range(0, missing))});
     }
-    return editor_.transpose(value, to_last(rank_));
+    const Node* dequantizer = editor_.producer(value, "DequantizeLinear");
+    if (dequantizer == nullptr || editor_.graph()[value].constant || !has_one_scale(*dequantizer)) {
+      return editor_.transpose(value, to_last(rank_));
+    }
+    // The codes are transposed instead, so that the dequantiser stays next to its reader.
+    ValueIds inputs = dequantizer->inputs;
+    inputs[0] = editor_.transpose(inputs[0], to_last(rank_));
+    const ValueId result = editor_.copy(*dequantizer, inputs)[0];
+    editor_.hand_over(value, result);
+    return result;
+  }
+
+  bool has_one_scale(const Node& quantiser) const {
+    const ValueId scale = quantiser.inputs[1];
+    return quantiser.get_int("block_size") == 0 &&
+           (editor_.rank(scale) == 0 || editor_.dims(scale) == Dims{1});
   }
 
   bool finish(const ValueIds& outputs) {
@@ -108,11 +124,17 @@ class Pusher {
     return push_first(node_.inputs, {{"axis", moved(node_.get_int("axis"), rank_)}});
   }
 
+  bool push_resize() {
+    Shape axes(node_.get_ints("axes").begin(), node_.get_ints("axes").end());
+    if (axes.empty()) axes = axis_range(0, rank_);
+    for (int64_t& axis : axes) axis = moved(axis, rank_);
+    return push_first(node_.inputs, {{"axes", axes}});
+  }
+
   bool push_quantiser() {
     const int scale_rank = editor_.rank(node_.inputs[1]);
     if (node_.get_int("block_size") != 0 || scale_rank < 0 || scale_rank > 1) return false;
-    const bool whole = scale_rank == 0 || editor_.dims(node_.inputs[1])[0] == 1;
-    return whole ? push_first(node_.inputs) : push_axis();
+    return has_one_scale(node_) ? push_first(node_.inputs) : push_axis();
   }
 
   /// For a node whose input `index` lists axes, which by default are the first `count`.

@@ -15,8 +15,8 @@ bool tidy(Editor& editor, const Node& node) {
 
 bool raise_patterns(Editor& editor, const Node& node) {
   return raise_gelu(editor, node) || raise_hard_swish(editor, node) || raise_norm(editor, node) ||
-         raise_rotary(editor, node) || raise_attention(editor, node) ||
-         fold_into_conv(editor, node) || tidy(editor, node);
+         raise_group_norm(editor, node) || raise_rotary(editor, node) ||
+         raise_attention(editor, node) || fold_into_conv(editor, node) || tidy(editor, node);
 }
 
 bool trim(Editor& editor, const Node& node) {

@@ -25,6 +25,7 @@ bool pick_rows_early(Editor& editor, const Node& node);
 
 bool raise_attention(Editor& editor, const Node& node);
 bool raise_gelu(Editor& editor, const Node& node);
+bool raise_group_norm(Editor& editor, const Node& node);
 bool raise_hard_swish(Editor& editor, const Node& node);
 /// LayerNormalization and RMSNormalization.
 bool raise_norm(Editor& editor, const Node& node);

@@ -100,6 +100,56 @@ void fold_rows(Fold fold, const float* x, size_t rows, size_t length, float* y) 
   }
 }
 
+void column_moments(const float* x, size_t rows, size_t columns, float* y) {
+  fold_columns(Fold::sum, x, rows, columns, columns, y);
+  for (size_t i = 0; i < columns; i += kLanes) {
+    const size_t lanes = columns - i;
+    const Floats mean = load(y + i, lanes) / splat(static_cast<float>(rows));
+    Floats squares = splat(0);
+    for (size_t row = 0; row < rows; ++row) {
+      const Floats deviation = load(x + (row * columns) + i, lanes) - mean;
+      squares += deviation * deviation;
+    }
+    store(mean, y + i, lanes);
+    store(squares, y + columns + i, lanes);
+  }
+}
+
+void standardize_rows(const Standardization& how, const float* x, size_t rows, size_t columns,
+                      float* y) {
+  const Standardization own = how;
+  for (size_t at = 0; at < rows * columns; at += columns) {
+    for_each_vector(columns, [=](size_t i, size_t lanes) HWY_ATTR {
+      const Floats centred = load(x + at + i, lanes) - load(own.means + i, lanes);
+      store(hn::MulAdd(centred, load(own.factors + i, lanes), load(own.shifts + i, lanes)),
+            y + at + i, lanes);
+    });
+  }
+  activate(own.activation, y, rows * columns);
+}
+
+void blend_rows(const Blending& blending, const float* x, size_t first, size_t count, float* y) {
+  const size_t width = blending.width;
+  const Blending::Term* begin = blending.terms.data() + (first == 0 ? 0 : blending.ends[first - 1]);
+  for (size_t row = first; row < first + count; ++row, y += width) {
+    const Blending::Term* const end = blending.terms.data() + blending.ends[row];
+    size_t i = 0;
+    for (; i + kLanes <= width; i += kLanes) {
+      Floats sum = splat(0);
+      for (const auto* term = begin; term != end; ++term) {
+        sum = hn::MulAdd(load(x + term->offset + i), splat(term->weight), sum);
+      }
+      store(sum, y + i);
+    }
+    for (; i < width; ++i) {
+      float sum = 0;
+      for (const auto* term = begin; term != end; ++term) sum += x[term->offset + i] * term->weight;
+      y[i] = sum;
+    }
+    begin = end;
+  }
+}
+
 /// The pixels under the window at one place. Steps are in elements.
 struct Patch {
   std::array<int64_t, Window::kMaxAxes> counts;
@@ -120,17 +170,18 @@ HWY_INLINE V fold_patch(const Patch& patch, const T* x, V total, const Take& tak
   return total;
 }
 
-template <class T, bool kMax>
+template <class T, Fold kFold>
 void pool_floats(const Patch& patch, const void* from, void* to, size_t channels) {
   for (size_t i = 0; i < channels; i += kLanes) {
     const size_t lanes = channels - i;
     const Floats total =
-        fold_patch(patch, static_cast<const T*>(from) + i, splat(kMax ? -kInfinity : 0),
-                   [lanes](Floats before, const T* pixel) HWY_ATTR {
-                     const Floats x = load(pixel, lanes);
-                     return kMax ? larger(before, x) : hn::Add(before, x);
-                   });
-    store(kMax ? total : hn::Div(total, splat(patch.divisor)), static_cast<T*>(to) + i, lanes);
+        fold_patch(patch, static_cast<const T*>(from) + i, splat(identity_of(kFold)),
+                   [lanes](Floats before, const T* pixel)
+                       HWY_ATTR { return take(kFold, before, load(pixel, lanes)); });
+    const Floats result = kFold == Fold::sum              ? hn::Div(total, splat(patch.divisor))
+                          : kFold == Fold::sum_of_squares ? hn::Sqrt(total)
+                                                          : total;
+    store(result, static_cast<T*>(to) + i, lanes);
   }
 }
 
@@ -148,12 +199,15 @@ void pool_bytes(const Patch& patch, const void* from, void* to, size_t channels)
 }
 
 auto pixel_function(const Pooling& pooling) {
+  using BF16 = hwy::bfloat16_t;
+  if (pooling.kind == Pooling::Kind::l1) return pool_floats<float, Fold::sum_of_sizes>;
+  if (pooling.kind == Pooling::Kind::l2) return pool_floats<float, Fold::sum_of_squares>;
   const bool max = pooling.kind == Pooling::Kind::max;
   switch (pooling.dtype) {
     case DType::u8: return pool_bytes<uint8_t>;
     case DType::i8: return pool_bytes<int8_t>;
-    case DType::f32: return max ? pool_floats<float, true> : pool_floats<float, false>;
-    default: return max ? pool_floats<hwy::bfloat16_t, true> : pool_floats<hwy::bfloat16_t, false>;
+    case DType::f32: return max ? pool_floats<float, Fold::max> : pool_floats<float, Fold::sum>;
+    default: return max ? pool_floats<BF16, Fold::max> : pool_floats<BF16, Fold::sum>;
   }
 }
 
@@ -200,6 +254,9 @@ namespace backplane::cpu {
 
 HWY_EXPORT(fold_rows);
 HWY_EXPORT(fold_columns);
+HWY_EXPORT(column_moments);
+HWY_EXPORT(standardize_rows);
+HWY_EXPORT(blend_rows);
 HWY_EXPORT(pool_lines);
 
 void fold_rows(const Machine& machine, Fold fold, const float* x, size_t rows, size_t length,
@@ -210,6 +267,20 @@ void fold_rows(const Machine& machine, Fold fold, const float* x, size_t rows, s
 void fold_columns(const Machine& machine, Fold fold, const float* x, size_t length, size_t stride,
                   size_t columns, float* y) {
   CPU_DISPATCH(machine, fold_columns)(fold, x, length, stride, columns, y);
+}
+
+void column_moments(const Machine& machine, const float* x, size_t rows, size_t columns, float* y) {
+  CPU_DISPATCH(machine, column_moments)(x, rows, columns, y);
+}
+
+void standardize_rows(const Machine& machine, const Standardization& how, const float* x,
+                      size_t rows, size_t columns, float* y) {
+  CPU_DISPATCH(machine, standardize_rows)(how, x, rows, columns, y);
+}
+
+void blend_rows(const Machine& machine, const Blending& blending, const float* x, size_t first,
+                size_t count, float* y) {
+  CPU_DISPATCH(machine, blend_rows)(blending, x, first, count, y);
 }
 
 void pool_lines(const Machine& machine, const Pooling& pooling, const void* x, void* y,

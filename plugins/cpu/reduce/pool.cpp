@@ -1,4 +1,4 @@
-// MaxPool and AveragePool.
+// MaxPool, AveragePool and LpPool.
 #include "conv/match.hpp"
 #include "families.hpp"
 #include "reduce/folds.hpp"
@@ -13,16 +13,21 @@ struct Pool {
   static void check(bp::Call& call) {
     Window::check(pool_of(call));
     if (pool_of(call).output(1)) bp::refuse("it needs the indices");
+    if (const int64_t p = call.get_int("p", 1); p != 1 && p != 2) bp::refuse("p is not 1 or 2");
+  }
+
+  static Pooling::Kind kind_of(bp::Node node) {
+    using Kind = Pooling::Kind;
+    if (node.op() == "MaxPool") return Kind::max;
+    if (node.op() == "LpPool") return node.get_int("p") == 1 ? Kind::l1 : Kind::l2;
+    return node.get_int("count_include_pad") != 0 ? Kind::average_with_padding : Kind::average;
   }
 
   Pooling specialize(bp::Call& call) const {
-    using Kind = Pooling::Kind;
     const bp::Node node = pool_of(call);
-    const Kind average =
-        node.get_int("count_include_pad") != 0 ? Kind::average_with_padding : Kind::average;
     return {Window(node, node.input(0).shape().to_vector(), node.output(0).shape().to_vector(),
                    node.get_ints("kernel_shape").to_vector()),
-            node.op() == "MaxPool" ? Kind::max : average, call.input(0).dtype()};
+            kind_of(node), call.input(0).dtype()};
   }
 
   void run(bp::Call& call, const Pooling& pooling) const {
@@ -42,6 +47,7 @@ void declare_pools(bp::Plugin& plugin, const Machine& machine) {
   const bp::DTypes bytes = {DType::u8, DType::i8};
   plugin.op<Pool>("MaxPool", machine.product_dtypes() | bytes).channels_last();
   plugin.op<Pool>("AveragePool", machine.product_dtypes()).channels_last();
+  plugin.op<Pool>("LpPool", {DType::f32}).channels_last();
 }
 
 void group_quantized_pools(Matcher& matcher) {

@@ -1,6 +1,8 @@
 // Reductions over axes, and the ops that scan one axis.
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "elementwise/loops.hpp"
 #include "families.hpp"
@@ -70,6 +72,7 @@ struct Reduction {
 
 constexpr Reduction kReductions[] = {
     {"GlobalAveragePool", Fold::sum, false, "Div"},
+    {"GlobalLpPool", Fold::sum_of_squares, false, "Sqrt"},
     {"GlobalMaxPool", Fold::max},
     {"ReduceL1", Fold::sum_of_sizes},
     {"ReduceL2", Fold::sum_of_squares, false, "Sqrt"},
@@ -89,6 +92,10 @@ class Reduce {
     size_t scratch = 0;
   };
   using Plan = std::vector<Pass>;
+
+  static void check(bp::Call& call) {
+    if (call.get_int("p", 2) != 2) bp::refuse("p is not 2");
+  }
 
   explicit Reduce(bp::Call& call)
       : row_(*std::ranges::find(kReductions, call.op(), &Reduction::op)),
@@ -204,6 +211,61 @@ void find_extreme(bp::Call& call) {
       });
 }
 
+/// NaN is larger than every number, and of equal elements the earlier comes first.
+struct TopK {
+  Lanes specialize(bp::Call& call) const {
+    const Lanes lanes = Lanes::along(call.input(0), call.get_int("axis"));
+    if (lanes.length > UINT32_MAX) bp::refuse("the axis is too long");
+    const size_t kept = call.output(0).dim(call.get_int("axis"));
+    call.reserve_scratch(machine_of(call).workers() * kept * sizeof(uint64_t));
+    return lanes;
+  }
+
+  /// A number that sorts as the float does.
+  static uint32_t rank_of(float x) {
+    constexpr uint32_t kSign = 1U << 31;
+    if (std::isnan(x)) return UINT32_MAX;
+    const auto bits = std::bit_cast<uint32_t>(x == 0 ? 0 : x);
+    return (bits & kSign) != 0 ? ~bits : bits | kSign;
+  }
+
+  /// Leaves the best in order. Each is its rank above its index, and the smaller is the better.
+  static void select(const float* x, Lanes lanes, uint32_t flip, std::span<uint64_t> best) {
+    const auto entry = [&](size_t i) {
+      return (uint64_t{rank_of(x[i * lanes.inner]) ^ flip} << 32) | i;
+    };
+    for (size_t i = 0; i < best.size(); ++i) best[i] = entry(i);
+    std::ranges::make_heap(best);
+    for (size_t i = best.size(); i < lanes.length; ++i) {
+      if (entry(i) > best.front()) continue;
+      std::ranges::pop_heap(best);
+      best.back() = entry(i);
+      std::ranges::push_heap(best);
+    }
+    std::ranges::sort(best);
+  }
+
+  void run(bp::Call& call, const Lanes& from) const {
+    const Lanes to = Lanes::along(call.output(0), call.get_int("axis"));
+    const uint32_t flip = call.get_int("largest") != 0 ? UINT32_MAX : 0;
+    auto* values = call.output(0).data<float>();
+    auto* indices = call.output(1).data<int64_t>();
+    const auto select_lanes = [&](size_t lane, size_t end, size_t worker) {
+      const std::span best(call.scratch<uint64_t>() + (worker * to.length), to.length);
+      for (; lane < end; ++lane) {
+        const float* x = call.input(0).data<float>() + from.start(lane);
+        select(x, from, flip, best);
+        for (size_t i = 0, at = to.start(lane); i < to.length; ++i, at += to.inner) {
+          const auto index = static_cast<uint32_t>(best[i]);
+          values[at] = x[index * from.inner];
+          if (indices != nullptr) indices[at] = index;
+        }
+      }
+    };
+    machine_of(call).parallel_ranges(from.count(), grain_for(from.length), select_lanes);
+  }
+};
+
 /// `Wide` is what the total is kept in.
 template <class T, class Wide>
 void add_up(const bp::Call& call) {
@@ -242,6 +304,7 @@ void declare_reductions(bp::Plugin& plugin) {
   }
   plugin.op("ArgMax", f32, find_extreme);
   plugin.op("ArgMin", f32, find_extreme);
+  plugin.op<TopK>("TopK", f32);
   plugin.op("CumSum", numbers, cumulative_sum);
 }
 
