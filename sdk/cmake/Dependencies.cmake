@@ -8,8 +8,10 @@ option(BACKPLANE_FETCH_DEPENDENCIES
   "Install the pinned dependencies into Backplane's cache, instead of finding the system's" ${fetch})
 
 if(BACKPLANE_FETCH_DEPENDENCIES)
-  execute_process(COMMAND bash -c "source .deps/install.sh && need build.conda"
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    OUTPUT_VARIABLE prefix OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  list(PREPEND CMAKE_PREFIX_PATH ${prefix})
+  foreach(packages opencl_headers.conda build.conda)
+    execute_process(COMMAND bash -c "source .deps/install.sh && need ${packages}"
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      OUTPUT_VARIABLE prefix OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    list(PREPEND CMAKE_PREFIX_PATH ${prefix})
+  endforeach()
 endif()

@@ -1,0 +1,37 @@
+# This builds in Backplane's tree, or alone against an installed SDK. It needs only OpenCL's
+# headers: the plugin links neither OpenCL nor CLBlast, and loads them when a device is wanted.
+cmake_minimum_required(VERSION 3.25)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp device/*.cpp ops/*.cpp vendor/*.cpp)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(BackplaneOpenCL CXX)
+  find_package(Backplane 1 REQUIRED)
+  find_path(BACKPLANE_OPENCL_INCLUDE CL/cl_ext.h REQUIRED)
+  set(target opencl)
+  backplane_add_plugin(opencl ${sources})
+  enable_testing()
+  backplane_add_check(opencl)
+else()
+  find_path(BACKPLANE_OPENCL_INCLUDE CL/cl_ext.h)
+  if(NOT BACKPLANE_OPENCL_INCLUDE)
+    message(NOTICE "The opencl plugin is left out: OpenCL's headers were not found.")
+    return()
+  endif()
+  set(target backplane_opencl)
+  backplane_plugin(opencl ${sources})
+endif()
+
+# The driver compiles the kernels, from one text that is part of the plugin.
+set(program "")
+foreach(name params.h map.cl rows.cl window.cl)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/${name})
+  file(READ kernels/${name} text)
+  string(APPEND program "R\"source(#line 1 \"${name}\"\n${text})source\"\n")
+endforeach()
+file(CONFIGURE OUTPUT program.inc CONTENT "@program@" @ONLY)
+
+target_compile_features(${target} PRIVATE cxx_std_20)
+target_compile_definitions(${target} PRIVATE CL_TARGET_OPENCL_VERSION=120)
+target_include_directories(${target} PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(${target} SYSTEM PRIVATE ${BACKPLANE_OPENCL_INCLUDE})
+target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
