@@ -69,13 +69,22 @@ bool try_device(DeviceChoice& choice, std::string_view name, const Attempt& atte
   }
 }
 
-/// Whether `auto` would have taken a device of this plugin, had it any.
+const bp_device_info* nominal_of(const PluginView& view) {
+  const auto& plugin = view.file().plugin;
+  return plugin && plugin->nominal() ? &*plugin->nominal() : nullptr;
+}
+
+/// Asking a plugin for its devices starts its driver, so `auto` goes by the nominal one first.
+bool is_candidate(const PluginView& view) {
+  const bp_device_info* nominal = nominal_of(view);
+  return !view.is_fallback() && (nominal == nullptr || nominal->priority >= 0);
+}
+
+/// Whether `auto` would have taken a device of this candidate, had it any.
 bool is_missed(PluginView& view) {
   const PluginState state = view.contents().state;
-  const auto& plugin = view.file().plugin;
   if (state == PluginState::ready || state == PluginState::shadowed) return false;
-  if (plugin && plugin->nominal()) return plugin->nominal()->priority >= 0;
-  return state != PluginState::no_devices;
+  return nominal_of(view) != nullptr || state != PluginState::no_devices;
 }
 
 }  // namespace
@@ -194,7 +203,7 @@ void Runtime::choose_best(DeviceChoice& choice, bool open) {
   const int32_t least = cpu != nullptr && cpu->file().plugin ? 1 : 0;
   std::vector<DevicePtr> candidates;
   for (const auto& view : plugins_) {
-    if (view->is_fallback()) continue;
+    if (!is_candidate(*view)) continue;
     if (is_missed(*view)) choice.notes.push_back("passed over " + view->why_empty());
     for (const DevicePtr& device : view->contents().devices) {
       if (device->target().info.priority >= least) candidates.push_back(device);
