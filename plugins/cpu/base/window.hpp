@@ -25,10 +25,23 @@ struct Slide {
     int64_t last;
   };
 
+  struct Places {
+    int64_t first;
+    int64_t last;
+  };
+
   /// The extent of the kernel on the image.
   int64_t span() const { return ((kernel - 1) * dilation) + 1; }
+  /// Where the kernel's element 0 is.
+  int64_t start(int64_t place) const { return (place * stride) - before; }
+  /// Those where the whole kernel lies on the image. `last` may be below `first`.
+  Places inner() const {
+    const int64_t room = in + before - span();
+    return {(std::max<int64_t>(before, 0) + stride - 1) / stride,
+            room < 0 ? 0 : std::min(out, (room / stride) + 1)};
+  }
   Taps taps(int64_t place) const {
-    const int64_t start = (place * stride) - before;
+    const int64_t start = this->start(place);
     if (start >= 0 && start + span() <= in) return {start, 0, kernel};
     const int64_t first = count_below(start, 0);
     return {start, first, std::max(first, count_below(start, in))};

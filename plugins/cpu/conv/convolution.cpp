@@ -96,6 +96,8 @@ class PackedConvolution {
     if (layer.depthwise) {
       middle_ = i;
       method = std::make_unique<Depthwise>(machine, filter);
+    } else if (layer.transposed) {
+      method = make_transposed(machine, filter, window_of(call.node(layer.node), weights));
     } else {
       method = make_winograd(machine, filter, window_of(call.node(layer.node), weights));
       if (!method) method = std::make_unique<Direct>(machine, filter);
@@ -140,8 +142,9 @@ bool is_pointwise(const Matcher& matcher, const Convolution& layer) {
   const auto all = [&](const char* name, int64_t value) {
     return std::ranges::all_of(node.get_ints(name), [=](int64_t x) { return x == value; });
   };
-  return layer.packs && !layer.integer() && !layer.depthwise && all("strides", 1) &&
-         all("pads", 0) && elements_in(weights, 2, weights.rank()) == 1 &&
+  return layer.packs && !layer.integer() && !layer.depthwise && !layer.transposed &&
+         node.get_int("group") == 1 && all("strides", 1) && all("pads", 0) &&
+         elements_in(weights, 2, weights.rank()) == 1 &&
          weights.dim(1) * width_of(layer.x.value.dtype()) % kStepBytes == 0;
 }
 

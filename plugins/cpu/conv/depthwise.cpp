@@ -10,7 +10,7 @@ namespace {
 size_t piece_of(const Window& window) {
   constexpr size_t kPieceElements = 16384;
   return std::min<size_t>(window.width().out,
-                          round_up(ceil_div(kPieceElements, window.channels), 6));
+                          round_up(ceil_div(kPieceElements, window.channels), kDepthwisePlaces));
 }
 
 size_t staged_floats(const Window& window, DType dtype) {

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "conv/method.hpp"
+#include "conv/stream.hpp"
 #include "movement/copy.hpp"
 
 namespace backplane::cpu {
@@ -12,81 +12,10 @@ constexpr size_t kBlockBytes = size_t{192} << 10;
 constexpr size_t kFewestBlockRows = 9 * kTileRows;
 constexpr size_t kMostBlockRows = 36 * kTileRows;
 constexpr size_t kProductsWorthAThread = size_t{1} << 17;
-
-/// Copies what lies under the window, for the channels of one group.
-class Gatherer {
- public:
-  /// `padding` is one element, of `width` bytes.
-  Gatherer(const Window& window, const void* x, size_t groups, size_t width, uint16_t padding)
-      : window_(window),
-        x_(static_cast<const std::byte*>(x)),
-        width_(width),
-        pixel_(window.channels * width),
-        cell_(pixel_ / groups),
-        padding_(padding) {}
-
-  /// Fills a row for each of `count` places.
-  void gather(size_t group, size_t place, size_t count, std::byte* rows, size_t stride) const {
-    const auto& [depth, height, width] = window_.axes;
-    const size_t line_bytes = width.kernel * cell_;
-    for (size_t line = place / width.out, first = place % width.out; count != 0; ++line) {
-      const size_t places = std::min<size_t>(count, width.out - first);
-      const size_t plane = line / height.out;
-      const int64_t image = plane / depth.out;
-      const int64_t front = depth.taps(plane % depth.out).start;
-      const int64_t top = height.taps(line % height.out).start;
-      std::byte* to = rows;
-      for (int64_t d = 0, z = front; d < depth.kernel; ++d, z += depth.dilation) {
-        for (int64_t h = 0, y = top; h < height.kernel; ++h, y += height.dilation) {
-          const bool inside = z >= 0 && z < depth.in && y >= 0 && y < height.in;
-          const size_t row = inside ? (((image * depth.in) + z) * height.in) + y : 0;
-          gather_line(inside ? x_ + (row * width.in * pixel_) + (group * cell_) : nullptr, first,
-                      places, to, stride);
-          to += line_bytes;
-        }
-      }
-      rows += places * stride;
-      count -= places;
-      first = 0;
-    }
-  }
-
- private:
-  /// One row of the window at each place. `from` is a row of the image, or null for padding.
-  void gather_line(const std::byte* from, size_t first, size_t places, std::byte* to,
-                   size_t stride) const {
-    const Slide slide = window_.width();
-    const size_t cell = cell_;
-    const size_t pixel = pixel_;
-    const bool adjacent = slide.dilation == 1 && cell == pixel;
-    for (size_t place = first; place < first + places; ++place, to += stride) {
-      const Slide::Taps taps = from == nullptr ? Slide::Taps{} : slide.taps(place);
-      if (taps.first != 0) pad(to, taps.first * cell);
-      if (taps.last != slide.kernel)
-        pad(to + (taps.last * cell), (slide.kernel - taps.last) * cell);
-      const int64_t run = adjacent ? taps.last - taps.first : 1;
-      for (int64_t tap = taps.first; tap < taps.last; tap += run) {
-        std::memcpy(to + (tap * cell), from + ((taps.start + (tap * slide.dilation)) * pixel),
-                    run * cell);
-      }
-    }
-  }
-
-  void pad(std::byte* to, size_t bytes) const {
-    if (width_ == 1 || padding_ == 0) {
-      std::memset(to, padding_, bytes);
-    } else {
-      fill_elements(to, &padding_, width_, bytes / width_);
-    }
-  }
-
-  const Window& window_;
-  const std::byte* x_;
-  size_t width_;
-  size_t pixel_;
-  size_t cell_;
-  uint16_t padding_;
-};
+/// Weights up to this size stay in the L2 cache while an image passes through it.
+constexpr size_t kLightBytes = size_t{320} << 10;
+/// With fewer places for each thread, they do better to share out the weights.
+constexpr size_t kFewestStreamed = 4 * kTileRows;
 
 /// Some whole panels, in memory that `all` keeps alive.
 Panels some_of(const Panels& all, size_t first, size_t last, size_t width) {
@@ -146,6 +75,12 @@ Direct::Direct(const Machine& machine, const Filter& filter) : machine_(machine)
   }
   width_ = kStepBytes / elements_per_step(panels_[0].arithmetic());
   recodes_ = filter.x_dtype == DType::i8 || width_ != width_of(filter.x_dtype);
+  light_ = filter.x_dtype == DType::f32 && filter.y_dtype == DType::f32 &&
+           weights.rows * depth * sizeof(float) <= kLightBytes;
+}
+
+bool Direct::streams(const Window& window) const {
+  return light_ && window.places() >= machine_.workers() * kFewestStreamed;
 }
 
 Direct::Cut Direct::cut(const Window& window) const {
@@ -178,6 +113,7 @@ Direct::Cut Direct::cut(const Window& window) const {
 }
 
 size_t Direct::scratch_bytes(const Window& window) const {
+  if (streams(window)) return machine_.workers() * Stream::scratch_bytes(panels_[0]);
   const Cut chosen = cut(window);
   return chosen.recoded_bytes + (chosen.row_parts * chosen.column_parts * chosen.part_bytes);
 }
@@ -234,7 +170,19 @@ void Direct::run_part(const Window& window, const Operands& operands, const Cut&
   }
 }
 
+void Direct::run_streamed(const Window& window, const Operands& operands) const {
+  const Stream stream(machine_, filter_, panels_, window, operands);
+  const size_t products = kTileRows * panels_[0].depth * filter_.bias.size();
+  const auto run_tiles = [&](size_t first, size_t last, size_t worker) {
+    stream.run(first * kTileRows, std::min(last * kTileRows, window.places()),
+               operands.scratch + (worker * Stream::scratch_bytes(panels_[0])));
+  };
+  machine_.parallel_ranges(ceil_div(window.places(), kTileRows),
+                           ceil_div(kProductsWorthAThread, products), run_tiles);
+}
+
 void Direct::run(const Window& window, const Operands& operands) const {
+  if (streams(window)) return run_streamed(window, operands);
   const Cut chosen = cut(window);
   Operands ready = operands;
   if (recodes_) {
@@ -258,6 +206,12 @@ void Direct::run(const Window& window, const Operands& operands) const {
 }
 
 void Direct::run_pixels(const Operands& operands, size_t count) const {
+  if (light_) {
+    Window pixels;
+    pixels.batch = count;
+    pixels.channels = panels_[0].depth * panels_.size();
+    return Stream(machine_, filter_, panels_, pixels, operands).run(0, count, nullptr);
+  }
   const Product whole = product(operands, panels_[0], 0, 0);
   multiply_here(machine_, {operands.x, count, panels_[0].depth * width_}, {&whole, 1});
 }

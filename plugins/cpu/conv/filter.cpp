@@ -58,8 +58,9 @@ Filter::Filter(const bp::Call& call, const Convolution& layer)
       residual_dtype(layer.residual.value ? layer.residual.value.dtype() : DType::f32),
       activation(layer.activation) {
   const bp::Value stored = layer.weights.value;
-  const size_t outputs = stored.dim(0);
-  weights = Matrix::dense(call.constant(stored), stored.dtype(), outputs, stored.size() / outputs);
+  const size_t rows = stored.dim(0);
+  const size_t outputs = layer.transposed ? stored.dim(1) : rows;
+  weights = Matrix::dense(call.constant(stored), stored.dtype(), rows, stored.size() / rows);
   for (const size_t size : {outputs, taps, groups}) key += " " + std::to_string(size);
   bias = read_floats(call, layer.bias, outputs, 0);
   if (!layer.integer()) return;

@@ -1,4 +1,5 @@
-// The convolutions that run on oneDNN: grouped and transposed ones, and those whose weights change.
+// The convolutions that run on oneDNN: those whose weights change, and rare grouped and transposed
+// ones.
 #pragma once
 
 #include "base/onednn.hpp"

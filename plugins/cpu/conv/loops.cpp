@@ -62,8 +62,64 @@ void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, Slide::Ta
   });
 }
 
+/// For the common windows: each pixel is loaded once for all the places of a block that read it.
+/// There must be a whole vector of channels, since the last one overlaps the one before.
+template <int64_t kKernel, int64_t kStride>
+void depthwise_blocks(const DepthwiseLine& line, const RowPairs& rows) {
+  constexpr int64_t kPlaces = kDepthwisePlaces;
+  constexpr int64_t kPixels = ((kPlaces - 1) * kStride) + kKernel;
+  const int64_t channels = line.window->channels;
+  const Slide slide = line.window->width();
+  const Bounds bounds = rows.bounds;
+  for (int64_t place = line.first; place < line.last; place += kPlaces) {
+    const int64_t start = slide.start(place);
+    const int64_t places = line.last - place;
+    const auto below = [=](int64_t x) {
+      return (1U << std::clamp<int64_t>(x - start, 0, kPixels)) - 1;
+    };
+    const uint32_t inside = below(slide.in) & ~below(0);
+    for (int64_t next = 0; next < channels; next += kLanes) {
+      const int64_t i = std::min<int64_t>(next, channels - kLanes);
+      Floats sums[kPlaces];
+      HWY_UNROLL(7)
+      for (Floats& sum : sums) sum = load(line.bias + i);
+      for (int64_t row = 0; row < rows.count; ++row) {
+        Floats weights[kKernel];
+        HWY_UNROLL(7)
+        for (int64_t tap = 0; tap < kKernel; ++tap) {
+          weights[tap] = load(rows.weights[row] + (tap * channels) + i);
+        }
+        const float* const pixels = rows.pixels[row];
+        int64_t at = (start * channels) + i;
+        HWY_UNROLL(17)
+        for (int64_t x = 0; x < kPixels; ++x, at += channels) {
+          if (HWY_UNLIKELY((inside & (1U << x)) == 0)) continue;
+          const Floats pixel = load(pixels + at);
+          HWY_UNROLL(7)
+          for (int64_t p = 0; p < kPlaces; ++p) {
+            const int64_t tap = x - (p * kStride);
+            if (tap >= 0 && tap < kKernel) sums[p] = hn::MulAdd(pixel, weights[tap], sums[p]);
+          }
+        }
+      }
+      float* const y = line.y + ((place - line.first) * channels) + i;
+      HWY_UNROLL(7)
+      for (int64_t p = 0; p < kPlaces; ++p) {
+        if (p < places) store(clip(sums[p], bounds.low, bounds.high), y + (p * channels));
+      }
+    }
+  }
+}
+
 void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
   const Slide& slide = line.window->width();
+  if (slide.dilation == 1 && line.window->channels >= kLanes && !rows.continues) {
+    if (slide.kernel == 3 && slide.stride == 1) return depthwise_blocks<3, 1>(line, rows);
+    if (slide.kernel == 3 && slide.stride == 2) return depthwise_blocks<3, 2>(line, rows);
+    if (slide.kernel == 5 && slide.stride == 1) return depthwise_blocks<5, 1>(line, rows);
+    if (slide.kernel == 5 && slide.stride == 2) return depthwise_blocks<5, 2>(line, rows);
+    if (slide.kernel == 7 && slide.stride == 1) return depthwise_blocks<7, 1>(line, rows);
+  }
   for (int64_t place = line.first; place < line.last;) {
     const Slide::Taps taps = slide.taps(place);
     const auto fit = [&](int64_t places) {

@@ -28,6 +28,9 @@ struct ImageRows {
   size_t ring;
 };
 
+/// Computed at once: 16 registers hold this many sums, and a row of the widest common window.
+constexpr size_t kDepthwisePlaces = 7;
+
 /// A part of a line of a depthwise convolution.
 struct DepthwiseLine {
   const Window* window;

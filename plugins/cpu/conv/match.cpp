@@ -51,6 +51,23 @@ void take_dequantizers(const Matcher& matcher, Convolution& layer) {
   layer.chain.nodes.push_back(maker);
 }
 
+/// Whether at least half the weights are the model's own, once a ConvTranspose's window is filled
+/// up to whole strides.
+bool has_dense_phases(bp::Node node) {
+  const bp::Value weights = node.input(1);
+  const auto setting = [&](const char* name, int axis) -> double {
+    return node.get_ints(name).empty() ? 1 : node.get_ints(name)[axis];
+  };
+  double growth = 1;
+  for (int axis = 0; axis + 2 < weights.rank(); ++axis) {
+    const double kernel = weights.dim(axis + 2);
+    const double stride = setting("strides", axis);
+    growth *=
+        std::ceil((((kernel - 1) * setting("dilations", axis)) + 1) / stride) * stride / kernel;
+  }
+  return growth <= 2;
+}
+
 /// Reads the operands, and says whether our own methods can take them.
 void match_operands(const Matcher& matcher, Convolution& layer) {
   const bp::Node node = matcher.node(layer.node);
@@ -67,21 +84,27 @@ void match_operands(const Matcher& matcher, Convolution& layer) {
     layer.weights.zero_point = node.input(3);
   }
   const bp::Value weights = layer.weights.value;
-  if (node.op() == "ConvTranspose" || !is_fixed(weights) || weights.size() == 0) return;
+  layer.transposed = node.op() == "ConvTranspose";
+  if (!is_fixed(weights) || weights.size() == 0) return;
   const int64_t groups = node.get_int("group");
-  const int64_t channels = weights.dim(0);
+  const int64_t channels = weights.dim(layer.transposed ? 1 : 0);
   // Sums of more integer products than this are not exact in f32.
   constexpr size_t kMostExactTaps = 256;
-  layer.depthwise = groups > 1 && groups == channels && weights.dim(1) == 1 && weights.rank() < 5 &&
+  layer.depthwise = !layer.transposed && groups > 1 && groups == channels && weights.dim(1) == 1 &&
+                    weights.rank() < 5 &&
                     (!layer.integer() || weights.size() / channels <= kMostExactTaps);
-  layer.packs = (groups == 1 || layer.depthwise || layer.integer()) &&
-                fits_channels(layer.bias, channels) && fits_channels(layer.x.scale, 1) &&
+  // Narrower groups would leave most of each vector empty.
+  constexpr int64_t kNarrowestGroup = 4;
+  const bool suits = layer.transposed ? groups == 1 && has_dense_phases(node)
+                                      : groups == 1 || layer.depthwise || layer.integer() ||
+                                            channels / groups >= kNarrowestGroup;
+  layer.packs = suits && fits_channels(layer.bias, channels) && fits_channels(layer.x.scale, 1) &&
                 fits_channels(layer.weights.scale, channels) &&
                 fits_channels(layer.weights.zero_point, channels) &&
                 fits_channels(layer.y.scale, 1) && fits_channels(layer.y.zero_point, 1) &&
                 (!layer.x.zero_point || is_single(layer.x.zero_point));
   if (!layer.packs || layer.integer()) return;
-  take_dequantizers(matcher, layer);
+  if (!layer.transposed) take_dequantizers(matcher, layer);
   layer.weights.value = before_cast(matcher, layer.weights.value, layer.chain.nodes);
   layer.bias = before_cast(matcher, layer.bias, layer.chain.nodes);
 }
@@ -99,7 +122,7 @@ void take_casts(const Matcher& matcher, Convolution& layer) {
 
 bool take_residual(const Matcher& matcher, Convolution& layer) {
   const auto add = matcher.step(layer.chain, "Add");
-  if (!add || layer.depthwise) return false;
+  if (!add || layer.depthwise || (layer.transposed && layer.packs)) return false;
   const bp::Value own = add->node.input(add->slot);
   const bp::Value other = add->other();
   if (other == own || own.rank() < 0 || other.rank() < 0 ||

@@ -21,6 +21,7 @@ struct Convolution {
   /// Whether the weights are a constant that one of our own methods takes. oneDNN has the others.
   bool packs = false;
   bool depthwise = false;
+  bool transposed = false;
 
   Coded x;
   Coded weights;

@@ -14,7 +14,7 @@ namespace backplane::cpu {
 struct Filter {
   Filter(const bp::Call& call, const Convolution& layer);
 
-  /// [outputs][inputs of a group][taps], until `prepare` returns.
+  /// [outputs][inputs of a group][taps], or as a ConvTranspose has them, until `prepare` returns.
   Matrix weights;
   std::string key;  ///< Names the weights, for WeightCache::share.
   size_t groups;
@@ -64,6 +64,8 @@ class Direct final : public Method {
  private:
   struct Cut;
 
+  bool streams(const Window& window) const;
+  void run_streamed(const Window& window, const Operands& operands) const;
   Cut cut(const Window& window) const;
   /// The part of a group's product from a column on, for the pixels from `place` on.
   Product product(const Operands& operands, const Panels& panels, size_t place,
@@ -76,6 +78,7 @@ class Direct final : public Method {
   std::vector<Panels> panels_;  ///< For each group.
   size_t width_;                ///< Of an element of a row, in bytes.
   bool recodes_;                ///< Whether x is first copied into the product's own integers.
+  bool light_;                  ///< Whether it is of f32, with weights that stay in the cache.
 };
 
 /// Each channel has its own window. It is computed in f32, whatever the dtypes.
@@ -100,5 +103,9 @@ class Depthwise final : public Method {
 /// The window has -1 for sizes that are not known yet.
 std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filter,
                                       const Window& window);
+
+/// For a ConvTranspose of f32 with one group and no residual.
+std::unique_ptr<Method> make_transposed(const Machine& machine, const Filter& filter,
+                                        const Window& window);
 
 }  // namespace backplane::cpu

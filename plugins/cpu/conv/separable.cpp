@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t kCacheLine = 64;
 /// Enough rows for a matrix product to pay for reading its weights.
-constexpr size_t kBandPlaces = 96;
+constexpr size_t kBandPlaces = 48;
 
 }  // namespace
 

@@ -229,8 +229,8 @@ std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filt
   const auto fits = [](const Slide& s) {
     return s.kernel == 3 && s.stride == 1 && s.dilation == 1;
   };
-  if (filter.x_dtype != DType::f32 || !fits(window.height()) || !fits(window.width()) ||
-      window.depth().in != 1 || !window.depth().is_pointwise() ||
+  if (filter.x_dtype != DType::f32 || filter.groups != 1 || !fits(window.height()) ||
+      !fits(window.width()) || window.depth().in != 1 || !window.depth().is_pointwise() ||
       std::min(filter.weights.rows, filter.weights.columns / kTaps) < kFewestChannels) {
     return nullptr;
   }

@@ -43,13 +43,24 @@ SHAPES: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
     ((1, 5, 9, 11), (9, 5, 2, 3), {"dilations": [3, 2], "pads": [5, 6, 4, 7]}),
     ((2, 17, 700), (20, 17, 5), {"dilations": [3], "auto_pad": "SAME_LOWER"}),
     ((1, 4, 5, 6, 7), (6, 4, 3, 2, 3), {"strides": [2, 1, 2], "pads": [1, 0, 1, 1, 1, 0]}),
+    # Light weights, with lines long enough for windows to be read in place.
+    ((2, 5, 12, 47), (83, 5, 3, 4), {"strides": [2, 1], "pads": [1, 2, 0, 3]}),
+    ((1, 3, 4, 5, 40), (9, 3, 2, 3, 3), {"dilations": [2, 1, 2], "pads": [1, 0, 9, 0, 1, 0]}),
+    ((1, 24, 9, 50), (51, 8, 2, 3), {"group": 3, "strides": [1, 2], "pads": [0, 1, 1, 1]}),
+    ((1, 12, 13, 11), (20, 6, 1, 1), {"group": 2}),
+    ((1, 1, 900), (12, 1, 130), {"dilations": [2]}),
+    # Heavy weights in groups.
+    ((1, 96, 70), (96, 48, 32), {"group": 2, "pads": [16, 16]}),
     # Depthwise.
     ((2, 37, 13, 29), (37, 1, 3, 3), {"group": 37, "pads": [1, 1, 1, 1]}),
     ((1, 16, 14, 27), (16, 1, 5, 5), {"group": 16, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+    ((1, 20, 9, 16), (20, 1, 7, 7), {"group": 20, "pads": [3, 8, 3, 9]}),
+    ((1, 17, 25, 9), (17, 1, 19, 5), {"group": 17, "pads": [0, 2, 0, 2]}),
     ((1, 6, 25, 4), (6, 1, 19, 2), {"group": 6, "pads": [2, 3, 2, 3], "dilations": [1, 2]}),
     ((2, 70, 400), (70, 1, 7), {"group": 70, "dilations": [3], "pads": [9, 9]}),
 ]
-GROUPED = ((2, 12, 9, 8), (18, 4, 3, 3), {"group": 3, "pads": [1, 1, 1, 1]})
+#: So narrow that floats run on oneDNN.
+GROUPED = ((2, 12, 9, 8), (18, 2, 3, 3), {"group": 6, "pads": [1, 1, 1, 1]})
 
 
 @pytest.mark.parametrize(("image", "weights", "attributes"), [*SHAPES, GROUPED])
@@ -172,6 +183,9 @@ def test_a_quantised_block_rounds_where_the_model_does(dtype: Any, w_dtype: Any)
     ("image", "weights", "attributes"),
     [
         ((2, 20, 7, 9), (20, 18, 2, 2), {"strides": [2, 2]}),
+        ((2, 5, 14, 19), (5, 1, 3, 4), {"strides": [2, 2], "pads": [3, 1, 0, 4]}),
+        ((1, 4, 3, 4, 9), (4, 3, 2, 4, 3), {"strides": [2, 2, 3], "output_padding": [1, 0, 2]}),
+        ((1, 4, 30), (4, 3, 5), {"strides": [3], "dilations": [2], "pads": [9, 1]}),
         ((1, 16, 41), (16, 8, 16), {"strides": [8], "pads": [4, 4]}),
         ((1, 6, 5, 4), (6, 5, 3, 3), {"strides": [2, 3], "output_padding": [1, 2], "group": 2}),
         ((1, 7, 5, 4), (7, 5, 3, 2), {"strides": [2, 3], "output_shape": [10, 11]}),

@@ -1,0 +1,166 @@
+#include "conv/strips.hpp"
+
+#include <cmath>
+
+#include "base/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "conv/strips.cpp"
+#include <hwy/foreach_target.h>
+
+#include "base/vector_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr size_t kVectors = panel_vectors(HWY_REGISTERS);
+constexpr size_t kPanel = kVectors * kLanes;
+constexpr size_t kLineFloats = 16;
+/// Elements that pay for the call to an activation.
+constexpr size_t kFewestActivated = 512;
+
+/// What is the same for every tile of a strip.
+struct Course {
+  Strip strip;
+  size_t run_length;
+  size_t panel_floats;
+  float low;
+  float high;
+  /// The bytes of the next tile's pixels to fetch at each step.
+  size_t fetch_step;
+};
+
+/// Sums start from the bias, and stay in registers until they are stored as the result.
+/// `lanes` is of the last vector.
+template <size_t kRows, size_t kWidth>
+HWY_INLINE void multiply_panel(const Course& course, size_t place, size_t column, size_t lanes) {
+  const Strip& strip = course.strip;
+  const size_t y_step = strip.y_step;
+  const size_t corner = (place * y_step) + column;
+  Floats sums[kRows][kWidth];
+  HWY_UNROLL(4)
+  for (size_t v = 0; v < kWidth; ++v) {
+    const Floats bias = load(strip.bias + column + (v * kLanes), v + 1 < kWidth ? kLanes : lanes);
+    HWY_UNROLL(6)
+    for (size_t row = 0; row < kRows; ++row) sums[row][v] = bias;
+  }
+  const float* later = (strip.residual ? strip.residual : strip.y) + corner + (kRows * y_step);
+  HWY_UNROLL(6)
+  for (size_t row = 0; row < kRows; ++row) {
+    for (size_t i = 0; i < kWidth * kLanes; i += kLineFloats) {
+      __builtin_prefetch(later + (row * y_step) + i);
+    }
+  }
+
+  const size_t step = strip.place_step;
+  const size_t panel = column / kPanel;
+  const float* const first = strip.x + (place * step);
+  const float* b =
+      reinterpret_cast<const float*>(strip.weights->memory.get()) + (panel * course.panel_floats);
+  const size_t fetch_step = course.fetch_step;
+  const char* upcoming = reinterpret_cast<const char*>(first + strip.runs.back() + (kRows * step)) +
+                         (panel * strip.weights->depth * fetch_step);
+  for (const size_t run : strip.runs) {
+    const float* a = first + run;
+    const float* const end = a + course.run_length;
+    do {
+      __builtin_prefetch(upcoming);
+      Floats weights[kWidth];
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < kWidth; ++v) weights[v] = load(b + (v * kLanes));
+      HWY_UNROLL(6)
+      for (size_t row = 0; row < kRows; ++row) {
+        const Floats pixel = splat(a[row * step]);
+        HWY_UNROLL(4)
+        for (size_t v = 0; v < kWidth; ++v)
+          sums[row][v] = hn::MulAdd(pixel, weights[v], sums[row][v]);
+      }
+      b += kPanel;
+      upcoming += fetch_step;
+    } while (++a != end);
+  }
+
+  const auto each_sum = [&](const auto& body) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(24)
+    for (size_t i = 0; i < kRows * kWidth; ++i) {
+      const size_t v = i % kWidth;
+      body(sums[i / kWidth][v], corner + (i / kWidth * y_step) + (v * kLanes),
+           v + 1 < kWidth ? kLanes : lanes);
+    }
+  };
+  if (const float* residual = strip.residual) {
+    each_sum([=](Floats& sum, size_t at, size_t n) HWY_ATTR { sum += load(residual + at, n); });
+  }
+  const float low = course.low;
+  const float high = course.high;
+  float* const y = strip.y;
+  each_sum([=](Floats sum, size_t at, size_t n)
+               HWY_ATTR { store(clip(sum, low, high), y + at, n); });
+}
+
+/// The columns after the last whole panel.
+template <size_t kRows, size_t kWidth = kVectors>
+HWY_INLINE void multiply_rest(const Course& course, size_t place, size_t column, size_t count) {
+  constexpr size_t kBefore = (kWidth - 1) * kLanes;
+  if (count > kBefore) return multiply_panel<kRows, kWidth>(course, place, column, count - kBefore);
+  if constexpr (kWidth > 1) multiply_rest<kRows, kWidth - 1>(course, place, column, count);
+}
+
+template <size_t kRows>
+HWY_NOINLINE HWY_FLATTEN void multiply_places(const Course& course, size_t place) {
+  const size_t columns = course.strip.weights->columns;
+  size_t column = 0;
+  for (; column + kPanel <= columns; column += kPanel) {
+    multiply_panel<kRows, kVectors>(course, place, column, kLanes);
+  }
+  multiply_rest<kRows>(course, place, column, columns - column);
+}
+
+void activate_places(const Strip& strip, size_t place, size_t count) {
+  const size_t columns = strip.weights->columns;
+  float* y = strip.y + (place * strip.y_step);
+  if (columns == strip.y_step) return activate(strip.activation, y, count * columns);
+  for (; count != 0; --count, y += strip.y_step) activate(strip.activation, y, columns);
+}
+
+void multiply_strip(const Strip& strip) {
+  const Panels& b = *strip.weights;
+  const bool clips = strip.activation.kind == Activation::Kind::clip;
+  const size_t steps = b.depth * ceil_div(b.columns, kPanel);
+  const Course course = {strip,
+                         b.depth / strip.runs.size(),
+                         b.panel_bytes / sizeof(float),
+                         clips ? strip.activation.alpha : -HUGE_VALF,
+                         clips ? strip.activation.beta : HUGE_VALF,
+                         std::min(ceil_div(kTileRows * strip.place_step * sizeof(float), steps),
+                                  kLineFloats * sizeof(float))};
+  for (size_t place = 0, rows = 0, activated = 0; place < strip.places;) {
+    const size_t left = strip.places - place;
+    rows = left >= kTileRows && left != 8 ? kTileRows : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+    (rows == kTileRows ? multiply_places<kTileRows>
+     : rows == 4       ? multiply_places<4>
+     : rows == 2       ? multiply_places<2>
+                       : multiply_places<1>)(course, place);
+    place += rows;
+    const bool due = place == strip.places || (place - activated) * b.columns >= kFewestActivated;
+    if (!strip.activation || clips || !due) continue;
+    activate_places(strip, activated, place - activated);
+    activated = place;
+  }
+}
+
+}  // namespace
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace backplane::cpu {
+
+HWY_EXPORT(multiply_strip);
+
+void multiply_strip(const Machine& machine, const Strip& strip) {
+  CPU_DISPATCH(machine, multiply_strip)(strip);
+}
+
+}  // namespace backplane::cpu
+#endif
