@@ -13,6 +13,8 @@ namespace {
 
 /// Parsed records are far larger than the few bytes that a file needs for one.
 constexpr size_t kItemsPerRecord = 4;
+/// Those that become a value of the graph are larger still.
+constexpr size_t kItemsPerValue = 16;
 
 std::string_view domain_name(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -98,8 +100,8 @@ class Parser {
   }
 
  private:
-  std::string_view record(const Field& field) {
-    tally_.add_items(kItemsPerRecord);
+  std::string_view record(const Field& field, size_t items = kItemsPerRecord) {
+    tally_.add_items(items);
     return field.text();
   }
 
@@ -108,9 +110,9 @@ class Parser {
     return field.text();
   }
 
-  ValueInfo value_info(const Field& entry) {
+  ValueInfo value_info(const Field& entry, size_t items = kItemsPerRecord) {
     ValueInfo info;
-    for (const Field& field : Fields(record(entry))) {
+    for (const Field& field : Fields(record(entry, items))) {
       if (field.number == 1) info.name = field.text();
       if (field.number == 2) info.type = parse_type(field.text());
     }
@@ -215,9 +217,13 @@ class Parser {
     for (const Field& field : Fields(message)) {
       switch (field.number) {
         case 1: graph.nodes.push_back(node(field.text(), depth)); break;
-        case 5: graph.initializers.push_back(parse_tensor(record(field), source_)); break;
-        case 15: graph.initializers.push_back(parse_sparse_tensor(record(field), source_)); break;
-        case 11: graph.inputs.push_back(value_info(field)); break;
+        case 5:
+          graph.initializers.push_back(parse_tensor(record(field, kItemsPerValue), source_));
+          break;
+        case 15:
+          graph.initializers.push_back(parse_sparse_tensor(record(field, kItemsPerValue), source_));
+          break;
+        case 11: graph.inputs.push_back(value_info(field, kItemsPerValue)); break;
         case 12: graph.outputs.push_back(value_info(field)); break;
         case 13: graph.value_info.push_back(value_info(field)); break;
         default: break;

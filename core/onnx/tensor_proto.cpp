@@ -187,27 +187,35 @@ Bytes with_plain_bools(Bytes bytes) {
 }
 
 /// Each index is either one position in the flattened tensor, or a coordinate for each dimension.
-Bytes densify(const Constant& values, const Constant& indices, const Shape& shape) {
-  const size_t width = bits(values.dtype) / 8;
-  const size_t size = byte_count(values.dtype, shape);
+std::vector<size_t> flat_positions(const Constant& indices, const Shape& shape) {
   const Shape extents =
-      indices.shape.size() == 1 ? Shape{static_cast<int64_t>(size / width)} : shape;
-  const Bytes elements = values.load();
-  const Bytes positions = indices.load();
-  const std::shared_ptr<void> block = allocate_pages(size);
-  auto* dense = static_cast<char*>(block.get());
-  std::memset(dense, 0, size);
+      indices.shape.size() == 1 ? Shape{static_cast<int64_t>(element_count(shape))} : shape;
+  const Bytes numbers = indices.load();
+  std::vector<size_t> positions(indices.shape[0]);
   size_t next = 0;
-  for (size_t i = 0; i < elements.size / width; ++i) {
-    size_t position = 0;
+  for (size_t& position : positions) {
     for (const int64_t extent : extents) {
-      const int64_t index = load_int(indices.dtype, positions.data, next++);
+      const int64_t index = load_int(indices.dtype, numbers.data, next++);
       if (index < 0 || index >= extent) {
         fail(BP_INVALID, "a sparse tensor of shape ", shape, " has the index ", index);
       }
       position = (position * extent) + index;
     }
-    std::memcpy(dense + (position * width), view(elements).data() + (i * width), width);
+  }
+  return positions;
+}
+
+/// Checks all that it can before it allocates, because a tiny file may describe a huge tensor.
+Bytes densify(const Constant& values, const Constant& indices, const Shape& shape) {
+  const Bytes elements = values.load();
+  const std::vector<size_t> positions = flat_positions(indices, shape);
+  const size_t width = bits(values.dtype) / 8;
+  const size_t size = byte_count(values.dtype, shape);
+  const std::shared_ptr<void> block = allocate_pages(size);
+  auto* dense = static_cast<char*>(block.get());
+  std::memset(dense, 0, size);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    std::memcpy(dense + (positions[i] * width), view(elements).data() + (i * width), width);
   }
   return {dense, size, block};
 }
