@@ -160,7 +160,8 @@ PluginView& Runtime::plugin(std::string_view name) const {
     if (view->file().plugin) names.push_back(view->name());
   }
   fail(BP_UNAVAILABLE, "no plugin is named ", quote(name), "; found ",
-       names.empty() ? "none" : join(names), " in ", join(plugin_folders()));
+       names.empty() ? "none" : join(names), " in ", join(plugin_folders()),
+       ". --plugin FILE or BACKPLANE_PLUGIN_PATH adds others");
 }
 
 DevicePtr Runtime::device(std::string_view name) {

@@ -17,15 +17,6 @@ using conformance::Case;
 using conformance::Result;
 using conformance::Verdict;
 
-std::string shell_word(const std::string& word) {
-  constexpr char kPlain[] =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/";
-  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
 /// The command that was typed, with only the flags that bear on a case's result.
 std::string repeat_command(const Arguments& arguments) {
   std::string command = shell_word(arguments.program) + " check " + shell_word(arguments.subject);
@@ -41,7 +32,7 @@ std::string repeat_command(const Arguments& arguments) {
 conformance::Request make_request(Arguments arguments) {
   conformance::Request request;
   const std::string& subject = arguments.subject;
-  const bool file = subject.find_first_of("/.") != std::string::npos;
+  const bool file = is_file_name(subject);
   (file ? request.file : request.plugin) = subject;
   if (file) arguments.plugins.push_back(subject);
   request.device = arguments.device;
@@ -50,11 +41,11 @@ conformance::Request make_request(Arguments arguments) {
   return request;
 }
 
-/// A pattern matches a whole name, or the part of one before a '/'.
+/// A pattern matches a whole name, or the part of one before a '/', in either case.
 std::vector<Case> filtered(std::vector<Case> cases, const std::string& pattern) {
   if (pattern.empty()) return cases;
   std::erase_if(cases, [&](const Case& test) {
-    return fnmatch(pattern.c_str(), test.name.c_str(), FNM_LEADING_DIR) != 0;
+    return fnmatch(pattern.c_str(), test.name.c_str(), FNM_LEADING_DIR | FNM_CASEFOLD) != 0;
   });
   if (cases.empty()) {
     throw std::runtime_error("no case matches " + quote(pattern) +
@@ -99,7 +90,9 @@ Status check(const Arguments& arguments) {
   if (failed > 0) return kFailure;
   if (arguments.filter.empty() && !report.passed_an_op()) {
     throw std::runtime_error(declarations.ops.empty()
-                                 ? device + " declares no op, so nothing was checked"
+                                 ? device +
+                                       " declares no op at a dtype that both the op and the device "
+                                       "have, so nothing was checked"
                                  : "no op of " + device + " could be checked");
   }
   return kSuccess;

@@ -1,5 +1,6 @@
 // The commands that only describe: devices, ops and plan.
 #include "commands.hpp"
+#include "conformance/reports.hpp"
 #include "output.hpp"
 #include "settings.hpp"
 
@@ -20,7 +21,12 @@ Status devices(const Arguments& arguments) {
 }
 
 Status ops(const Arguments& arguments) {
-  print(Runtime(Settings(arguments).runtime).ops(arguments.subject, format(arguments)));
+  const std::string& subject = arguments.subject;
+  Options options = Settings(arguments).runtime;
+  if (is_file_name(subject)) options.emplace_back("plugin", subject);
+  const Runtime runtime(options);
+  print(runtime.ops(is_file_name(subject) ? conformance::plugin_in_file(runtime, subject) : subject,
+                    format(arguments)));
   return kSuccess;
 }
 

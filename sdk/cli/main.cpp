@@ -1,5 +1,6 @@
 // The command line. Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <csignal>
 #include <cstdlib>
 #include <sstream>
@@ -36,6 +37,22 @@ CLI::Validator within(double least, double most) {
           ""};
 }
 
+/// Takes only decimal digits, where CLI11 would read 010 as 8.
+CLI::Validator whole(int least, int most) {
+  return {[=](std::string& text) -> std::string {
+            int value = 0;
+            const auto [end, error] =
+                std::from_chars(text.data(), text.data() + text.size(), value);
+            if (error != std::errc{} || *end != '\0' || value < least || value > most) {
+              return quote(text) + " is not a whole number from " + std::to_string(least) + " to " +
+                     std::to_string(most);
+            }
+            text = std::to_string(value);
+            return "";
+          },
+          ""};
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -60,13 +77,21 @@ class CommandLine {
 
   Status execute(int argc, char** argv) {
     arguments_.program = argv[0];
+    std::vector<std::string> words(argv + 1, argv + argc);
+    if (!words.empty() && words[0] == "help") {
+      words.erase(words.begin());
+      words.emplace_back("--help");
+    }
+    if (!words.empty() && !words[0].starts_with('-')) require_command(words[0]);
     try {
-      app_.parse(argc, argv);
+      app_.parse(std::vector(words.rbegin(), words.rend()));  // CLI11 takes them last first.
     } catch (const CLI::Success& request) {
       std::ostringstream text;
       app_.exit(request, text);
       print(text.str());
       return kSuccess;
+    } catch (const CLI::ExtrasError&) {
+      throw UsageError(unexpected());
     } catch (const CLI::ParseError& error) {
       throw UsageError(printable(error.what()));
     }
@@ -83,6 +108,29 @@ class CommandLine {
 
  private:
   using Action = Status (*)(const Arguments&);
+
+  void require_command(const std::string& word) const {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+    if (std::ranges::find(names, word) != names.end()) return;
+    throw UsageError(quote(word) + " is not a command; they are " + join(names, names.size()));
+  }
+
+  /// What is wrong with the first word that nothing took.
+  std::string unexpected() const {
+    if (app_.remaining_size() > 0)
+      return quote(app_.remaining().front()) + " must follow a command";
+    const CLI::App& command = *app_.get_subcommands().front();
+    const std::string word = command.remaining().front();
+    if (!word.starts_with('-'))
+      return quote(word) + " is one argument too many for " + command.get_name();
+    std::vector<std::string> flags;
+    for (const CLI::Option* flag : command.get_options()) {
+      if (!flag->get_positional()) flags.push_back(flag->get_name());
+    }
+    return command.get_name() + " has no flag " + quote(word) + "; it has " +
+           join(flags, flags.size());
+  }
 
   void command(const char* name, Action action, const char* summary, const std::string& examples) {
     command_ = app_.add_subcommand(name, summary)->group("COMMANDS");
@@ -103,7 +151,7 @@ class CommandLine {
 
   void runtime_flags() {
     option("--threads", "N", arguments_.threads, "CPU threads (default: all that are allowed)")
-        ->check(within(1, kMostThreads));
+        ->transform(whole(1, kMostThreads));
     option("--plugin", "FILE", arguments_.plugins, "Also load this plugin");
     option("--set", "KEY=VALUE", arguments_.settings, "Set an option, such as sim.devices=2")
         ->check(pair("KEY=VALUE"));
@@ -140,7 +188,7 @@ class CommandLine {
   void add_ops() {
     command("ops", ops, "List a device's ops and dtypes; the JSON is a target file",
             "  backplane ops cpu\n  backplane ops cuda --json > gpu.json");
-    subject("DEVICE", "A device, such as cuda:1, or a plugin's name");
+    subject("DEVICE", "A device, such as cuda:1, or a plugin's name or file");
     json_flag();
     runtime_flags();
   }
@@ -177,10 +225,10 @@ class CommandLine {
     model_flags();
     generated_input_flags();
     option("--warmup", "N", arguments_.warmup, "Untimed runs after the first")
-        ->check(within(0, kMostRuns))
+        ->transform(whole(0, kMostRuns))
         ->capture_default_str();
     option("--runs", "N", arguments_.runs, "Timed runs")
-        ->check(within(1, kMostRuns))
+        ->transform(whole(1, kMostRuns))
         ->capture_default_str();
     json_flag();
   }

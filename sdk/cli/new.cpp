@@ -70,12 +70,13 @@ Status create_project(const Arguments& arguments) {
     const std::string text = replace_all(file.text, kTemplateName, name);
     write_file(fs::path(name) / file.name, replace_all(text, kSdkPlaceholder, prefix));
   }
-  print(
-      replace_all("Made ./acme, a plugin with one op. To build and check it:\n\n"
-                  "  cd acme\n"
-                  "  cmake -B build && cmake --build build\n"
-                  "  backplane check build/acme.so",
-                  kTemplateName, name));
+  // A path that was typed may be relative to the folder that the author is about to leave.
+  const bool on_path = arguments.program.find('/') == std::string::npos;
+  const std::string program =
+      on_path ? arguments.program : fs::canonical("/proc/self/exe").string();
+  print("Made ./" + name + ", a plugin with one op. To build and check it:\n\n  cd " + name +
+        "\n  cmake -B build && cmake --build build\n  " + shell_word(program) + " check build/" +
+        name + ".so");
   return kSuccess;
 }
 

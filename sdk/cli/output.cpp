@@ -56,6 +56,15 @@ std::string printable(const std::string& name) {
 
 std::string quote(const std::string& name) { return "'" + printable(name) + "'"; }
 
+std::string shell_word(const std::string& word) {
+  constexpr char kPlain[] =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
 std::string join(const std::vector<std::string>& items, size_t limit) {
   std::string text;
   for (size_t i = 0; i < std::min(items.size(), limit); ++i) text += (i > 0 ? ", " : "") + items[i];

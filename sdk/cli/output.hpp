@@ -20,6 +20,8 @@ void make_folder(const std::filesystem::path& path);
 std::string printable(const std::string& name);
 /// `printable`, in single quotes.
 std::string quote(const std::string& name);
+/// As a shell needs it to be typed.
+std::string shell_word(const std::string& word);
 /// "a, b, c", or "a, b, 4 more" past `limit` items.
 std::string join(const std::vector<std::string>& items, size_t limit);
 /// Rows as aligned columns.

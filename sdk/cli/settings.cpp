@@ -4,7 +4,13 @@
 
 namespace backplane::cli {
 
+bool is_file_name(const std::string& word) { return word.find_first_of("/.") != std::string::npos; }
+
 Settings::Settings(const Arguments& arguments) {
+  if (is_file_name(arguments.device) || arguments.target.ends_with(".so")) {
+    throw UsageError("load a plugin's file with --plugin FILE, and then give its name, not " +
+                     quote(is_file_name(arguments.device) ? arguments.device : arguments.target));
+  }
   for (const std::string& setting : arguments.settings) {
     // A node's name may hold '=', but a device's cannot.
     const bool pin = setting.starts_with("pin.");

@@ -14,4 +14,7 @@ struct Settings {
   Options plan;
 };
 
+/// Whether a command's PLUGIN or DEVICE is a file. A name has neither '/' nor '.'.
+bool is_file_name(const std::string& word);
+
 }  // namespace backplane::cli

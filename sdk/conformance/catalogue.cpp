@@ -28,6 +28,11 @@ FamiliesByOp families_by_op() {
   return by_op;
 }
 
+/// A custom op is named DOMAIN::OP. ONNX's own ops never arrive under a domain.
+bool is_mistyped(const DeclaredOp& row) {
+  return row.custom && (row.op.find("::") == std::string::npos || row.op.starts_with("ai.onnx::"));
+}
+
 /// Every combination that a row of the op table allows.
 std::vector<Binding> bindings(const DeclaredOp& row) {
   std::vector<Binding> all = {{}};
@@ -119,10 +124,16 @@ void add_cases(const std::string& op, const std::vector<const Family*>& families
 
 std::vector<Case> catalogue(const Declarations& declarations) {
   std::map<std::string, std::vector<Binding>> declared;
+  std::set<std::string> unknown;
   for (const DeclaredOp& row : declarations.ops) {
+    if (is_mistyped(row)) {
+      unknown.insert(row.op);
+      continue;
+    }
     for (Binding& binding : bindings(row)) declared[row.op].push_back(std::move(binding));
   }
   std::vector<Case> cases;
+  for (const std::string& op : unknown) cases.push_back({op, Kind::unknown, "", {}});
   if (!declarations.host_memory) {
     for (const std::string& name : memory_cases()) cases.push_back({name, Kind::service, "", {}});
   }

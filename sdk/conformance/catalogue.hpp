@@ -17,6 +17,7 @@ enum class Kind {
   service,     ///< A test of the device's memory, or of closing it.
   undeclared,  ///< An op that the plugin does not claim.
   untested,    ///< An op that it claims, and that has no cases.
+  unknown,     ///< An op that it claims as ONNX's, and that Backplane does not know.
 };
 
 struct Case {

@@ -1,5 +1,6 @@
 #include "reports.hpp"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "elements.hpp"
@@ -31,7 +32,7 @@ Declarations read_declarations(const std::string& target_file) {
   const json target = json::parse(target_file);
   Declarations declared{text(target, "device"), target.at("host_memory"), {}};
   for (const json& row : target.at("ops")) {
-    DeclaredOp& op = declared.ops.emplace_back(DeclaredOp{text(row, "op"), {}});
+    DeclaredOp& op = declared.ops.emplace_back(DeclaredOp{text(row, "op"), {}, row.at("custom")});
     for (const json& names : row.at("dtypes")) {
       std::vector<DType>& dtypes = op.dtypes.emplace_back();
       for (const json& name : names) {
@@ -50,6 +51,14 @@ std::vector<PluginState> plugin_states(const Runtime& runtime) {
                       text(plugin, "reason")});
   }
   return states;
+}
+
+std::string plugin_in_file(const Runtime& runtime, const std::string& file) {
+  for (const PluginState& plugin : plugin_states(runtime)) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(plugin.path, file, missing)) return plugin.name;
+  }
+  throw std::runtime_error("no plugin was loaded from " + file);
 }
 
 std::string json_string(const std::string& text) {

@@ -22,6 +22,7 @@ struct PlannedNode {
 struct DeclaredOp {
   std::string op;
   std::vector<std::vector<DType>> dtypes;  ///< For T, U, V... An empty set means "as T".
+  bool custom = false;                     ///< It is not in the op reference.
 };
 
 /// What a target file says.
@@ -41,6 +42,8 @@ struct PluginState {
 std::vector<PlannedNode> planned_nodes(const Plan& plan);
 Declarations read_declarations(const std::string& target_file);
 std::vector<PluginState> plugin_states(const Runtime& runtime);
+/// The name of the plugin that the runtime loaded from this file.
+std::string plugin_in_file(const Runtime& runtime, const std::string& file);
 
 /// Any bytes as a JSON string, with its quotes.
 std::string json_string(const std::string& text);

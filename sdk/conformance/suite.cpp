@@ -1,7 +1,6 @@
 #include "suite.hpp"
 
 #include <chrono>
-#include <filesystem>
 #include <optional>
 
 #include "child.hpp"
@@ -28,14 +27,6 @@ Result read_reply(const Case& test, const std::string& answer, double seconds) {
   return {test, verdict, computed, answer.substr(1), seconds};
 }
 
-std::string plugin_in_file(const Runtime& runtime, const std::string& file) {
-  for (const PluginState& plugin : plugin_states(runtime)) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(plugin.path, file, missing)) return plugin.name;
-  }
-  throw std::runtime_error("no plugin was loaded from " + file);
-}
-
 std::string target_file(const Request& request) {
   const Runtime runtime(request.options);
   const std::string name =
@@ -43,10 +34,14 @@ std::string target_file(const Request& request) {
   const auto plugin_of = [](const std::string& device) {
     return device.substr(0, device.find(':'));
   };
-  if (!request.device.empty() && plugin_of(request.device) != plugin_of(name)) {
-    throw std::runtime_error(request.device + " is not a device of the plugin " + plugin_of(name));
+  std::string wanted = request.device.empty() ? name : request.device;
+  if (wanted.find_first_not_of("0123456789") == std::string::npos) {
+    wanted = plugin_of(name) + ":" + wanted;
   }
-  const Device device = runtime.device(request.device.empty() ? name : request.device);
+  if (plugin_of(wanted) != plugin_of(name)) {
+    throw std::runtime_error(wanted + " is not a device of the plugin " + plugin_of(name));
+  }
+  const Device device = runtime.device(wanted);
   device.memory();
   runtime.device("reference");
   return runtime.ops(device.name(), Format::json);
@@ -57,6 +52,11 @@ std::string attempt(const Request& request, const std::string& device, const Cas
                     std::optional<Subject>& subject) {
   if (test.kind == Kind::undeclared) return reply(Verdict::skipped, "not declared");
   if (test.kind == Kind::untested) return reply(Verdict::skipped, "declared, but has no cases");
+  if (test.kind == Kind::unknown) {
+    return reply(Verdict::failed,
+                 "no model can have this op: spell it as the op reference does, "
+                 "or give it a domain of your own");
+  }
   try {
     if (!subject) {
       const Runtime runtime(request.options);

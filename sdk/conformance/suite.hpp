@@ -21,7 +21,7 @@ struct Request {
   Options options;     ///< For the runtime.
   std::string plugin;  ///< A plugin's or a device's name; empty if `file` is set.
   std::string file;    ///< One of the plugins that `options` load.
-  std::string device;  ///< Optional: one of that plugin's devices.
+  std::string device;  ///< Optional: one of that plugin's devices, by name or number.
   double timeout = 0;  ///< For each case, in seconds.
 };
 

@@ -21,6 +21,24 @@ Tensor copy_to(const Tensor& tensor, const Device& device) {
   return copy;
 }
 
+/// Host copies that each start one element past an aligned address, as the ABI allows.
+struct Misaligned {
+  explicit Misaligned(const Inputs& originals) {
+    for (const auto& [name, tensor] : originals) {
+      const size_t width = (bp_dtype_bits(static_cast<bp_dtype>(tensor.dtype())) + 7) / 8;
+      const Tensor& block = blocks.emplace_back(
+          Tensor::empty(DType::u8, {static_cast<int64_t>(width + tensor.bytes())}));
+      const Tensor copy =
+          Tensor::wrap(block.data<uint8_t>() + width, tensor.dtype(), tensor.shape());
+      copy.copy_from(tensor);
+      inputs.emplace_back(name, copy);
+    }
+  }
+
+  std::vector<Tensor> blocks;
+  Inputs inputs;
+};
+
 class Trial {
  public:
   Trial(const Subject& subject, const Case& test)
@@ -35,9 +53,9 @@ class Trial {
 
   void run_in_turn() const {
     for (const Round& round : rounds_) {
-      const Inputs inputs = copy_inputs(round, {});
-      const std::vector<Tensor> outputs = program_.run(inputs);
-      verify(round, inputs, outputs);
+      const Misaligned copies(round.inputs);
+      const std::vector<Tensor> outputs = program_.run(copies.inputs);
+      verify(round, copies.inputs, outputs);
     }
   }
 

@@ -6,6 +6,7 @@
 #include <backplane/plugin.hpp>
 #include <bit>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -39,6 +40,9 @@ void relu(bp::Call& call) {
     if (makes(call, "leaves-zeros-unwritten") && x[i] < 0) continue;
     y[i] = makes(call, "drops-nan") ? std::fmax(x[i], 0.0F) : std::max(x[i], 0.0F);
   }
+  // As an aligned vector load would.
+  if (makes(call, "assumes-alignment") && std::bit_cast<uintptr_t>(x.data()) % 16 != 0)
+    std::raise(SIGSEGV);
   if (makes(call, "writes-past-the-end")) *y.end() = 0;
   if (makes(call, "writes-to-input")) call.input(0).data<float>()[0] = 77;
 }
@@ -155,6 +159,8 @@ BACKPLANE_PLUGIN("faulty", "1.0", plugin) {
   }
   bp::Op& row = plugin.op("Relu", f32, relu);
   if (mistake != "leaves-zeros-unwritten") row.overwrites(0);
+  if (mistake == "mistypes-an-op") plugin.op("SoftMax", f32, relu);
+  if (mistake == "names-onnxs-domain") plugin.op("Abs", f32, relu).domain("ai.onnx");
   plugin.op<MatMul>("MatMul", f32);
   plugin.op<Conv>("Conv", f32);
   if (mistake == "fusion-forgets-relu") plugin.group(group_with_relu);

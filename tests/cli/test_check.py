@@ -75,11 +75,27 @@ def test_what_a_plugin_never_claimed_is_skipped_and_counted():
         ("clears-output-first", "Relu/f32/in-place", "elements are wrong"),
         ("fusion-forgets-relu", "MatMul/f32/fused-relu-alone", "elements are wrong"),
         ("exits", "Relu/f32/scalar", "exited"),
+        ("assumes-alignment", "Relu/f32/odd", "crashed"),
+        ("mistypes-an-op", "SoftMax", "op reference"),
+        ("names-onnxs-domain", "ai.onnx::Abs", "op reference"),
     ],
 )
 def test_a_mistake_is_found(name, case, words):
     report = check(FAULTY, *mistake(name), "--filter", case, expect=1)
     assert words in cases(report, "failed")[case]
+
+
+def test_a_filter_may_be_in_any_case_and_a_device_may_be_a_number():
+    report = check("sim", *SIM, "--device", 1, "--filter", "relu/F32/odd")
+    assert (report["device"], list(cases(report, "passed"))) == ("sim:1", ["Relu/f32/odd"])
+
+
+def test_ops_takes_a_plugins_file():
+    assert [row["op"] for row in cli.backplane_json("ops", FAULTY)["ops"]] == [
+        "Conv",
+        "MatMul",
+        "Relu",
+    ]
 
 
 def test_a_hang_fails_one_case_and_the_run_goes_on():

@@ -32,13 +32,21 @@ def x_flags(tmp_path):
 def test_each_command_has_help_with_an_example(command):
     assert command in cli.backplane("--help").stdout
     assert f"\n  backplane {command}" in cli.backplane(command, "--help").stdout
+    assert cli.backplane("help", command).stdout == cli.backplane(command, "--help").stdout
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("", "devices"),
-        ("frobnicate", "frobnicate"),
+        ("chekc cpu", "'chekc' is not a command; they are devices, ops"),
+        ("help chekc", "'chekc' is not a command"),
+        ("--json devices", "'--json' must follow a command"),
+        ("plan m.onnx --devcie cpu", "plan has no flag '--devcie'; it has --help, --device"),
+        ("run m.onnx x.npy", "'x.npy' is one argument too many"),
+        ("plan m.onnx --device build/acme.so", "--plugin FILE"),
+        ("plan m.onnx --target build/acme.so", "--plugin FILE"),
+        ("bench m.onnx --runs 1.5", "whole number"),
         ("run", "MODEL"),
         ("devices --loud", "--loud"),
         ("devices --set threads", "KEY=VALUE"),
@@ -241,6 +249,10 @@ def test_bench_generates_valid_inputs_that_follow_one_given_shape(text_model):
     assert 0 < figures["min_ms"] <= figures["median_ms"] <= figures["p90_ms"]
     assert {"load_ms", "first_run_ms"} <= figures.keys()
     assert "attention_mask i64[3, 17]" in result.stderr
+
+
+def test_a_number_with_a_leading_zero_is_decimal(model):
+    assert cli.backplane_json("bench", model, "--runs", "010")["runs"] == 10
 
 
 def test_bench_takes_open_dimensions_from_a_given_input(text_model, tmp_path):

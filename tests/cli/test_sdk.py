@@ -1,7 +1,9 @@
 """From nothing to a verified plugin, outside the checkout, as the plugin guide has it."""
 
 import json
+import os
 import re
+import shlex
 import shutil
 import textwrap
 
@@ -56,9 +58,11 @@ def test_a_resnet_runs_with_the_one_op_on_the_new_plugin(zebra, name):
 
 
 def test_the_build_tree_is_an_sdk_too(tmp_path):
-    cli.backplane("new", "acme", cwd=tmp_path)
-    build_project(tmp_path / "acme", tmp_path / "build")
-    assert cli.backplane_json("check", tmp_path / "build/acme.so")["passed"] > 1
+    relative = os.path.relpath(cli.BINARY, tmp_path)
+    last_step = shell(relative, "new", "acme", cwd=tmp_path).splitlines()[-1]
+    build_project(tmp_path / "acme", tmp_path / "acme/build")
+    printed = shell(*shlex.split(last_step), cwd=tmp_path / "acme")
+    assert re.search(r"acme:0: [1-9]\d+ passed, 0 failed", printed)
 
 
 @pytest.mark.parametrize("name", ["Acme", "9lives", "a-b", "../up", "", "cpu", "test", "x" * 33])

@@ -21,6 +21,7 @@ const Families kProducts = {
       {"batched", "OP(T[2,3,5,8], T[2,3,8,7])"},
       {"batched-constant", "OP(T[3,5,8], const T[3,8,7])"},
       {"broadcast-batch", "OP(T[2,1,5,8], T[3,8,7])"},
+      {"broadcast-right", "OP(T[2,1,3,4,5], T[3,1,5,6])"},
       {"vector-left", "OP(T[19], T[2,19,7])"},
       {"vector-right", "OP(T[2,7,19], const T[19])"},
       {"dot", "OP(T[19]~0:2, T[19]~0:2)"},

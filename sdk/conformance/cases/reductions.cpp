@@ -85,6 +85,7 @@ const Families kReductions = {
       {"no-bias", "OP(T[5,3], const T[3])"},
       {"two-axes", "OP(T[2,3,4,5], const T[4,5], const T[4,5]) axis=2"},
       {"broadcast-weights", "OP(T[3,4,5], const T[5], const T[1]) axis=1"},
+      {"weights-by-row", "OP(T[2,3,70], T[3,70], const T[3,1])"},
       {"statistics", "y, mean, inverse = OP(T[5,19]~0:4, const T[19], const T[19])"},
       // The variance as a difference of means loses three more digits here.
       {"far-from-zero", "OP(T[3,64]~30:34, const T[64], const T[64])"},

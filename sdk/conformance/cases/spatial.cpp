@@ -18,6 +18,8 @@ const Families kSpatial = {
       {"same-lower", "OP(T[1,3,8,7], const T[4,3,3,2]) auto_pad=SAME_LOWER strides=[2,1]"},
       {"valid", "OP(T[1,3,8,7], const T[4,3,3,3]) auto_pad=VALID strides=[2,2]"},
       {"groups", "OP(T[2,6,5,7], const T[9,2,3,3], const T[9]) group=3 pads=[1,1,1,1]"},
+      {"wide-groups", "OP(T[3,6,7,5], const T[32,3,3,2]) group=2"},
+      {"pointwise-groups", "OP(T[3,6,7,5], const T[32,3,1,1]) group=2"},
       {"depthwise", "OP(T[B,19,M,7], const T[19,1,3,3], const T[19]) group=19 pads=[1,1,1,1]"},
       {"depthwise-dilated",
        "OP(T[1,16,11,9], const T[16,1,3,3]) group=16 dilations=[2,2] strides=[2,2]"},

@@ -42,15 +42,10 @@ def test_a_model_matches_onnx_runtime_with_its_heavy_work_on_the_device(name, de
     ("node", "shapes"),
     [
         pytest.param("MatMul(a, b)", [(2, 1024, 1024), (2, 1024, 1024)], id="large batch"),
-        pytest.param("MatMul(a, b)", [(2, 1, 3, 4, 5), (3, 1, 5, 6)], id="shared right factor"),
-        pytest.param("MatMul(a, b)", [(4, 5), (2, 3, 5, 6)], id="shared left factor"),
         pytest.param("Conv<pads=[1,1,1,1]>(a, b)", [(2, 16, 250, 251), (2, 16, 3, 3)], id="parts"),
-        pytest.param("Conv<group=2>(a, b)", [(3, 6, 7, 5), (32, 3, 3, 2)], id="wide groups"),
-        pytest.param("Conv<group=2>(a, b)", [(3, 6, 7, 5), (32, 3, 1, 1)], id="pointwise groups"),
-        pytest.param("LayerNormalization(a, b)", [(2, 3, 70), (3, 70)], id="scale for each row"),
     ],
 )
-def test_a_path_that_check_has_no_case_for(node, shapes):
+def test_sizes_beyond_those_of_check_take_other_paths(node, shapes):
     ports = [f"float{list(shape)} {name}" for name, shape in zip("ab", shapes, strict=True)]
     model = model_text.parse(f"({', '.join(ports)}) => (y) {{ y = {node} }}")
     inputs = {"a": noise(*shapes[0]), "b": noise(*shapes[1], seed=1)}
