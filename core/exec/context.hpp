@@ -45,7 +45,7 @@ class Context {
   };
 
   GraphRunner& runner_for(const Program::ExecutablePtr& executable);
-  /// Tries `fallback`, or the program's first choice if that is null, and moves on as devices refuse.
+  /// Starts from `fallback`, or from the first choice if that is null. Moves on as devices refuse.
   void run_from(Program::ExecutablePtr fallback, const RunArguments& arguments);
   void attempt(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
   void set_inputs(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);

@@ -9,7 +9,7 @@
 namespace bp {
 
 /// Thrown when devices turn down work after planning. The model is then planned again.
-struct Refused {
+struct Refused : std::exception {
   Refusals refusals;
 };
 

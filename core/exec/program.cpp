@@ -98,8 +98,7 @@ Program::ExecutablePtr Program::build(PlanRequest request) {
   // Each round rules out at least one more placement, so this ends.
   for (;;) {
     try {
-      auto executable =
-          std::make_shared<Executable>(make_plan(request), devices_, buffers_);
+      auto executable = std::make_shared<Executable>(make_plan(request), devices_, buffers_);
       std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
       log_rerouting(*executable->plan());
       return executable;
@@ -143,7 +142,7 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
   // The reasons may quote sizes and shapes, which must not make each run a new case.
   const auto same = [&](const auto& entry) {
     return entry.second->plan()->model == failed.plan()->model &&
- entry.first.ungrouped == all.ungrouped &&
+           entry.first.ungrouped == all.ungrouped &&
            std::ranges::equal(entry.first.reasons, all.reasons,
                               [](const auto& a, const auto& b) { return a.first == b.first; });
   };

@@ -37,7 +37,7 @@ BufferPtr Streams::allocate(Device* space, size_t bytes) {
       return space->memory()->allocate(bytes);
     } catch (const Error& error) {
       if (error.status() != BP_OUT_OF_MEMORY) throw;
-      if (retired_.empty()) throw DeviceFull{space, error.what()};
+      if (retired_.empty()) throw DeviceFull(space, error.what());
     }
     finish();
   }

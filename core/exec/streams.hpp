@@ -9,7 +9,10 @@
 namespace bp {
 
 /// Thrown when a device has no memory for the values of a run.
-struct DeviceFull {
+struct DeviceFull : std::exception {
+  DeviceFull(const Device* device, std::string reason)
+      : device(device), reason(std::move(reason)) {}
+
   const Device* device;
   std::string reason;
 };

@@ -132,7 +132,8 @@ class Planner {
     if (dtype_from_name(precision) && !narrowed_) {
       std::string note = concat("precision=", precision,
                                 " has no effect: no f32 matrix product or convolution of this "
-                                "model can run in ", precision, " on ", first);
+                                "model can run in ",
+                                precision, " on ", first);
       // A request may be that of an earlier plan.
       if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
     }

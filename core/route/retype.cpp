@@ -128,7 +128,8 @@ class Retyper {
   }
 
   bool retype_kernel(const Node& node, Placement& placement) {
-    if ((placement.widened || joins_wide_region(node, placement.target)) && try_dtype(node, placement, kHalves, DType::f32))
+    if ((placement.widened || joins_wide_region(node, placement.target)) &&
+        try_dtype(node, placement, kHalves, DType::f32))
       return true;
     return should_narrow(node) && try_dtype(node, placement, bit(DType::f32), *narrow_);
   }

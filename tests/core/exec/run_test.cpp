@@ -60,9 +60,11 @@ TEST_CASE("dimensions that share a name may differ where the ops allow it") {
   const std::string z = graph.input("z", BP_F32, {"n"});
   graph.output(graph.node("Shape", {z}, {"length"})[0]);
   graph.output(graph.node("Expand", {x, "length"}, {"spread"})[0]);
-  const bp::Program program = with_sim({{"sim.fault", "refuse:Expand"}}).compile(load(graph), "sim");
+  const bp::Program program =
+      with_sim({{"sim.fault", "refuse:Expand"}}).compile(load(graph), "sim");
   for (const int64_t length : {3, 1, 2}) {
-    const auto outputs = program.run({{"x", tensor({1}, {7})}, {"z", tensor({length}, Floats(length))}});
+    const auto outputs =
+        program.run({{"x", tensor({1}, {7})}, {"z", tensor({length}, Floats(length))}});
     CHECK(outputs[0].to_vector<int64_t>() == std::vector{length});
     CHECK(outputs[1].to_vector<float>() == Floats(length, 7));
     CHECK((program.plan().report().find("differed in size") != std::string::npos) == (length != 1));
