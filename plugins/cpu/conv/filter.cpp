@@ -61,7 +61,8 @@ Filter::Filter(const bp::Call& call, const Convolution& layer)
   const size_t rows = stored.dim(0);
   const size_t outputs = layer.transposed ? stored.dim(1) : rows;
   weights = Matrix::dense(call.constant(stored), stored.dtype(), rows, stored.size() / rows);
-  for (const size_t size : {outputs, taps, groups}) key += " " + std::to_string(size);
+  key += " " + std::to_string(groups);
+  for (const int64_t size : stored.shape()) key += " " + std::to_string(size);
   bias = read_floats(call, layer.bias, outputs, 0);
   if (!layer.integer()) return;
 

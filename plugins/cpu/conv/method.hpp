@@ -99,7 +99,7 @@ class Depthwise final : public Method {
   std::vector<float> weights_;  ///< [taps][channels]
 };
 
-/// Winograd's minimal filtering, for a 3 by 3 window on f32. Null where it would not be quicker.
+/// Winograd's minimal filtering, for f32. Null where it would not be quicker.
 /// The window has -1 for sizes that are not known yet.
 std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filter,
                                       const Window& window);

@@ -16,86 +16,117 @@ namespace {
 
 constexpr size_t kPanel = panel_vectors(HWY_REGISTERS) * kLanes;
 
-/// F(2, 3) along one axis, from the polynomials' values at 0, 1, -1 and infinity.
-struct Two {
-  static constexpr size_t kSize = 2;
+template <size_t kCount>
+using Numbers = std::array<float, kCount>;
+
+/// The coefficients of the product of (t - point^2), from the lowest, without one of the points.
+template <size_t kPairs>
+constexpr Numbers<kPairs + 1> expand(const Numbers<kPairs>& points, size_t without) {
+  Numbers<kPairs + 1> product = {1};
+  for (size_t pair = 0; pair < kPairs; ++pair) {
+    for (size_t i = kPairs + 1; pair != without && i-- > 0;) {
+      product[i] = (i == 0 ? 0 : product[i - 1]) - (product[i] * points[pair] * points[pair]);
+    }
+  }
+  return product;
+}
+
+/// Calls `body` with each index below kCount as a constant.
+template <size_t kCount, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  if constexpr (kCount != 0) {
+    unrolled<kCount - 1>(body);
+    body(std::integral_constant<size_t, kCount - 1>());
+  }
+}
+
+constexpr float power(float x, size_t exponent) {
+  return exponent == 0 ? 1 : x * power(x, exponent - 1);
+}
+
+/// Along one axis, from the polynomials' values at 0, at each point and its negative, and at
+/// infinity.
+template <size_t kTapCount, auto kPoints>
+struct Toom {
+  static constexpr size_t kPairs = kPoints.size();
+  static constexpr size_t kTaps = kTapCount;
+  static constexpr size_t kEdge = (2 * kPairs) + 2;
+  static constexpr size_t kSize = kEdge + 1 - kTaps;
+  static constexpr Numbers<kPairs + 1> kAll = expand(kPoints, kPairs);
 
   static HWY_INLINE void weights(const Floats* g, Floats* u) {
-    const Floats ends = g[0] + g[2];
-    u[0] = hn::Neg(g[0]);
-    u[1] = (ends + g[1]) * splat(0.5F);
-    u[2] = (ends - g[1]) * splat(0.5F);
-    u[3] = g[2];
+    u[0] = g[0] * splat(1 / kAll[0]);
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      const float point = kPoints[pair];
+      float divisor = 2 * point * point;
+      for (const float other : kPoints)
+        divisor *= other == point ? 1 : (point * point) - (other * other);
+      Floats parts[2] = {splat(0), splat(0)};
+      for (size_t i = 0; i < kTaps; ++i) parts[i % 2] += g[i] * splat(power(point, i));
+      u[(2 * pair) + 1] = (parts[0] + parts[1]) * splat(1 / divisor);
+      u[(2 * pair) + 2] = (parts[0] - parts[1]) * splat(1 / divisor);
+    }
+    u[kEdge - 1] = g[kTaps - 1];
   }
+
   static HWY_INLINE void input(const Floats* d, Floats* v) {
-    v[0] = d[2] - d[0];
-    v[1] = d[2] + d[1];
-    v[2] = d[2] - d[1];
-    v[3] = d[3] - d[1];
+    v[0] = combine<kPairs>(kAll, d);
+    unrolled<kPairs>([=](auto pair) HWY_ATTR {
+      constexpr Numbers<kPairs + 1> kOthers = expand(kPoints, pair());
+      const Floats even = combine<kPairs - 1>(kOthers, d + 2);
+      const Floats odd = combine<kPairs - 1>(kOthers, d + 1);
+      v[(2 * pair) + 1] = hn::MulAdd(odd, splat(kPoints[pair]), even);
+      v[(2 * pair) + 2] = hn::NegMulAdd(odd, splat(kPoints[pair]), even);
+    });
+    v[kEdge - 1] = combine<kPairs>(kAll, d + 1);
   }
+
   static HWY_INLINE void output(const Floats* m, Floats* y) {
-    y[0] = m[0] + m[1] + m[2];
-    y[1] = m[1] - m[2] + m[3];
+    unrolled<kSize>([=](auto i) HWY_ATTR {
+      // Adding minus zero changes nothing, so the compiler can leave it out.
+      y[i] = i == 0 ? m[0] : i == kSize - 1 ? m[kEdge - 1] : splat(-0.0F);
+      unrolled<kPairs>([=](auto pair) HWY_ATTR {
+        constexpr float kFactor = power(kPoints[pair()], decltype(i)::value);
+        const Floats* both = m + (2 * pair) + 1;
+        y[i] += (i % 2 == 0 ? both[0] + both[1] : both[0] - both[1]) * splat(kFactor);
+      });
+    });
+  }
+
+  /// Weighs every other vector by a polynomial's coefficients, the last of which is 1.
+  template <size_t kDegree>
+  static HWY_INLINE Floats combine(const Numbers<kPairs + 1>& coefficients, const Floats* d) {
+    Floats sum = d[2 * kDegree];
+    unrolled<kDegree>([&](auto i)
+                          HWY_ATTR { sum = hn::MulAdd(d[2 * i], splat(coefficients[i]), sum); });
+    return sum;
   }
 };
 
-/// F(4, 3), at 0, a, -a, b, -b and infinity. Points on either side of 1 lose fewer digits than
-/// the usual 1 and 2, and the powers of these two are exact in f32.
-struct Four {
-  static constexpr size_t kSize = 4;
-  static constexpr float kA = 0.625F;
-  static constexpr float kB = 1.5F;
-  static constexpr float kAA = kA * kA;
-  static constexpr float kBB = kB * kB;
+// Points on either side of 1 lose the fewest digits, and the powers of these are exact in f32.
+using TwoOfThree = Toom<3, Numbers<1>{1}>;
+using FourOfThree = Toom<3, Numbers<2>{0.625F, 1.5F}>;
+using FiveOfFour = Toom<4, Numbers<3>{0.5F, 1, 2}>;
+using FourOfFive = Toom<5, Numbers<3>{0.5F, 1, 2}>;
 
-  static HWY_INLINE void weights(const Floats* g, Floats* u) {
-    u[0] = g[0] * splat(1 / (kAA * kBB));
-    pair(hn::MulAdd(g[2], splat(kAA), g[0]), g[1], kA, u + 1);
-    pair(hn::MulAdd(g[2], splat(kBB), g[0]), g[1], kB, u + 3);
-    for (const size_t i : {1, 2}) u[i] *= splat(1 / (2 * kAA * (kAA - kBB)));
-    for (const size_t i : {3, 4}) u[i] *= splat(1 / (2 * kBB * (kBB - kAA)));
-    u[5] = g[2];
+/// Applies a transform of kFrom vectors to kTo across, and if `kSquare` also down. It gets
+/// `read(row, column)`, and calls `write(row, vectors)` for the first `rows` of the result.
+template <bool kSquare, size_t kFrom, size_t kTo, void (*kTransform)(const Floats*, Floats*),
+          class Read, class Write>
+HWY_INLINE void transform(const Read& read, size_t rows, const Write& write) {
+  Floats half[kSquare ? kTo : 1][kFrom];
+  if constexpr (kSquare) {
+    for (size_t column = 0; column < kFrom; ++column) {
+      Floats from[kFrom];
+      Floats to[kTo];
+      unrolled<kFrom>([&](size_t row) HWY_ATTR { from[row] = read(row, column); });
+      kTransform(from, to);
+      unrolled<kTo>([&](size_t row) HWY_ATTR { half[row][column] = to[row]; });
+    }
+  } else {
+    unrolled<kFrom>([&](size_t column) HWY_ATTR { half[0][column] = read(0, column); });
   }
-  static HWY_INLINE void input(const Floats* d, Floats* v) {
-    v[0] = hn::MulAdd(d[0], splat(kAA * kBB), hn::NegMulAdd(d[2], splat(kAA + kBB), d[4]));
-    pair(hn::NegMulAdd(d[2], splat(kBB), d[4]), hn::NegMulAdd(d[1], splat(kBB), d[3]), kA, v + 1);
-    pair(hn::NegMulAdd(d[2], splat(kAA), d[4]), hn::NegMulAdd(d[1], splat(kAA), d[3]), kB, v + 3);
-    v[5] = hn::MulAdd(d[1], splat(kAA * kBB), hn::NegMulAdd(d[3], splat(kAA + kBB), d[5]));
-  }
-  static HWY_INLINE void output(const Floats* m, Floats* y) {
-    const Floats even_a = m[1] + m[2];
-    const Floats odd_a = m[1] - m[2];
-    const Floats even_b = m[3] + m[4];
-    const Floats odd_b = m[3] - m[4];
-    y[0] = m[0] + even_a + even_b;
-    y[1] = hn::MulAdd(odd_a, splat(kA), odd_b * splat(kB));
-    y[2] = hn::MulAdd(even_a, splat(kAA), even_b * splat(kBB));
-    y[3] = hn::MulAdd(odd_a, splat(kAA * kA), hn::MulAdd(odd_b, splat(kBB * kB), m[5]));
-  }
-
-  /// A polynomial's values at a point and at its negative.
-  static HWY_INLINE void pair(Floats even, Floats odd, float point, Floats* values) {
-    values[0] = hn::MulAdd(odd, splat(point), even);
-    values[1] = hn::NegMulAdd(odd, splat(point), even);
-  }
-};
-
-/// Applies a transform of kFrom vectors to kTo along both axes. It gets `read(row, column)`, and
-/// calls `write(row, vectors)` for the first `rows` of the result.
-template <size_t kFrom, size_t kTo, void (*kTransform)(const Floats*, Floats*), class Read,
-          class Write>
-HWY_INLINE void both_axes(const Read& read, size_t rows, const Write& write) {
-  Floats half[kTo][kFrom];
-  for (size_t column = 0; column < kFrom; ++column) {
-    Floats from[kFrom];
-    Floats to[kTo];
-    HWY_UNROLL(6)
-    for (size_t row = 0; row < kFrom; ++row) from[row] = read(row, column);
-    kTransform(from, to);
-    HWY_UNROLL(6)
-    for (size_t row = 0; row < kTo; ++row) half[row][column] = to[row];
-  }
-  for (size_t row = 0; row < rows; ++row) {
+  for (size_t row = 0; row < (kSquare ? rows : 1); ++row) {
     Floats to[kTo];
     kTransform(half[row], to);
     write(row, to);
@@ -104,17 +135,17 @@ HWY_INLINE void both_axes(const Read& read, size_t rows, const Write& write) {
 
 template <size_t kEdge>
 HWY_INLINE void store_points(const Floats* row, float* points, size_t step) {
-  HWY_UNROLL(6)
+  HWY_UNROLL(8)
   for (size_t column = 0; column < kEdge; ++column) store(row[column], points + (column * step));
 }
 
-template <class F>
-void transform_weights(const float* taps, float* points, size_t step) {
-  constexpr size_t kEdge = F::kSize + 2;
+template <class F, bool kSquare>
+void transform_weights(const float* const* taps, float* points, size_t step) {
+  constexpr size_t kEdge = F::kEdge;
   for (size_t i = 0; i < kPanel; i += kLanes) {
-    both_axes<3, kEdge, F::weights>(
+    transform<kSquare, F::kTaps, kEdge, F::weights>(
         [=](size_t row, size_t column)
-            HWY_ATTR { return load(taps + (row * 3 + column) * kPanel + i); },
+            HWY_ATTR { return load(taps[(row * F::kTaps) + column] + i); },
         kEdge,
         [=](size_t row, const Floats* to)
             HWY_ATTR { store_points<kEdge>(to, points + (row * kEdge * step) + i, step); });
@@ -129,35 +160,35 @@ HWY_INLINE Floats load_lanes(const float* from, size_t count) {
   return count >= kLanes ? load(from) : load_some(from, count);
 }
 
-template <class F>
-void transform_input(const float* const* pixels, size_t channels, float* points, size_t step) {
-  constexpr size_t kEdge = F::kSize + 2;
-  for (size_t i = 0; i < channels; i += kLanes) {
-    both_axes<kEdge, kEdge, F::input>(
+template <class F, bool kSquare>
+HWY_FLATTEN void transform_input(const float* const* pixels, size_t channels, float* points,
+                                 size_t step) {
+  constexpr size_t kEdge = F::kEdge;
+  for_each_vector(channels, [=](size_t i, size_t lanes) HWY_ATTR {
+    transform<kSquare, kEdge, kEdge, F::input>(
         [=](size_t row, size_t column)
-            HWY_ATTR { return load_lanes(pixels[(row * kEdge) + column] + i, channels - i); },
+            HWY_ATTR { return load_lanes(pixels[(row * kEdge) + column] + i, lanes); },
         kEdge,
         [=](size_t row, const Floats* to)
             HWY_ATTR { store_points<kEdge>(to, points + (row * kEdge * step) + i, step); });
-  }
+  });
 }
 
-template <class F>
-void transform_output(const float* points, size_t step, const TileResult& tile) {
-  constexpr size_t kEdge = F::kSize + 2;
+template <class F, bool kSquare>
+HWY_FLATTEN void transform_output(const float* points, size_t step, const TileResult& tile) {
+  constexpr size_t kEdge = F::kEdge;
   const TileResult result = tile;
   const bool clips = result.activation.kind == Activation::Kind::clip;
   const float low = clips ? result.activation.alpha : -HUGE_VALF;
   const float high = clips ? result.activation.beta : HUGE_VALF;
-  for (size_t i = 0; i < result.channels; i += kLanes) {
-    const size_t lanes = result.channels - i;
+  for_each_vector(result.channels, [&](size_t i, size_t lanes) HWY_ATTR {
     const Floats bias = load_lanes(result.bias + i, lanes);
-    both_axes<kEdge, F::kSize, F::output>(
+    transform<kSquare, kEdge, F::kSize, F::output>(
         [=](size_t row, size_t column)
             HWY_ATTR { return load(points + (row * kEdge + column) * step + i); },
         result.rows,
         [&](size_t row, const Floats* to) HWY_ATTR {
-          HWY_UNROLL(4)
+          HWY_UNROLL(5)
           for (size_t column = 0; column < F::kSize; ++column) {
             if (column == result.columns) break;
             const size_t at = (row * result.row_step) + (column * result.column_step) + i;
@@ -166,7 +197,7 @@ void transform_output(const float* points, size_t step, const TileResult& tile) 
             store(clip(y, low, high), result.y + at, lanes);
           }
         });
-  }
+  });
   for (size_t row = 0; !clips && result.activation && row < result.rows; ++row) {
     for (size_t column = 0; column < result.columns; ++column) {
       activate(result.activation,
@@ -175,11 +206,20 @@ void transform_output(const float* points, size_t step, const TileResult& tile) 
   }
 }
 
-template <class F>
-constexpr Transforms kTransforms = {transform_weights<F>, transform_input<F>, transform_output<F>};
+template <class F, bool kSquare>
+constexpr Transforms kTransforms = {kSquare ? Filtering{F::kSize, F::kTaps} : Filtering{},
+                                    {F::kSize, F::kTaps},
+                                    transform_weights<F, kSquare>,
+                                    transform_input<F, kSquare>,
+                                    transform_output<F, kSquare>};
 
-const Transforms& transforms(size_t size) {
-  return size == 2 ? kTransforms<Two> : kTransforms<Four>;
+/// Eight points would lose too many digits along two axes.
+std::span<const Transforms> all_transforms() {
+  static constexpr Transforms kAll[] = {
+      kTransforms<TwoOfThree, true>, kTransforms<FourOfThree, true>,
+      kTransforms<FourOfThree, false>, kTransforms<FiveOfFour, false>,
+      kTransforms<FourOfFive, false>};
+  return kAll;
 }
 
 }  // namespace
@@ -189,10 +229,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(transforms);
+HWY_EXPORT(all_transforms);
 
-const Transforms& transforms(const Machine& machine, size_t size) {
-  return CPU_DISPATCH(machine, transforms)(size);
+std::span<const Transforms> all_transforms(const Machine& machine) {
+  return CPU_DISPATCH(machine, all_transforms)();
 }
 
 }  // namespace backplane::cpu

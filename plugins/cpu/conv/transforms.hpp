@@ -1,6 +1,8 @@
-// The three transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3). A tile of `size` by `size`
-// outputs becomes (size + 2)^2 points, at each of which the convolution is a matrix product.
+// The three transforms of Winograd's minimal filtering. A tile of outputs becomes a few points, at
+// each of which the convolution is a matrix product.
 #pragma once
+
+#include <span>
 
 #include "base/activation.hpp"
 
@@ -8,7 +10,15 @@ namespace backplane::cpu {
 
 constexpr size_t kMostPoints = 36;
 
-/// Where a tile's outputs go, for one panel of channels. Offsets and steps are in elements.
+/// F(size, taps) along one axis. F(1, 1) leaves it as it is.
+struct Filtering {
+  int64_t size = 1;
+  int64_t taps = 1;
+
+  constexpr int64_t edge() const { return size + taps - 1; }
+};
+
+/// Where a tile's outputs go, for some of the channels. Offsets and steps are in elements.
 struct TileResult {
   float* y;
   const float* residual;  ///< Optional, and laid out like y.
@@ -23,14 +33,17 @@ struct TileResult {
 
 /// In each, `step` is the distance from one point to the next, and channels are adjacent.
 struct Transforms {
-  /// From 9 taps, each a panel wide.
-  void (*weights)(const float* taps, float* points, size_t step);
-  /// From (size + 2)^2 pixels. It writes whole vectors.
+  Filtering down;
+  Filtering across;
+  /// Each tap is a panel wide.
+  void (*weights)(const float* const* taps, float* points, size_t step);
+  /// From as many pixels as there are points. It writes whole vectors.
   void (*input)(const float* const* pixels, size_t channels, float* points, size_t step);
   void (*output)(const float* points, size_t step, const TileResult& result);
+
+  size_t points() const { return down.edge() * across.edge(); }
 };
 
-/// `size` is 2 or 4.
-const Transforms& transforms(const Machine& machine, size_t size);
+std::span<const Transforms> all_transforms(const Machine& machine);
 
 }  // namespace backplane::cpu

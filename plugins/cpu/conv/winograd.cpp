@@ -1,41 +1,40 @@
 #include "conv/method.hpp"
-#include "conv/transforms.hpp"
+#include "conv/tiling.hpp"
 #include "matmul/blocks.hpp"
 
 namespace backplane::cpu {
 namespace {
 
-constexpr size_t kTaps = 9;
 constexpr size_t kLineFloats = 16;
 /// With fewer channels, the transforms cost more than they save.
 constexpr size_t kFewestChannels = 16;
-/// A product with fewer rows than this waits for its weights to come from memory.
-constexpr size_t kRowsToHideMemory = 16;
-/// Weights up to this size stay in the L2 cache, so that a block of tiles can be small.
+/// Weights up to this size stay near the L2 cache, so that a block of tiles can be small.
 constexpr size_t kCachedBytes = size_t{640} << 10;
 constexpr size_t kSmallBlock = 2 * kTileRows;
 constexpr size_t kLargeBlock = 5 * kTileRows;
+/// Narrower panels are multiplied together up to this many columns, and transformed back at once.
+constexpr size_t kStripe = kMaxPanel;
 
 class Winograd final : public Method {
  public:
-  Winograd(const Machine& machine, const Filter& filter, size_t size)
+  Winograd(const Machine& machine, const Filter& filter, const Window& window, Tiling tiling)
       : machine_(machine),
         kernels_(tile_kernels(machine)),
-        transforms_(transforms(machine, size)),
-        size_(size),
-        points_((size + 2) * (size + 2)),
-        inputs_(filter.weights.columns / kTaps),
+        tiling_(std::move(tiling)),
+        points_(tiling_.transforms().points()),
+        inputs_(filter.weights.columns / filter.taps),
+        depth_(inputs_ * tiling_.pieces()),
         panels_(ceil_div(filter.weights.rows, kernels_.panel)),
-        slice_(inputs_ * kernels_.panel),
+        slice_(depth_ * kernels_.panel),
         bias_(filter.bias),
         activation_(filter.activation),
-        zeros_(inputs_) {
-    weights_ = machine.weights().share(
-        filter.key + " winograd " + std::to_string(size), weight_bytes(), [&](std::byte* memory) {
-          machine.host().parallel_for(panels_, [&](size_t panel, size_t) {
-            pack(filter.weights, panel, reinterpret_cast<float*>(memory));
-          });
-        });
+        zeros_(std::max(inputs_, kMaxPanel)) {
+    const auto pack_all = [&](std::byte* memory) {
+      machine.host().parallel_for(panels_, [&](size_t panel, size_t) {
+        pack(filter, window, panel, reinterpret_cast<float*>(memory) + (panel * points_ * slice_));
+      });
+    };
+    weights_ = machine.weights().share(filter.key + tiling_.key(), weight_bytes(), pack_all);
   }
 
   size_t scratch_bytes(const Window& window) const override {
@@ -44,21 +43,21 @@ class Winograd final : public Method {
 
   void run(const Window& window, const Operands& operands) const override {
     const Cut chosen = cut(window);
-    const auto run_range = [&](size_t begin, size_t end, size_t worker) {
-      float* inputs = reinterpret_cast<float*>(operands.scratch) + (worker * chosen.floats);
-      float* sums = inputs + (points_ * chosen.input_step);
-      for (size_t item = begin; item < end; ++item) {
-        const size_t block = item / panels_;
-        const size_t panel = item % panels_;
-        const size_t first = chosen.tiles * block / chosen.blocks;
-        const size_t count = (chosen.tiles * (block + 1) / chosen.blocks) - first;
-        for (size_t i = 0; (item == begin || panel == 0) && i < count; ++i) {
-          read_tile(window, operands, first + i, inputs + (i * row_floats()), chosen.input_step);
-        }
-        multiply_points(chosen, panel, count, inputs, sums);
-        for (size_t i = 0; i < count; ++i) {
-          transforms_.output(sums + (i * kernels_.panel), chosen.sum_step,
-                             result_of(window, operands, first + i, panel));
+    const auto run_range = [&](size_t item, size_t end, size_t worker) {
+      Block block;
+      block.inputs = reinterpret_cast<float*>(operands.scratch) + (worker * chosen.floats);
+      block.sums = block.inputs + (points_ * chosen.input_step);
+      for (size_t index = item / panels_; item < end; ++index) {
+        const size_t first = chosen.tiles * index / chosen.blocks;
+        block.count = (chosen.tiles * (index + 1) / chosen.blocks) - first;
+        block.corner = tiling_.corner(window, first);
+        read_tiles(window, operands, chosen, block);
+        for (const size_t stop = std::min(end, (index + 1) * panels_); item < stop;) {
+          const size_t panel = item - (index * panels_);
+          const size_t count = std::min(kStripe / kernels_.panel, stop - item);
+          multiply_points(chosen, block, panel, panel + count);
+          write_tiles(window, operands, chosen, block, panel, panel + count);
+          item += count;
         }
       }
     };
@@ -75,128 +74,139 @@ class Winograd final : public Method {
     size_t floats;  ///< Of each worker's scratch memory.
   };
 
-  /// A tile's image and first output.
-  struct Corner {
-    int64_t image;
-    int64_t top;
-    int64_t left;
+  /// Some adjacent tiles, and their values at each point.
+  struct Block {
+    Tiling::Corner corner{};
+    size_t count = 0;
+    float* inputs = nullptr;
+    float* sums = nullptr;
   };
 
   size_t weight_bytes() const { return panels_ * points_ * slice_ * sizeof(float); }
-  size_t row_floats() const { return round_up(inputs_, kLineFloats); }
+  /// The last piece's transform also writes whole vectors.
+  size_t row_floats() const {
+    return round_up(depth_ - inputs_ + round_up(inputs_, kLineFloats), kLineFloats);
+  }
 
-  /// The weights lie as [panel][point][input][column], which is the order they are read in.
-  void pack(const Matrix& weights, size_t panel, float* memory) const {
+  /// A panel lies as [point][piece][input][column].
+  void pack(const Filter& filter, const Window& window, size_t panel, float* memory) const {
     constexpr size_t kInputsAtOnce = 8;
     const size_t width = kernels_.panel;
-    const size_t columns = std::min(width, weights.rows - (panel * width));
-    alignas(64) float band[kInputsAtOnce * kTaps * kMaxPanel] = {};
-    for (size_t input = 0; input < inputs_; input += kInputsAtOnce) {
-      const size_t count = std::min(kInputsAtOnce, inputs_ - input);
-      const Matrix part = weights.block(panel * width, input * kTaps, columns, count * kTaps);
-      block_ops(machine_).gather(part.transposed(), band, width);
-      for (size_t i = 0; i < count; ++i) {
-        transforms_.weights(band + (i * kTaps * width),
-                            memory + (panel * points_ * slice_) + ((input + i) * width), slice_);
+    const size_t columns = std::min(width, bias_.size() - (panel * width));
+    std::vector<Shape> pieces;
+    for (size_t i = 0; i < tiling_.pieces(); ++i) pieces.push_back(tiling_.taps_of(window, i));
+    std::vector<float> band(kInputsAtOnce * filter.taps * width);
+    for (size_t input = 0; input < inputs_; ++input) {
+      if (input % kInputsAtOnce == 0) {
+        const size_t count = std::min(kInputsAtOnce, inputs_ - input) * filter.taps;
+        const Matrix part =
+            filter.weights.block(panel * width, input * filter.taps, columns, count);
+        block_ops(machine_).gather(part.transposed(), band.data(), width);
+      }
+      const float* own = band.data() + (input % kInputsAtOnce * filter.taps * width);
+      for (size_t piece = 0; piece < pieces.size(); ++piece) {
+        const float* taps[kMostPoints];
+        std::ranges::transform(pieces[piece], taps, [&](int64_t tap) {
+          return tap < 0 ? zeros_.data() : own + (tap * width);
+        });
+        tiling_.transforms().weights(taps, memory + (((piece * inputs_) + input) * width), slice_);
       }
     }
   }
 
   Cut cut(const Window& window) const {
-    const size_t tiles =
-        window.batch * ceil_div(window.height().out, size_) * ceil_div(window.width().out, size_);
+    const size_t tiles = tiling_.tiles(window);
     size_t blocks = ceil_div(tiles, weight_bytes() <= kCachedBytes ? kSmallBlock : kLargeBlock);
-    while (blocks * panels_ % machine_.workers() != 0 && (blocks + 1) * kTileRows <= tiles)
+    while (blocks * panels_ % machine_.workers() != 0 && (blocks + 1) * kTileRows <= tiles) {
       ++blocks;
+    }
     const size_t most = ceil_div(tiles, std::max<size_t>(blocks, 1));
     // An odd number of lines apart, so that the points fall in different sets of the cache.
     const auto spread = [](size_t floats) {
       return round_up(floats, 2 * kLineFloats) + kLineFloats;
     };
     const size_t input_step = spread(most * row_floats());
-    const size_t sum_step = spread(most * kernels_.panel);
+    const size_t sum_step = spread(most * sums_stride());
     return {tiles, blocks, input_step, sum_step, points_ * (input_step + sum_step)};
   }
 
-  Corner corner_of(const Window& window, size_t tile) const {
-    const size_t across = ceil_div(window.width().out, size_);
-    const size_t down = ceil_div(window.height().out, size_);
-    return {static_cast<int64_t>(tile / across / down),
-            static_cast<int64_t>(tile / across % down * size_),
-            static_cast<int64_t>(tile % across * size_)};
-  }
+  size_t sums_stride() const { return std::min(kStripe, panels_ * kernels_.panel); }
 
-  void read_tile(const Window& window, const Operands& operands, size_t tile, float* points,
-                 size_t step) const {
-    const auto [image, top, left] = corner_of(window, tile);
-    const Slide& height = window.height();
-    const Slide& width = window.width();
-    const auto edge = static_cast<int64_t>(size_ + 2);
-    const float* pixels[kMostPoints];
-    const float** next = pixels;
-    for (int64_t y = top - height.before; y < top - height.before + edge; ++y) {
-      for (int64_t x = left - width.before; x < left - width.before + edge; ++x) {
-        const bool inside = y >= 0 && y < height.in && x >= 0 && x < width.in;
-        *next++ = inside ? static_cast<const float*>(operands.x) +
-                               (((((image * height.in) + y) * width.in) + x) * inputs_)
-                         : zeros_.data();
+  void read_tiles(const Window& window, const Operands& operands, const Cut& cut,
+                  const Block& block) const {
+    Tiling::Corner corner = block.corner;
+    for (size_t i = 0; i < block.count; ++i, tiling_.advance(window, corner)) {
+      for (size_t piece = 0; piece < tiling_.pieces(); ++piece) {
+        const float* pixels[kMostPoints];
+        tiling_.find_pixels(window, corner, piece, static_cast<const float*>(operands.x),
+                            zeros_.data(), pixels);
+        tiling_.transforms().input(
+            pixels, inputs_, block.inputs + (i * row_floats()) + (piece * inputs_), cut.input_step);
       }
     }
-    transforms_.input(pixels, inputs_, points, step);
   }
 
-  /// While the rows pass over one point's weights, they fetch the next one's.
-  void multiply_points(const Cut& cut, size_t panel, size_t count, const float* inputs,
-                       float* sums) const {  // NOLINT(readability-non-const-parameter)
+  /// For the panels [first, last). While the rows pass over one slice of the weights, they fetch
+  /// the next.
+  void multiply_points(const Cut& cut, const Block& block, size_t first, size_t last) const {
     const size_t width = kernels_.panel;
-    const size_t columns = std::min(width, bias_.size() - (panel * width));
-    const size_t passes = ceil_div(count, kTileRows);
-    const float* weights = reinterpret_cast<float*>(weights_.get()) + (panel * points_ * slice_);
+    const size_t passes = ceil_div(block.count, kTileRows);
+    const size_t fewest = block.count / passes;
+    const size_t taller = block.count % passes;
+    const auto slice_at = [&](size_t panel, size_t point) {
+      return reinterpret_cast<const float*>(weights_.get()) +
+             (((panel * points_) + point) * slice_);
+    };
     Tile tile;
     tile.a_stride = row_floats() * sizeof(float);
-    tile.steps = inputs_;
-    tile.sums_stride = width;
+    tile.steps = depth_;
+    tile.sums_stride = sums_stride();
     tile.upcoming_step = ceil_div(width * sizeof(float), passes);
-    for (size_t point = 0; point < points_; ++point, weights += slice_) {
-      tile.b = weights;
-      for (size_t pass = 0, row = 0; pass < passes; ++pass) {
-        const size_t rows = (count - row) / (passes - pass);
-        tile.a = inputs + (point * cut.input_step) + (row * row_floats());
-        tile.sums = sums + (point * cut.sum_step) + (row * width);
-        tile.upcoming =
-            reinterpret_cast<const char*>(weights + slice_) + (pass * inputs_ * tile.upcoming_step);
-        kernels_.get(Arithmetic::f32, rows, columns)(tile);
-        row += rows;
+    for (size_t point = 0; point < points_; ++point) {
+      for (size_t panel = first; panel < last; ++panel) {
+        const size_t columns = std::min(width, bias_.size() - (panel * width));
+        const float* next = panel + 1 < last || point + 1 == points_
+                                ? slice_at(panel + 1, panel + 1 < last ? point : 0)
+                                : slice_at(first, point + 1);
+        tile.b = slice_at(panel, point);
+        for (size_t pass = 0, row = 0; pass < passes; ++pass) {
+          const size_t rows = fewest + (pass < taller ? 1 : 0);
+          tile.a = block.inputs + (point * cut.input_step) + (row * row_floats());
+          tile.sums = block.sums + (point * cut.sum_step) + (row * tile.sums_stride) +
+                      ((panel - first) * width);
+          tile.upcoming =
+              reinterpret_cast<const char*>(next) + (pass * depth_ * tile.upcoming_step);
+          kernels_.get(Arithmetic::f32, rows, columns)(tile);
+          row += rows;
+        }
       }
     }
   }
 
-  TileResult result_of(const Window& window, const Operands& operands, size_t tile,
-                       size_t panel) const {
-    const auto [image, top, left] = corner_of(window, tile);
-    const size_t outputs = bias_.size();
-    const size_t column = panel * kernels_.panel;
-    const size_t row_step = window.width().out * outputs;
-    const size_t at =
-        (((image * window.height().out) + top) * row_step) + (left * outputs) + column;
-    const auto* residual = static_cast<const float*>(operands.residual);
-    return {static_cast<float*>(operands.y) + at,
-            residual == nullptr ? nullptr : residual + at,
-            bias_.data() + column,
-            activation_,
-            std::min<size_t>(size_, window.height().out - top),
-            std::min<size_t>(size_, window.width().out - left),
-            std::min(kernels_.panel, outputs - column),
-            row_step,
-            outputs};
+  void write_tiles(const Window& window, const Operands& operands, const Cut& cut,
+                   const Block& block, size_t first, size_t last) const {
+    const size_t column = first * kernels_.panel;
+    TileResult result{};
+    result.bias = bias_.data() + column;
+    result.activation = activation_;
+    result.channels = std::min(last * kernels_.panel, bias_.size()) - column;
+    Tiling::Corner corner = block.corner;
+    for (size_t i = 0; i < block.count; ++i, tiling_.advance(window, corner)) {
+      const size_t at = tiling_.locate_result(window, corner, bias_.size(), result) + column;
+      result.y = static_cast<float*>(operands.y) + at;
+      if (operands.residual != nullptr) {
+        result.residual = static_cast<const float*>(operands.residual) + at;
+      }
+      tiling_.transforms().output(block.sums + (i * sums_stride()), cut.sum_step, result);
+    }
   }
 
   const Machine& machine_;
   const TileKernels& kernels_;
-  const Transforms& transforms_;
-  size_t size_;
+  Tiling tiling_;
   size_t points_;
   size_t inputs_;
+  size_t depth_;
   size_t panels_;
   size_t slice_;  ///< The floats of one panel at one point.
   std::vector<float> bias_;
@@ -205,37 +215,18 @@ class Winograd final : public Method {
   WeightBuffer weights_;
 };
 
-/// The edge of the quickest tile, or 1 for the direct method. Larger tiles do less arithmetic,
-/// but have more weights to read.
-size_t quickest_size(const Filter& filter, const Window& window) {
-  constexpr size_t kManyWeights = kTaps * 256 * 256;
-  const int64_t height = window.height().out;
-  const int64_t width = window.width().out;
-  if (height < 0 || width < 0) {
-    return filter.weights.rows * filter.weights.columns > kManyWeights ? 2 : 4;
-  }
-  const size_t batch = std::max<int64_t>(1, static_cast<int64_t>(window.batch));
-  const auto cost = [&](size_t size) {
-    const size_t tiles = batch * ceil_div(height, size) * ceil_div(width, size);
-    return (size + 2) * (size + 2) * std::max(tiles, kRowsToHideMemory);
-  };
-  return std::ranges::min({size_t{1}, size_t{2}, size_t{4}}, {}, cost);
-}
-
 }  // namespace
 
 std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filter,
                                       const Window& window) {
-  const auto fits = [](const Slide& s) {
-    return s.kernel == 3 && s.stride == 1 && s.dilation == 1;
-  };
-  if (filter.x_dtype != DType::f32 || filter.groups != 1 || !fits(window.height()) ||
-      !fits(window.width()) || window.depth().in != 1 || !window.depth().is_pointwise() ||
-      std::min(filter.weights.rows, filter.weights.columns / kTaps) < kFewestChannels) {
+  const size_t inputs = filter.weights.columns / filter.taps;
+  const size_t outputs = filter.weights.rows;
+  if (filter.x_dtype != DType::f32 || filter.groups != 1 ||
+      std::min(inputs, outputs) < kFewestChannels) {
     return nullptr;
   }
-  const size_t size = quickest_size(filter, window);
-  return size == 1 ? nullptr : std::make_unique<Winograd>(machine, filter, size);
+  auto tiling = Tiling::choose(machine, window, inputs, outputs);
+  return tiling ? std::make_unique<Winograd>(machine, filter, window, std::move(*tiling)) : nullptr;
 }
 
 }  // namespace backplane::cpu

@@ -92,6 +92,28 @@ def test_winograd_is_as_close_as_a_direct_sum_must_be(
     c.check(c.op(activation, c.op("Add", y, shortcut)), in_kernels=2)
 
 
+@pytest.mark.parametrize(
+    ("image", "kernel", "attributes"),
+    [
+        ((2, 67, 203), (3,), {"pads": [1, 1]}),
+        ((1, 70, 301), (5,), {"pads": [12, 9], "dilations": [6]}),
+        ((1, 48, 290), (7,), {"pads": [9, 9], "dilations": [3]}),
+        ((1, 48, 211), (11,), {}),
+        ((1, 50, 150, 1), (5, 1), {}),
+        ((2, 50, 23, 19), (7, 2), {"strides": [1, 2], "pads": [3, 0, 3, 1]}),
+        ((1, 35, 23, 21), (5, 5), {"pads": [2, 2, 2, 2]}),
+        ((1, 35, 23, 30), (3, 3), {"pads": [2, 3, 2, 3], "dilations": [2, 3]}),
+        ((2, 20, 4, 11, 12), (3, 3, 3), {"pads": [1] * 6}),
+        ((1, 40, 21, 5, 6), (5, 1, 1), {"pads": [2, 0, 0, 2, 0, 0]}),
+    ],
+)
+def test_winograd_takes_other_windows_in_pieces(
+    image: tuple[int, ...], kernel: tuple[int, ...], attributes: dict[str, Any]
+) -> None:
+    c = Case()
+    c.check(c.op("Relu", conv(c, c.input(*image), 75, image[1], *kernel, **attributes)))
+
+
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("groups", [1, 4])
 def test_a_residual_that_is_also_the_input_is_not_overwritten(kernel: int, groups: int) -> None:
