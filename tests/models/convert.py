@@ -1,4 +1,4 @@
-"""Makes the f16, int8 and 4-bit forms of a model with ONNX Runtime's tools, as users do."""
+"""Makes the f16, int8, 4-bit and fused forms of a model with ONNX Runtime's tools, as users do."""
 
 from __future__ import annotations
 
@@ -22,6 +22,13 @@ def to_f16(source: Path, file: Path) -> None:
 
 def to_dynamic_int8(source: Path, file: Path) -> None:
     quantization.quantize_dynamic(source, file, weight_type=quantization.QuantType.QInt8)
+
+
+def to_fused(source: Path, file: Path) -> None:
+    """With com.microsoft's attention, GELU and norm ops in place of their parts."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(str(source), "bert", opt_level=0).save_model_to_file(str(file))
 
 
 def to_4_bit(source: Path, file: Path) -> None:

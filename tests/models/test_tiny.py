@@ -1,8 +1,9 @@
 """Small models in the forms of both of PyTorch's exporters, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
-from support import library
+from support import graphs, library
 
 from models import checks, peer, zoo
 
@@ -60,6 +61,32 @@ def test_decoding_from_the_cache_agrees_with_reading_the_whole_text(name):
         step = [ids[:, start:end], mask[:, :end], positions[:, start:end], *cache]
         logits, *cache = library.run(zoo.path(name), [np.ascontiguousarray(x) for x in step])
     assert peer.relative_error([logits], [whole[:, -1:]]) < checks.TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["tiny-gpt2-sdpa-traced", "tiny-llama-eager-dynamo"])
+def test_a_decoder_inside_the_branches_of_an_if_is_raised(name):
+    """Optimum merges a decoder's two graphs so, with the weights outside both."""
+    model = onnx.load(zoo.path(name))
+    graph = model.graph
+    branch = onnx.helper.make_graph(graph.node, "branch", [], graph.output)
+    results = [f"merged_{port.name}" for port in graph.output]
+    choice = onnx.helper.make_node(
+        "If", ["cached"], results, then_branch=branch, else_branch=branch
+    )
+    del graph.node[:]
+    graph.node.append(choice)
+    graph.input.append(graphs.port("cached", np.array([True])))
+    for port, result in zip(graph.output, results, strict=True):
+        port.name = result
+
+    steps = [zoo.inputs(name, 2, 5, past) for past in (0, 3)]
+    feeds = [[*step.values(), np.array([i > 0])] for i, step in enumerate(steps)]
+    outputs, plan = library.run_each(model, feeds, device="cpu")
+    for step, got in zip(steps, outputs, strict=True):
+        expected = peer.session(zoo.path(name)).run(None, step)
+        assert peer.relative_error(got, expected) < checks.TOLERANCE
+    checks.assert_heavy_work_on_cpu(plan)
+    checks.assert_raised(plan)
 
 
 @pytest.mark.parametrize("name", ["tiny-bert-sdpa-dynamo", "tiny-resnet-traced"])

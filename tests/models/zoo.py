@@ -67,7 +67,12 @@ def _convert(source: str, form: str) -> Recipe:
         if form == "qdq":
             convert.to_qdq(path(source), file, (inputs(source, seed=seed) for seed in range(2)))
         else:
-            forms = {"f16": convert.to_f16, "int8": convert.to_dynamic_int8, "q4": convert.to_4_bit}
+            forms = {
+                "f16": convert.to_f16,
+                "int8": convert.to_dynamic_int8,
+                "q4": convert.to_4_bit,
+                "fused": convert.to_fused,
+            }
             forms[form](path(source), file)
 
     return make
@@ -75,7 +80,9 @@ def _convert(source: str, form: str) -> Recipe:
 
 def _recipes() -> dict[str, Recipe]:
     recipes = {"minilm": _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
-    recipes |= {f"minilm-{form}": _convert("minilm", form) for form in ("f16", "int8", "q4")}
+    recipes |= {
+        f"minilm-{form}": _convert("minilm", form) for form in ("f16", "int8", "q4", "fused")
+    }
     for family, kind, repository in [
         ("resnet50", "classifier", "microsoft/resnet-50"),
         ("bert", "encoder", "google-bert/bert-base-uncased"),
