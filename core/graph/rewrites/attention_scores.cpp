@@ -48,6 +48,14 @@ bool find_product(const Editor& editor, ValueId value, Scores& scores, int& budg
   if (const auto part = scaled(editor, node)) {
     return follow(part->value, Kind::scale, kAbsent, part->number);
   }
+  if (node->op == "Tanh") {
+    // Attention caps the scores before it masks them.
+    const auto scales = [](const ScoreStep& step) { return step.kind == Kind::scale; };
+    if (!follow(in[0], Kind::tanh, kAbsent, 0)) return false;
+    if (std::all_of(scores.steps.begin(), scores.steps.end() - 1, scales)) return true;
+    scores.steps.clear();
+    return false;
+  }
   if (node->op == "Add") {
     return follow(in[0], Kind::add, in[1], 0) || follow(in[1], Kind::add, in[0], 0);
   }
@@ -104,11 +112,13 @@ ValueId as_condition(Editor& editor, ValueId bias) {
   return if_true == -HUGE_VAL && if_false == 0 ? editor.op("Not", {condition}) : bias;
 }
 
-/// The bias after a Where; kAbsent if adding a bias cannot do what the Where does.
+/// The bias after a Where; kAbsent if adding a bias cannot do what the Where does. The fill may be
+/// lowered only if the Where is `alone`: in a row that is wholly hidden, it competes with any other
+/// mask.
 ValueId after_where(Editor& editor, const ScoreStep& step, ValueId condition, ValueId bias,
-                    bool is_last) {
+                    bool alone) {
   double fill = step.number;
-  if (fill <= kHiding && is_last) fill = std::min(fill, kAbsorbing);
+  if (fill <= kHiding && alone) fill = std::min(fill, kAbsorbing);
   const DType dtype = editor.dtype(bias);
   if (!(fill <= kAbsorbing) || (dtype == DType::f16 && fill != step.number)) return kAbsent;
   const ValueId hidden = editor.scalar(dtype, fill);
@@ -121,6 +131,15 @@ ValueId after_where(Editor& editor, const ScoreStep& step, ValueId condition, Va
 double Scores::scale() const {
   double factor = 1;
   for (const ScoreStep& step : steps) factor *= step.kind == Kind::scale ? step.number : 1;
+  return factor;
+}
+
+std::optional<double> Scores::cap() const {
+  std::optional<double> factor;
+  for (const ScoreStep& step : steps) {
+    if (step.kind == Kind::tanh) factor = 1;
+    if (step.kind == Kind::scale && factor) *factor *= step.number;
+  }
   return factor;
 }
 
@@ -143,6 +162,7 @@ std::optional<ValueId> build_mask(Editor& editor, const Scores& scores, const Di
   const DType dtype = editor.dtype(scores.product->outputs[0]);
   ValueId bias = kAbsent;
   for (const ScoreStep& step : scores.steps) {
+    if (step.kind == Kind::tanh) continue;
     if (step.kind == Kind::scale) {
       if (bias != kAbsent) bias = editor.op("Mul", {bias, editor.scalar(dtype, step.number)});
       continue;
@@ -153,8 +173,9 @@ std::optional<ValueId> build_mask(Editor& editor, const Scores& scores, const Di
       if (editor.dtype(operand) != dtype) return std::nullopt;
       bias = bias == kAbsent ? operand : editor.op("Add", {bias, operand});
     } else {
+      const bool alone = bias == kAbsent && &step == &scores.steps.back();
       if (bias == kAbsent) bias = editor.scalar(dtype, 0);
-      bias = after_where(editor, step, operand, bias, &step == &scores.steps.back());
+      bias = after_where(editor, step, operand, bias, alone);
       if (bias == kAbsent) return std::nullopt;
     }
   }

@@ -7,7 +7,7 @@ namespace bp {
 
 /// Something done to the product of queries and keys on its way to Softmax.
 struct ScoreStep {
-  enum class Kind { scale, add, keep_where, hide_where } kind;
+  enum class Kind { scale, tanh, add, keep_where, hide_where } kind;
   ValueId operand = kAbsent;  ///< The bias, or the condition.
   double number = 0;          ///< The factor, or what a hidden score becomes.
   Dims shape;                 ///< Of the scores at this step.
@@ -19,6 +19,8 @@ struct Scores {
 
   /// The product of the steps' factors.
   double scale() const;
+  /// The product of the factors after a tanh, which bounds the scores; nothing if there is no tanh.
+  std::optional<double> cap() const;
 };
 
 /// Matches the weights that multiply the values: Softmax of a MatMul, with the steps between.

@@ -160,7 +160,9 @@ ValueIds decompose_einsum(Builder& builder, const Node& node) {
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     Labels needed;
     for (const Term& later : std::span(terms).subspan(i + 1)) needed += later.labels;
-    total = contract(builder, total, terms[i], needed);
+    // The operand that has the last axis goes on the right, which saves transposing the product.
+    const bool swaps = !needed.empty() && !has(terms[i].labels, needed.back());
+    total = contract(builder, swaps ? terms[i] : total, swaps ? total : terms[i], needed);
   }
   return {arranged(builder, total, terms.back().labels).value};
 }

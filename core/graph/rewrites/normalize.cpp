@@ -10,7 +10,7 @@ namespace {
 bool tidy(Editor& editor, const Node& node) {
   return drop_no_ops(editor, node) || inline_branch(editor, node) ||
          bypass_sequence(editor, node) || delay_expand(editor, node) ||
-         absorb_transpose(editor, node);
+         spell_out_einsum(editor, node) || absorb_transpose(editor, node);
 }
 
 bool raise_patterns(Editor& editor, const Node& node) {

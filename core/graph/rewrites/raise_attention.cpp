@@ -176,7 +176,8 @@ bool prefers_tokens(const Block& block) {
   return saved > 0;
 }
 
-bool replace(Editor& editor, const Node& node, const Block& block, ValueId mask, float scale) {
+bool replace(Editor& editor, const Node& node, const Block& block, ValueId mask,
+             Settings settings) {
   const bool by_token = prefers_tokens(block);
   Node attention;
   attention.name = node.name + "/Attention";
@@ -197,7 +198,7 @@ bool replace(Editor& editor, const Node& node, const Block& block, ValueId mask,
     attention.attributes["q_num_heads"] = Shape{extents[1].value()};
     attention.attributes["kv_num_heads"] = Shape{block.keys.extents[1].value()};
   }
-  const ValueIds outputs = editor.copy(attention, attention.inputs, {{"scale", scale}});
+  const ValueIds outputs = editor.copy(attention, attention.inputs, settings);
 
   // The Transpose that usually follows cancels this one.
   ValueId result = outputs[0];
@@ -230,7 +231,10 @@ bool raise_attention(Editor& editor, const Node& node) {
   const auto mask = build_mask(editor, *scores, shape);
   follow_all(editor, *block);
   const auto scale = static_cast<float>(scores->scale() * block->queries.scale * block->keys.scale);
-  return mask && std::isnormal(scale) && scale > 0 && replace(editor, node, *block, *mask, scale);
+  const auto cap = static_cast<float>(scores->cap().value_or(0));
+  const auto usable = [](float factor) { return std::isnormal(factor) && factor > 0; };
+  return mask && usable(scale) && (!scores->cap() || usable(cap)) &&
+         replace(editor, node, *block, *mask, {{"scale", scale}, {"softcap", cap}});
 }
 
 }  // namespace bp

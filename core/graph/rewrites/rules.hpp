@@ -16,6 +16,8 @@ bool inline_branch(Editor& editor, const Node& node);
 bool bypass_sequence(Editor& editor, const Node& node);
 /// Drops an Expand that a broadcast repeats, or moves it after cheap work.
 bool delay_expand(Editor& editor, const Node& node);
+/// Replaces an Einsum that is a batch of matrix products with MatMul and transposes.
+bool spell_out_einsum(Editor& editor, const Node& node);
 /// Cancels and merges transposes, and has Gemm transpose a weight.
 bool absorb_transpose(Editor& editor, const Node& node);
 /// Folds zero padding before a Conv, and a batch norm or a per-channel constant after it.

@@ -48,7 +48,7 @@ const Families kProducts = {
       {"large", "OP(T[131,259], const T[197,259], const T[197]) transB=1", always, 259}}},
     {"Einsum",
      Accuracy::summed,
-     {{"shapes", "OP(T[B,N,8], T[B,M,8]) equation=bik,bjk->bij"},
+     {{"shapes", "OP(T[B,N,8], T[B,M,8]) equation=bik,bjk->ij"},
       {"implicit", "OP(T[3,4], const T[4,5]) equation=ij,jk"},
       {"diagonal", "OP(T[2,4,4]) equation=...ii->...i"},
       {"three", "OP(T[3,4], T[4,5], T[5]) equation=ij,jk,k->i"}}},

@@ -33,5 +33,27 @@ def test_einsum_is_taken_apart(equation, shapes, free):
         for dimension in port.type.tensor_type.shape.dim:
             dimension.Clear()
     (got,), plan = library.run_with_plan(model, inputs, device="cpu")
-    assert plan["nodes"][0]["how"] == "decomposed"
+    assert plan["nodes"][0]["device"] == "cpu:0"
+    assert plan["nodes"][0]["ran_as"] != "Einsum"
     np.testing.assert_allclose(got, np.einsum(equation, *inputs), 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "scores", "result"),
+    [
+        ((2, 5, 3, 4), '"aecd,abcd->acbe"> (k, q)', '"acbe,aecd->abcd"> (w, v)'),
+        ((2, 3, 5, 4), '"bhid,bhjd->bhij"> (q, k)', '"bhij,bhjd->bhid"> (w, v)'),
+        ((2, 5, 4), '"bid,bjd->bij"> (q, k)', '"bjd,bij->bid"> (v, w)'),
+    ],
+)
+def test_attention_written_with_einsum_is_raised(shape, scores, result):
+    ports = ", ".join(f"float[n, {str(shape[1:])[1:-1]}] {name}" for name in "qkv")
+    model = graphs.parse(f"""g ({ports}) => (y) {{
+        s = Einsum <equation = {scores}
+        w = Softmax(s)
+        y = Einsum <equation = {result}
+    }}""")
+    inputs = [np.cos(graphs.floats(*shape) * i) for i in (1, 2, 3)]
+    graphs.assert_matches_peer(model, inputs)
+    plan = library.run_with_plan(model, inputs, device="cpu")[1]
+    assert {node["ran_as"] for node in plan["nodes"]} == {"Attention"}

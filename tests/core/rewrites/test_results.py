@@ -86,9 +86,11 @@ class Attention(Draw):
     def masked(self, scores):
         full = (self.batch, self.heads, self.length, self.keys)
         shape = [self.pick(1, extent) for extent in full][self.pick(0, 0, 1, 2, 3) :]
-        kind = self.pick("none", "scale", "bias", "keep", "hide", "additive")
+        kind = self.pick("none", "scale", "bias", "keep", "hide", "additive", "cap")
         if kind in ("none", "scale"):
             return self.scaled(scores)
+        if kind == "cap":
+            return self.scaled(self.op("Tanh", self.scaled(scores)))
         if kind == "bias":
             return self.either_way("Add", scores, self.input(*shape))
         mask = self.input(*shape, dtype=bool)
@@ -170,6 +172,14 @@ def test_attention_blocks_keep_their_results():
         plan = block.compare(block.build())
         raised += any(node["ran_as"] == "Attention" for node in plan["nodes"])
     assert raised > len(SEEDS) / 2
+
+
+def test_a_row_that_two_masks_hide_between_them_keeps_its_weights():
+    net = Draw(0)
+    scores = net.op("MatMul", net.input(1, 2, 3), net.input(1, 3, 2))
+    biased = net.op("Add", scores, net.number([0, -1e9]))
+    masked = net.op("Where", net.store([True, False], bool), net.number(-1e9), biased)
+    net.compare([net.op("MatMul", net.op("Softmax", masked), net.input(1, 2, 3))])
 
 
 def test_folding_and_channels_last_keep_the_results_of_convolutions():
