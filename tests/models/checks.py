@@ -39,7 +39,7 @@ def assert_matches_without_cpu_plugin(name: str, folder: Path) -> None:
     left_out = shutil.ignore_patterns("cpu.so", "cuda*", "opencl*")
     shutil.copytree(cli.BINARY.parents[1] / "lib", folder / "lib", symlinks=True, ignore=left_out)
     (folder / "bin").mkdir()
-    binary = shutil.copy(cli.BINARY, folder / "bin")
+    binary = Path(shutil.copy(cli.BINARY, folder / "bin"))
     inputs = zoo.inputs(name)
     flags = [
         *cli.input_flags(inputs, folder),
@@ -49,7 +49,7 @@ def assert_matches_without_cpu_plugin(name: str, folder: Path) -> None:
         folder / "report",
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cli, "BINARY", Path(binary))
+        patch.setattr(cli, "BINARY", binary)
         result = cli.backplane("run", zoo.path(name), *flags)
     expected = peer.session(zoo.path(name)).run(None, inputs)
     assert peer.relative_error(cli.read_outputs(folder), expected) <= TOLERANCE
