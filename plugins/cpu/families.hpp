@@ -21,6 +21,7 @@ void declare_elementwise(bp::Plugin& plugin, const Machine& machine);
 void declare_rearrangements(bp::Plugin& plugin);
 void declare_gathers(bp::Plugin& plugin);
 void declare_resize(bp::Plugin& plugin);
+void declare_grid_sample(bp::Plugin& plugin);
 
 void declare_reductions(bp::Plugin& plugin);
 void declare_pools(bp::Plugin& plugin, const Machine& machine);
@@ -30,6 +31,7 @@ void group_channel_norms(Matcher& matcher);
 
 void declare_convolutions(bp::Plugin& plugin, const Machine& machine);
 void group_convolutions(Matcher& matcher);
+void declare_stft(bp::Plugin& plugin);
 
 void declare_recurrent(bp::Plugin& plugin);
 

@@ -16,10 +16,12 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
   declare_rearrangements(plugin);
   declare_gathers(plugin);
   declare_resize(plugin);
+  declare_grid_sample(plugin);
   declare_reductions(plugin);
   declare_pools(plugin, machine);
   declare_channel_norms(plugin);
   declare_convolutions(plugin, machine);
+  declare_stft(plugin);
   declare_recurrent(plugin);
 }
 

@@ -45,7 +45,8 @@ class Elementwise {
     if (operands_ == 1 && !clips_ && call.num_inputs() > 1) operands_ = 2;
     parameters_ =
         clips_ ? Activation{Activation::Kind::clip} : activation_of(Matcher(call), call.node(0));
-    const std::string_view op = parameters_ ? "Activation" : call.op();
+    std::string_view op = parameters_ ? "Activation" : call.op();
+    if (call.get_int("fmod") != 0) op = "Remainder";
     if (!parameters_) parameters_.alpha = call.get_float("alpha");
     const DType from = call.input(0).dtype();
     const DType to = call.output(0).dtype();
@@ -158,6 +159,14 @@ class Elementwise {
   Loop loop_ = nullptr;
 };
 
+template <class T>
+void clip_integers(bp::Call& call) {
+  const T low = call.input(1) ? call.input<T>(1)[0] : std::numeric_limits<T>::min();
+  const T high = call.input(2) ? call.input<T>(2)[0] : std::numeric_limits<T>::max();
+  std::ranges::transform(call.input<T>(0), call.output<T>(0).begin(),
+                         [=](T x) { return std::min(std::max(x, low), high); });
+}
+
 void dynamic_quantize(bp::Call& call) {
   const Machine& machine = machine_of(call);
   const auto x = call.input<float>(0);
@@ -201,7 +210,10 @@ void declare_elementwise(bp::Plugin& plugin, const Machine& machine) {
   declare({"Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Log", "Mish", "PRelu", "Reciprocal",
            "Round", "Sin", "Softplus", "Sqrt", "Tanh"},
           f32);
-  declare({"Abs", "Neg"}, f32 | integers);
+  declare({"Abs", "Neg", "Sign"}, f32 | integers);
+  declare({"Mod"}, integers);
+  plugin.op("Clip", {DType::i32}, clip_integers<int32_t>).overwrites(0);
+  plugin.op("Clip", {DType::i64}, clip_integers<int64_t>).overwrites(0);
   declare({"And", "Not", "Or", "Xor"}, flags);
   for (const char* op : {"Add", "Mul"}) {
     plugin.op<Elementwise>(op, floats | integers).overwrites(0).overwrites(1);

@@ -24,7 +24,7 @@ Loop vector_loop(const Machine& machine, std::string_view op, DType from = DType
                  DType to = DType::f32);
 
 /// A loop for integers, bools and comparisons, or null. Neither dtype is f16 or bf16, except that
-/// Where takes any. `from` is the dtype of the op's T.
+/// Where takes any. `from` is the dtype of the op's T. "Remainder" is Mod with `fmod`.
 Loop scalar_loop(std::string_view op, DType from, DType to);
 
 /// Copies between f32 and one of f32, f16 and bf16, or from u8, i8 or i32 to f32.

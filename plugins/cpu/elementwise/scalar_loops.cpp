@@ -53,6 +53,13 @@ constexpr auto kDivide = []<class T>(T a, T b) -> T {
   if (b == 0) return 0;
   return b == -1 ? kNegate(a) : a / b;
 };
+constexpr auto kRemainder = []<class T>(T a, T b) -> T { return b == 0 || b == -1 ? 0 : a % b; };
+/// The result has the divisor's sign.
+constexpr auto kModulo = []<class T>(T a, T b) -> T {
+  const T rest = kRemainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+};
+constexpr auto kSign = []<class T>(T x) -> T { return x > 0 ? 1 : x < 0 ? -1 : x; };
 constexpr auto kMax = [](auto a, auto b) { return a < b ? b : a; };
 constexpr auto kMin = [](auto a, auto b) { return b < a ? b : a; };
 constexpr auto kIsNaN = [](float x) { return std::isnan(x); };
@@ -107,7 +114,10 @@ Loop number_loop(std::string_view op, DType to) {
   if (op == "LessOrEqual") return binary<T, std::less_equal<>>;
   if (op == "Greater") return binary<T, std::greater<>>;
   if (op == "GreaterOrEqual") return binary<T, std::greater_equal<>>;
+  if (op == "Sign") return unary<T, decltype(kSign)>;
   if constexpr (std::is_integral_v<T>) {
+    if (op == "Mod") return binary<T, decltype(kModulo)>;
+    if (op == "Remainder") return binary<T, decltype(kRemainder)>;
     if (op == "Add") return binary<T, Wrapping<std::plus<>>>;
     if (op == "Sub") return binary<T, Wrapping<std::minus<>>>;
     if (op == "Mul") return binary<T, Wrapping<std::multiplies<>>>;

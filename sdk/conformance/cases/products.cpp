@@ -187,7 +187,11 @@ const Families kProducts = {
      Accuracy::summed,
      {{"shapes", "OP(T[B,12,1], _, const i64[]={1}) onesided=1"},
       {"inverse", "OP(T[2,7,2], _, const i64[]={1}) inverse=1"}}},
-    {"STFT", Accuracy::summed, {{"shapes", "OP(T[B,40,1], const i64[]={4}, const T[16])"}}},
+    {"STFT",
+     Accuracy::summed,
+     {{"shapes", "OP(T[B,40,1], const i64[]={4}, const T[16])"},
+      {"no-window", "OP(T[2,61,1], i32[]={7}, _, const i32[]={15}) onesided=0"},
+      {"large", "OP(T[1,4099,1], const i64[]={160}, const T[400]~0:1)", always, 400}}},
 };
 
 }  // namespace backplane::conformance
