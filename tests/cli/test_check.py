@@ -1,7 +1,9 @@
 """`backplane check` and `backplane compare` pass right plugins, and find each kind of mistake."""
 
 import json
+import os
 import shlex
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -88,6 +90,17 @@ def test_a_mistake_is_found(name, case, words):
 def test_a_filter_may_be_in_any_case_and_a_device_may_be_a_number():
     report = check("sim", *SIM, "--device", 1, "--filter", "relu/F32/odd")
     assert (report["device"], list(cases(report, "passed"))) == ("sim:1", ["Relu/f32/odd"])
+
+
+def test_a_terminal_gets_a_progress_line_and_a_log_does_not():
+    arguments = ["check", FAULTY, "--filter", "Relu/f32/s*"]
+    assert cli.backplane(*arguments).stderr == ""
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        subprocess.run(
+            [cli.BINARY, *arguments], stdout=subprocess.DEVNULL, stderr=stderr, check=True
+        )
+        assert b"1/2, 0 failed: Relu/f32/scalar" in shown.read(4096)
 
 
 def test_ops_takes_a_plugins_file():

@@ -48,15 +48,17 @@ const Context& context_of(const bp_address& address) {
   return static_cast<Device*>(static_cast<bp::Device*>(address.device))->context();
 }
 
-void upload(cl_command_queue queue, const bp_address& to, const void* from, size_t bytes) {
+void upload(cl_command_queue queue, const bp_address& to, const void* from, size_t bytes,
+            cl_event* done = nullptr) {
   check(cl().clEnqueueWriteBuffer(queue, buffer_of(to), CL_FALSE, to.offset, bytes, from, 0,
-                                  nullptr, nullptr),
+                                  nullptr, done),
         "copy to the device");
 }
 
-void download(cl_command_queue queue, void* to, const bp_address& from, size_t bytes) {
+void download(cl_command_queue queue, void* to, const bp_address& from, size_t bytes,
+              cl_event* done = nullptr) {
   check(cl().clEnqueueReadBuffer(queue, buffer_of(from), CL_FALSE, from.offset, bytes, to, 0,
-                                 nullptr, nullptr),
+                                 nullptr, done),
         "copy from the device");
 }
 
@@ -65,16 +67,16 @@ void copy_from_peer(cl_command_queue queue, const bp_address& to, const bp_addre
                     size_t bytes) {
   const Context& source = context_of(from);
   const std::shared_ptr<char[]> staging(new char[bytes]);
-  const auto keep_staging = [staging](cl_int) {};
+  cl_event done = nullptr;
+  const auto keep_staging = [&] { when_done(Owned<cl_event>(done).get(), [staging](cl_int) {}); };
 
   hold(source, source.outgoing(), mark(queue).get());
-  download(source.outgoing(), staging.get(), from, bytes);
-  const Owned<cl_event> downloaded = mark(source.outgoing());
-  when_done(downloaded.get(), keep_staging);
+  download(source.outgoing(), staging.get(), from, bytes, &done);
+  keep_staging();
 
-  hold(context_of(to), queue, downloaded.get());
-  upload(queue, to, staging.get(), bytes);
-  when_done(mark(queue).get(), keep_staging);
+  hold(context_of(to), queue, mark(source.outgoing()).get());
+  upload(queue, to, staging.get(), bytes, &done);
+  keep_staging();
 }
 
 }  // namespace

@@ -84,7 +84,7 @@ kernel void where(Walk walk, TENSOR(uchar, condition), TENSOR(float, a), TENSOR(
 kernel void fill(Walk walk, float factor, TENSOR(float, bias), TENSOR(float, y)) {
   const int i = get_global_id(0);
   if (i >= walk.count) return;
-  AT(y, i) = PRESENT(bias) ? factor * AT(bias, locate(&walk, i).of[0]) : 0.0f;
+  AT(y, i) = PRESENT(bias) && factor != 0.0f ? factor * AT(bias, locate(&walk, i).of[0]) : 0.0f;
 }
 
 kernel void copy(Walk walk, TENSOR(uint, x), TENSOR(uint, y)) {

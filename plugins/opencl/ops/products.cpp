@@ -6,7 +6,7 @@
 namespace bp_opencl {
 namespace {
 
-/// Sets the output to `factor` times input 2, or to zeros without one.
+/// Sets the output to `factor` times input 2. Without either it is zeros, even for NaN.
 Work start_result(const bp::Call& call, float factor) {
   const Dims shape = shape_of(call.output(0));
   const Walk walk = make_walk(shape, {broadcast_strides(call.input(2), shape.size())});
@@ -56,15 +56,22 @@ Work matmul(bp::Call& call) {
   };
 }
 
+/// A may have any rank. `transA` swaps its last two axes, which makes the others a batch.
 Work gemm(bp::Call& call) {
   const Dims a = shape_of(call.input(0));
   const Dims b = shape_of(call.input(1));
+  const Dims y = shape_of(call.output(0));
+  const bool turns_a = call.get_int("transA") != 0 && a.size() > 1;
+  const bool turns_b = call.get_int("transB") != 0;
+  const size_t batch_axes = turns_a ? a.size() - 2 : 0;
   Product form;
-  form.a = {{}, static_cast<size_t>(a[1]), 0, call.get_int("transA") != 0};
-  form.b = {{}, static_cast<size_t>(b[1]), 0, call.get_int("transB") != 0};
-  form.rows = call.output(0).dim(0);
-  form.columns = form.c.row_stride = call.output(0).dim(1);
-  form.depth = a[form.a.transposed ? 0 : 1];
+  form.batch = product(part(y, 0, batch_axes));
+  form.rows = product(part(y, batch_axes, y.size() - 1));
+  form.columns = y.back();
+  form.depth = b[turns_b ? 1 : 0];
+  form.a = {{}, static_cast<size_t>(a.back()), form.rows * form.depth, turns_a};
+  form.b = {{}, static_cast<size_t>(b.back()), 0, turns_b};
+  form.c = {{}, form.columns, form.rows * form.columns};
   form.alpha = call.get_float("alpha");
   form.beta = call.input(2) ? 1 : 0;
   Work start = start_result(call, call.get_float("beta"));

@@ -1,11 +1,13 @@
 """Every declared op, the paths that `check` does not reach, and whole models, on PoCL."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 from models import checks, peer, zoo
 from support import cli, model_text
+from support.build import shell
 from support.model_text import noise
 
 from plugins.opencl import pocl
@@ -26,6 +28,11 @@ def test_every_declared_op_conforms_and_nothing_is_printed(device):
     rows = cli.backplane_json("ops", device, env=pocl.environment())["ops"]
     assert {row["op"] for row in rows} <= {name.split("/")[0] for name in passed}
     assert result.stderr == ""
+
+
+def test_onnxs_own_cases_pass():
+    environment = pocl.environment(PYTHONPATH=str(cli.ROOT / "tests"))
+    shell(sys.executable, "-m", "onnx_suite.runner", "--device", "opencl", env=environment)
 
 
 @pytest.mark.parametrize("device", pocl.DEVICES)
