@@ -41,7 +41,7 @@ def assert_matches_without_cpu_plugin(name: str, folder: Path) -> None:
     (folder / "bin").mkdir()
     binary = Path(shutil.copy(cli.BINARY, folder / "bin"))
     inputs = zoo.inputs(name)
-    flags = [
+    flags: list[cli.Argument] = [
         *cli.input_flags(inputs, folder),
         "--output-dir",
         folder,

@@ -77,9 +77,9 @@ def test_any_byte_but_zero_is_true():
     assert library.run(model)[0].view(np.uint8).tolist() == [1, 0] * 50
 
 
-def sparse(indices):
+def sparse(indices, shape=(2, 3)):
     parts = numpy_helper.from_array(np.float32([5, 7]), "y"), numpy_helper.from_array(indices)
-    return graphs.model([], sparse_initializer=[helper.make_sparse_tensor(*parts, [2, 3])])
+    return graphs.model([], sparse_initializer=[helper.make_sparse_tensor(*parts, shape)])
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
@@ -90,6 +90,10 @@ def test_a_sparse_initializer_is_filled_with_zeros(indices):
 @pytest.mark.parametrize("indices", [[1, 6], [-1, 2], [[0, 3], [1, 2]], [1]])
 def test_sparse_indices_are_checked(indices):
     assert "sparse tensor" in str(failure(library.run, sparse(np.array(indices))))
+
+
+def test_a_huge_sparse_tensor_is_checked_before_it_is_allocated():
+    assert "has the index -1" in str(failure(library.run, sparse(np.array([0, -1]), [2**39])))
 
 
 @pytest.mark.parametrize(
