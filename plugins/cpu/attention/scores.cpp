@@ -29,10 +29,19 @@ HWY_INLINE Floats adjust(const ScoreRow& row, size_t begin) {
     }
     scale = splat(row.softcap);
   }
+  const auto adjusted = [=](size_t i, size_t lanes) CPU_INLINE {
+    return hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i, lanes) : splat(0));
+  };
   Floats largest = splat(kMasked);
-  for (size_t i = begin; i < last; i += kLanes) {
-    Floats x =
-        hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i, last - i) : splat(0));
+  size_t i = begin;
+  for (; begin == first && i + (4 * kLanes) <= last; i += 4 * kLanes) {
+    const Quad x = {adjusted(i, kLanes), adjusted(i + kLanes, kLanes),
+                    adjusted(i + (2 * kLanes), kLanes), adjusted(i + (3 * kLanes), kLanes)};
+    store(x, scores + i);
+    largest = hn::Max(largest, hn::Max(hn::Max(x.a, x.b), hn::Max(x.c, x.d)));
+  }
+  for (; i < last; i += kLanes) {
+    Floats x = adjusted(i, last - i);
     if (HWY_UNLIKELY(i < first)) x = hn::IfThenElse(hn::FirstN(kF32, first - i), splat(kMasked), x);
     if (last - i < kLanes) x = hn::IfThenElse(hn::FirstN(kF32, last - i), x, splat(kMasked));
     store(x, scores + i);
@@ -53,8 +62,13 @@ float weigh_as(const ScoreRow& row) {
   Floats sum = splat(0);
   size_t i = 0;
   for (; i < begin; i += kLanes) store(splat(0), weights + i);
+  for (; i + (3 * kLanes) < end; i += 4 * kLanes) {
+    const Quad powers = exp_below(load_quad(scores + i), shift);
+    sum = hn::Add(sum, hn::Add(hn::Add(powers.a, powers.b), hn::Add(powers.c, powers.d)));
+    store(powers, weights + i);
+  }
   for (; i < end; i += kLanes) {
-    const Floats power = exp2_or_zero(hn::Mul(hn::Sub(load(scores + i), shift), splat(kLog2E)));
+    const Floats power = exp_below(load(scores + i), shift);
     sum = hn::Add(sum, power);
     store(power, weights + i);
   }
@@ -78,7 +92,7 @@ void bias_of(const uint8_t* mask, size_t count, float* bias) {
 }
 
 void store_scaled(const float* x, size_t count, float factor, void* y, DType dtype) {
-  for_each_vector(count, [=](size_t i, size_t lanes) HWY_ATTR {
+  for_each_vector(count, [=](size_t i, size_t lanes) CPU_INLINE {
     const Floats scaled = factor == 0 ? splat(0) : hn::Mul(load(x + i, lanes), splat(factor));
     dtype == DType::bf16 ? store(scaled, static_cast<FastBf16*>(y) + i, lanes)
                          : store(scaled, static_cast<float*>(y) + i, lanes);
@@ -89,7 +103,7 @@ void dot_each(const float* query, const Vectors& keys, float* scores) {
   const float* key = keys.data;
   for (size_t index = 0; index < keys.count; ++index, key += keys.stride) {
     Floats sum = splat(0);
-    for_each_vector(keys.size, [&](size_t i, size_t lanes) HWY_ATTR {
+    for_each_vector(keys.size, [&](size_t i, size_t lanes) CPU_INLINE {
       sum = hn::MulAdd(load(query + i, lanes), load(key + i, lanes), sum);
     });
     scores[index] = hn::ReduceSum(kF32, sum);

@@ -31,14 +31,15 @@ Machine::Machine(bp::Host host, const std::string& isa) : host_(host) {
   chosen.Update(targets);
   target_ = chosen.GetIndex();
 #if HWY_ARCH_X86_64
-  vnni_ = isa_ == Isa::avx512 && __builtin_cpu_supports("avx512vnni") != 0;
+  if (isa_ == Isa::avx512) vnni_ = __builtin_cpu_supports("avx512vnni") != 0;
+  if (isa_ == Isa::avx2 && isa != "avx2") vnni_ = __builtin_cpu_supports("avxvnni") != 0;
   bf16_ = isa_ == Isa::avx512 && __builtin_cpu_supports("avx512bf16") != 0;
 #endif
 }
 
 std::string Machine::features() const {
   if (isa_ == Isa::portable) return "128-bit vectors";
-  if (isa_ == Isa::avx2) return "AVX2";
+  if (isa_ == Isa::avx2) return vnni_ ? "AVX2, VNNI" : "AVX2";
   return std::string("AVX-512") + (vnni_ ? ", VNNI" : "") + (bf16_ ? ", bf16" : "");
 }
 

@@ -12,6 +12,8 @@ namespace backplane::cpu {
 namespace bp = backplane::plugin;
 using bp::DType;
 
+constexpr size_t kCacheLine = 64;
+
 constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }
 constexpr size_t round_up(size_t count, size_t step) { return ceil_div(count, step) * step; }
 
@@ -29,7 +31,7 @@ class Machine {
   Isa isa() const { return isa_; }
   /// Whether the option holds `isa` below what the processor has.
   bool limited() const { return limited_; }
-  /// Whether there are dot products of 8-bit integers, and of bf16. Both need AVX-512.
+  /// Whether there are dot products of 8-bit integers, and of bf16, which needs AVX-512.
   bool has_vnni() const { return vnni_; }
   bool has_bf16() const { return bf16_; }
   /// The floats that it multiplies at full speed: f32, and bf16 if it has that.
@@ -53,9 +55,10 @@ class Machine {
     });
   }
 
- private:
+  /// How many ranges that makes.
   size_t num_ranges(size_t count, size_t grain) const;
 
+ private:
   bp::Host host_;
   Isa isa_ = Isa::portable;
   bool limited_ = false;

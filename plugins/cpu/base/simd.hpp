@@ -18,6 +18,9 @@
 
 #include "base/machine.hpp"
 
+/// For a lambda in a vector loop. GCC does not inline a large one by itself.
+#define CPU_INLINE HWY_ATTR __attribute__((always_inline))
+
 /// The version of a function, listed with HWY_EXPORT, that this machine runs. Unlike Highway's own
 /// dispatch it uses no global, so runtimes with different limits can share a process.
 #define CPU_DISPATCH(machine, function) \

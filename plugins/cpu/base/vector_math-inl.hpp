@@ -55,8 +55,9 @@ struct FastBf16 {
 HWY_INLINE void store(Floats x, FastBf16* to, size_t count = kLanes) {
 #if HWY_TARGET == HWY_AVX3
   const hn::Rebind<uint16_t, FloatTag> tag;
-  hn::Vec<decltype(tag)> narrow;
-  asm("vcvtneps2bf16 %1, %0" : "=v"(narrow.raw) : "v"(x.raw));
+  __m256i raw;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(raw) : "v"(x.raw));
+  const hn::Vec<decltype(tag)> narrow{raw};
   count >= kLanes ? hn::StoreU(narrow, tag, &to->bits) : hn::StoreN(narrow, tag, &to->bits, count);
 #else
   store(x, reinterpret_cast<hwy::bfloat16_t*>(to), count);
@@ -71,6 +72,42 @@ HWY_INLINE HWY_FLATTEN void for_each_vector(size_t count, const Body& body) {
   if (i < count) body(i, count - i);
 }
 
+/// Unrolled before the compiler decides which arrays can live in registers, as a pragma is not.
+template <size_t kCount, class Body>
+HWY_INLINE void repeat(const Body& body) {
+  if constexpr (kCount != 0) {
+    repeat<kCount - 1>(body);
+    body(kCount - 1);
+  }
+}
+
+/// Four vectors that go through a function side by side. A polynomial is one long chain of
+/// dependent steps, and the processor does not look far enough ahead to overlap several by itself.
+struct Quad {
+  Floats a, b, c, d;
+};
+
+HWY_INLINE Quad load_quad(const float* from) {
+  return {load(from), load(from + kLanes), load(from + (2 * kLanes)), load(from + (3 * kLanes))};
+}
+template <class T>
+HWY_INLINE void store(const Quad& x, T* to) {
+  store(x.a, to);
+  store(x.b, to + kLanes);
+  store(x.c, to + (2 * kLanes));
+  store(x.d, to + (3 * kLanes));
+}
+
+/// One step of a function that takes either Floats or a Quad.
+template <class Step, class... More>
+HWY_INLINE Floats each(const Step& step, Floats x, More... more) {
+  return step(x, more...);
+}
+template <class Step, class... More>
+HWY_INLINE Quad each(const Step& step, const Quad& x, const More&... more) {
+  return {step(x.a, more.a...), step(x.b, more.b...), step(x.c, more.c...), step(x.d, more.d...)};
+}
+
 // On x86, Max and Min return their second operand when either is NaN.
 HWY_INLINE Floats at_least(Floats x, float low) {
   return HWY_ARCH_X86 ? hn::Max(splat(low), x)
@@ -83,17 +120,45 @@ HWY_INLINE Floats at_most(Floats x, float high) {
 HWY_INLINE Floats clip(Floats x, float low, float high) { return at_most(at_least(x, low), high); }
 
 /// The highest power's coefficient comes first.
-template <class... Rest>
-HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
-  Floats sum = splat(first);
-  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+template <class V, class... Rest>
+HWY_INLINE V polynomial(V x, float first, Rest... rest) {
+  V sum = each([=](Floats) CPU_INLINE { return splat(first); }, x);
+  const auto add = [&](float term) CPU_INLINE {
+    sum =
+        each([=](Floats s, Floats v) CPU_INLINE { return hn::MulAdd(s, v, splat(term)); }, sum, x);
+  };
+  (add(rest), ...);
   return sum;
 }
 
-/// 2^(whole + fraction), for a whole number of at most 250 in size and a fraction of at most 0.5.
-HWY_INLINE Floats exp2_parts(Floats whole, Floats fraction) {
-  const Floats power = polynomial(fraction, 0.00132647565F, 0.00967152316F, 0.0555073377F,
-                                  0.240222419F, 0.693146978F, 1.0F);
+/// 2^x, for x of at most 0.5 in size.
+template <class V>
+HWY_INLINE V exp2_near_zero(V x) {
+  return polynomial(x, 0.00132647565F, 0.00967152316F, 0.0555073377F, 0.240222419F, 0.693146978F,
+                    1.0F);
+}
+
+/// 2^x, for x in [-126, 128]. The upper end gives infinity.
+template <class V>
+HWY_INLINE V exp2_in_range(V x) {
+  // Past 2^23 a float has no fraction, so the sum's low bits are the exponent's, with its bias.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const V sum = each([](Floats v) CPU_INLINE { return hn::Add(v, splat(kRounder)); }, x);
+  const auto fraction = [](Floats v, Floats s)
+                            CPU_INLINE { return hn::Sub(v, hn::Sub(s, splat(kRounder))); };
+  const auto scale = [](Floats power, Floats s) CPU_INLINE {
+    return hn::Mul(power, hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, s))));
+  };
+  return each(scale, exp2_near_zero(each(fraction, x, sum)), sum);
+}
+
+HWY_INLINE Floats exp(Floats x) {
+  x = clip(x, -110.0F, 90.0F);
+  const Floats whole = hn::Round(hn::Mul(x, splat(kLog2E)));
+  // ln 2 in two parts, the first of which multiplies exactly.
+  x = hn::NegMulAdd(whole, splat(0.693115234375F), x);
+  x = hn::NegMulAdd(whole, splat(3.19461849e-5F), x);
+  const Floats power = exp2_near_zero(hn::Mul(x, splat(kLog2E)));
 #if HWY_TARGET == HWY_AVX3
   return hn::MulByFloorPow2(power, whole);
 #else
@@ -105,29 +170,34 @@ HWY_INLINE Floats exp2_parts(Floats whole, Floats fraction) {
 #endif
 }
 
-/// 2^x, for x of at most 250 in size.
-HWY_INLINE Floats exp2_in_range(Floats x) {
-  const Floats whole = hn::Round(x);
-  return exp2_parts(whole, hn::Sub(x, whole));
-}
-
-HWY_INLINE Floats exp(Floats x) {
-  x = clip(x, -110.0F, 90.0F);
-  const Floats whole = hn::Round(hn::Mul(x, splat(kLog2E)));
-  // ln 2 in two parts, the first of which multiplies exactly.
-  x = hn::NegMulAdd(whole, splat(0.693115234375F), x);
-  x = hn::NegMulAdd(whole, splat(3.19461849e-5F), x);
-  return exp2_parts(whole, hn::Mul(x, splat(kLog2E)));
-}
-
-/// For softmax: 2^x for x <= 0, with zero in place of results so small that their products would
+/// For softmax: e^(x - largest), with zero in place of results so small that their products would
 /// be subnormal, and slow.
-HWY_INLINE Floats exp2_or_zero(Floats x) {
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-100.0F)), exp2_in_range(x));
+template <class V>
+HWY_INLINE V exp_below(V x, Floats largest) {
+  x = each([=](Floats v) CPU_INLINE { return hn::Mul(hn::Sub(v, largest), splat(kLog2E)); }, x);
+  const auto floor = [](Floats v) CPU_INLINE { return at_least(v, -101.0F); };
+  const auto flush = [](Floats power, Floats v) CPU_INLINE {
+    return hn::IfThenZeroElse(hn::Lt(v, splat(-100.0F)), power);
+  };
+  return each(flush, exp2_in_range(each(floor, x)), x);
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
   return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x))));
+}
+
+/// x / (1 + 2^power).
+template <class V>
+HWY_INLINE V gated(V x, V power) {
+  power = each([](Floats v) CPU_INLINE { return clip(v, -100.0F, 128.0F); }, power);
+  const auto divide = [](Floats v, Floats growth)
+                          CPU_INLINE { return hn::Div(v, hn::Add(splat(1), growth)); };
+  return each(divide, x, exp2_in_range(power));
+}
+
+template <class V>
+HWY_INLINE V swish(V x, float alpha) {
+  return gated(x, each([=](Floats v) CPU_INLINE { return hn::Mul(v, splat(-alpha * kLog2E)); }, x));
 }
 
 HWY_INLINE Floats tanh(Floats x) {
@@ -143,7 +213,8 @@ HWY_INLINE Floats tanh(Floats x) {
 inline constexpr float kTailEnd = 6.0F;
 
 /// The chance that a standard normal variable exceeds t, for t in [0, kTailEnd].
-HWY_INLINE Floats normal_tail(Floats t) {
+template <class V>
+HWY_INLINE V normal_tail(V t) {
   return exp2_in_range(polynomial(t, 2.41948127e-6F, 1.66736402e-6F, -0.000613894129F,
                                   0.00770600712F, -0.0529451036F, -0.459061756F, -1.15112247F,
                                   -0.999999677F));
@@ -159,16 +230,22 @@ HWY_INLINE Floats erf(Floats x) {
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
 }
 
-HWY_INLINE Floats gelu(Floats x) {
-  const Floats t = at_most(hn::Abs(x), kTailEnd);
-  return hn::NegMulAdd(t, normal_tail(t), at_least(x, 0));
+template <class V>
+HWY_INLINE V gelu(V x) {
+  const V size = each([](Floats v) CPU_INLINE { return at_most(hn::Abs(v), kTailEnd); }, x);
+  const auto join = [](Floats v, Floats t, Floats tail)
+                        CPU_INLINE { return hn::NegMulAdd(t, tail, at_least(v, 0)); };
+  return each(join, x, size, normal_tail(size));
 }
 
 /// By (1 + tanh(u)) / 2 = sigmoid(2u).
-HWY_INLINE Floats gelu_tanh(Floats x) {
+template <class V>
+HWY_INLINE V gelu_tanh(V x) {
   constexpr float kFactor = -2 * 0.797884561F * kLog2E;
-  const Floats power = hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kFactor, kFactor));
-  return hn::Div(x, hn::Add(splat(1), exp2_in_range(clip(power, -100.0F, 200.0F))));
+  const auto power = [](Floats v) CPU_INLINE {
+    return hn::Mul(v, polynomial(hn::Mul(v, v), 0.044715F * kFactor, kFactor));
+  };
+  return gated(x, each(power, x));
 }
 
 HWY_INLINE Floats hard_sigmoid(Floats x, float alpha, float beta) {
@@ -179,31 +256,33 @@ HWY_INLINE Floats hard_sigmoid(Floats x, float alpha, float beta) {
 inline HWY_NOINLINE void activate(const Activation& activation, float* values, size_t count) {
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  const auto apply = [=](const auto& function) HWY_ATTR {
-    for_each_vector(count, [=](size_t i, size_t lanes) HWY_ATTR {
+  const auto apply = [&](const auto& function) CPU_INLINE {
+    for_each_vector(count, [=](size_t i, size_t lanes) CPU_INLINE {
       store(function(load(values + i, lanes)), values + i, lanes);
     });
+  };
+  const auto apply_in_quads = [&](const auto& function) CPU_INLINE {
+    for (; count >= 4 * kLanes; count -= 4 * kLanes, values += 4 * kLanes)
+      store(function(load_quad(values)), values);
+    apply(function);
   };
   using Kind = Activation::Kind;
   switch (activation.kind) {
     case Kind::none: return;
-    case Kind::clip: return apply([=](Floats x) HWY_ATTR { return clip(x, alpha, beta); });
+    case Kind::clip: return apply([=](Floats x) CPU_INLINE { return clip(x, alpha, beta); });
     case Kind::leaky_relu:
-      return apply([=](Floats x) HWY_ATTR {
+      return apply([=](Floats x) CPU_INLINE {
         return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, splat(alpha)), x);
       });
-    case Kind::sigmoid: return apply([](Floats x) HWY_ATTR { return sigmoid(x); });
-    case Kind::tanh: return apply([](Floats x) HWY_ATTR { return tanh(x); });
-    case Kind::gelu: return apply([](Floats x) HWY_ATTR { return gelu(x); });
-    case Kind::gelu_tanh: return apply([](Floats x) HWY_ATTR { return gelu_tanh(x); });
-    case Kind::swish:
-      return apply([=](Floats x) HWY_ATTR {
-        return hn::Div(x, hn::Add(splat(1), exp(hn::Mul(x, splat(-alpha)))));
-      });
+    case Kind::sigmoid: return apply([](Floats x) CPU_INLINE { return sigmoid(x); });
+    case Kind::tanh: return apply([](Floats x) CPU_INLINE { return tanh(x); });
+    case Kind::gelu: return apply_in_quads([](auto x) CPU_INLINE { return gelu(x); });
+    case Kind::gelu_tanh: return apply_in_quads([](auto x) CPU_INLINE { return gelu_tanh(x); });
+    case Kind::swish: return apply_in_quads([=](auto x) CPU_INLINE { return swish(x, alpha); });
     case Kind::hard_sigmoid:
-      return apply([=](Floats x) HWY_ATTR { return hard_sigmoid(x, alpha, beta); });
+      return apply([=](Floats x) CPU_INLINE { return hard_sigmoid(x, alpha, beta); });
     case Kind::hard_swish:
-      return apply([=](Floats x) HWY_ATTR { return hn::Mul(x, hard_sigmoid(x, alpha, beta)); });
+      return apply([=](Floats x) CPU_INLINE { return hn::Mul(x, hard_sigmoid(x, alpha, beta)); });
   }
 }
 

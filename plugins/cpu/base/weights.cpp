@@ -12,7 +12,7 @@
 namespace backplane::cpu {
 namespace {
 
-constexpr std::align_val_t kCacheLine{64};
+constexpr std::align_val_t kAlignment{kCacheLine};
 constexpr size_t kLargeBuffer = size_t{64} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kReserve = size_t{64} << 20;
@@ -41,9 +41,9 @@ void WeightCache::reserve(size_t bytes) {
 
 WeightBuffer WeightCache::allocate(size_t bytes) {
   if (bytes < kLargeBuffer) {
-    void* memory = std::memset(::operator new(bytes, kCacheLine), 0, bytes);
+    void* memory = std::memset(::operator new(bytes, kAlignment), 0, bytes);
     return {static_cast<std::byte*>(memory),
-            [](std::byte* p) { ::operator delete(p, kCacheLine); }};
+            [](std::byte* p) { ::operator delete(p, kAlignment); }};
   }
   // Whole pages, so that each buffer goes back to the system on its own.
   const size_t size = round_up(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
@@ -55,20 +55,28 @@ WeightBuffer WeightCache::allocate(size_t bytes) {
 
 WeightBuffer WeightCache::share(const std::string& key, size_t bytes,
                                 const std::function<void(std::byte*)>& pack) {
+  return std::static_pointer_cast<std::byte>(find_or_make(key, [&] {
+    WeightBuffer buffer = allocate(bytes);
+    pack(buffer.get());
+    return buffer;
+  }));
+}
+
+std::shared_ptr<void> WeightCache::find_or_make(
+    const std::string& key, const std::function<std::shared_ptr<void>()>& make) {
   {
     const std::scoped_lock lock(mutex_);
     const auto found = shared_.find(key);
-    if (WeightBuffer known = found == shared_.end() ? nullptr : found->second.lock()) return known;
+    if (auto known = found == shared_.end() ? nullptr : found->second.lock()) return known;
   }
-  WeightBuffer buffer = allocate(bytes);
-  pack(buffer.get());
+  std::shared_ptr<void> made = make();
   const std::scoped_lock lock(mutex_);
   if (shared_.size() >= sweep_at_) {
     std::erase_if(shared_, [](const auto& entry) { return entry.second.expired(); });
     sweep_at_ = (2 * shared_.size()) + 1;
   }
-  shared_[key] = buffer;
-  return buffer;
+  shared_[key] = made;
+  return made;
 }
 
 }  // namespace backplane::cpu

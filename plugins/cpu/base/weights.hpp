@@ -29,12 +29,21 @@ class WeightCache {
   WeightBuffer share(const std::string& key, size_t bytes,
                      const std::function<void(std::byte*)>& pack);
 
+  /// The same for an object that `make` returns. One key must always have one type.
+  template <class T, class Make>
+  std::shared_ptr<const T> share(const std::string& key, const Make& make) {
+    return std::static_pointer_cast<const T>(
+        find_or_make(key, [&] { return std::make_shared<T>(make()); }));
+  }
+
  private:
+  std::shared_ptr<void> find_or_make(const std::string& key,
+                                     const std::function<std::shared_ptr<void>()>& make);
   void reserve(size_t bytes);
   void drop_reserve();
 
   std::mutex mutex_;
-  std::unordered_map<std::string, std::weak_ptr<std::byte>> shared_;
+  std::unordered_map<std::string, std::weak_ptr<void>> shared_;
   size_t sweep_at_ = 0;
   /// Address space that is mapped and not yet handed out.
   std::byte* next_ = nullptr;

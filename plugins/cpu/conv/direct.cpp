@@ -6,7 +6,6 @@
 namespace backplane::cpu {
 namespace {
 
-constexpr size_t kCacheLine = 64;
 /// Gathered rows should stay in the L2 cache, yet be enough to pay for a pass over the weights.
 constexpr size_t kBlockBytes = size_t{192} << 10;
 constexpr size_t kFewestBlockRows = 9 * kTileRows;
@@ -16,19 +15,6 @@ constexpr size_t kProductsWorthAThread = size_t{1} << 17;
 constexpr size_t kLightBytes = size_t{320} << 10;
 /// With fewer places for each thread, they do better to share out the weights.
 constexpr size_t kFewestStreamed = 4 * kTileRows;
-
-/// Some whole panels, in memory that `all` keeps alive.
-Panels some_of(const Panels& all, size_t first, size_t last, size_t width) {
-  Panels some;
-  some.format = all.format;
-  some.depth = all.depth;
-  some.columns = std::min(all.columns, last * width) - (first * width);
-  some.memory = WeightBuffer(WeightBuffer(), all.memory.get() + (first * all.panel_bytes));
-  some.panel_bytes = all.panel_bytes;
-  if (all.column_sums != nullptr) some.column_sums = all.column_sums + (first * width);
-  if (all.zero_points != nullptr) some.zero_points = all.zero_points + (first * width);
-  return some;
-}
 
 int32_t sum_of_row(const std::byte* row, size_t count, size_t width) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(row);
@@ -70,7 +56,8 @@ Direct::Direct(const Machine& machine, const Filter& filter) : machine_(machine)
       panels_.push_back(pack_floats(machine, b, format, key));
     } else {
       const int32_t* zero_points = filter.zero_points.data() + (group * outputs);
-      panels_.push_back(pack_integers(machine, b, {zero_points, zero_points + outputs}, key));
+      panels_.push_back(pack_integers(machine, b, {zero_points, zero_points + outputs}, key,
+                                      group == 0 ? nullptr : panels_.data()));
     }
   }
   width_ = kStepBytes / elements_per_step(panels_[0].arithmetic());
@@ -159,7 +146,7 @@ void Direct::run_part(const Window& window, const Operands& operands, const Cut&
     const size_t count = std::min(cut.block_rows, end - place);
     for (size_t group = 0; group < panels_.size(); ++group) {
       gatherer.gather(group, place, count, rows, cut.stride);
-      const Panels b = some_of(panels_[group], panel, panel + share, width);
+      const Panels b = panels_[group].some(panel, panel + share, width);
       for (size_t row = 0; b.zero_points != nullptr && row < count; ++row) {
         sums[row] = sum_of_row(rows + (row * cut.stride), depth, width_);
       }

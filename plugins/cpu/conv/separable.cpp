@@ -3,7 +3,6 @@
 namespace backplane::cpu {
 namespace {
 
-constexpr size_t kCacheLine = 64;
 /// Enough rows for a matrix product to pay for reading its weights.
 constexpr size_t kBandPlaces = 48;
 

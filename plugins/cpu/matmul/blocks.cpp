@@ -154,7 +154,7 @@ void dequantize(const Panels& b, size_t panel, size_t first, size_t rows, float*
     for (size_t i = 0; i < kPanel; i += kLanes) {
       const Floats scale = load(factors + (group * 2 * kPanel) + i);
       const Floats zero = load(factors + (group * 2 * kPanel) + kPanel + i);
-      const auto put = [=](size_t row, Ints code) HWY_ATTR {
+      const auto put = [=](size_t row, Ints code) CPU_INLINE {
         const Floats weight = hn::Mul(hn::Sub(hn::ConvertTo(kF32, code), zero), scale);
         store(weight, band + ((row - first) * kPanel) + i);
       };
@@ -210,7 +210,7 @@ int32_t quantize(const float* x, size_t count, float scale, int32_t zero_point, 
   const hn::Rebind<Code, FloatTag> codes;
   const auto lowest = static_cast<float>(-zero_point);
   Ints sum = hn::Zero(kI32);
-  for_each_vector(count, [&](size_t i, size_t lanes) HWY_ATTR {
+  for_each_vector(count, [&](size_t i, size_t lanes) CPU_INLINE {
     const Floats scaled = hn::Div(load(x + i, lanes), splat(scale));
     const Floats bounded = hn::Min(hn::Max(scaled, splat(lowest)), splat(lowest + 255));
     const Ints code = hn::Add(hn::NearestInt(bounded), hn::Set(kI32, zero_point));
@@ -229,11 +229,12 @@ int32_t narrow(const float* x, size_t count, Arithmetic arithmetic, float scale,
   const size_t per_step = elements_per_step(arithmetic);
   std::memset(static_cast<char*>(to) + ((count - 1) / per_step * kStepBytes), 0, kStepBytes);
   switch (arithmetic) {
+    case Arithmetic::int8_runs:
     case Arithmetic::int8: return quantize(x, count, scale, zero_point, static_cast<uint8_t*>(to));
     case Arithmetic::int16: return quantize(x, count, scale, zero_point, static_cast<int16_t*>(to));
     case Arithmetic::f32: std::memcpy(to, x, count * sizeof(float)); break;
     case Arithmetic::bf16:
-      for_each_vector(count, [=](size_t i, size_t lanes) HWY_ATTR {
+      for_each_vector(count, [=](size_t i, size_t lanes) CPU_INLINE {
         store(load(x + i, lanes), static_cast<FastBf16*>(to) + i, lanes);
       });
   }

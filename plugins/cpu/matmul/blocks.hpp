@@ -11,6 +11,7 @@ constexpr size_t packed_bytes(Format format, size_t rows, size_t width) {
   switch (format) {
     case Format::f32: return rows * width * 4;
     case Format::int8_quads:
+    case Format::int8_runs:
     case Format::bytes: return rows * width;
     case Format::nibbles: return rows * width / 2;
     case Format::unpacked: return 0;

@@ -1,61 +1,115 @@
 #include "matmul/gemm.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "base/shares.hpp"
 #include "matmul/blocks.hpp"
+#include "matmul/lone_row.hpp"
 
 namespace backplane::cpu {
 namespace {
 
 /// A block of A has at most this many tiles, so that it and its sums stay in the L2 cache.
 constexpr size_t kBlockTiles = 36;
-/// Steps of a panel that all the tiles of a block pass over before the next ones.
-constexpr size_t kSliceSteps = 384;
+/// Fewer tiles than this do not repay reading a panel.
+constexpr size_t kFewestTiles = 6;
+/// Tiles that are finished in one call. Their stores drain while the next ones are multiplied.
+constexpr size_t kFinishedTiles = 6;
+/// Two bounds on the part of a panel that all the tiles of a block pass over before the next part.
+constexpr size_t kSliceSteps = 768;
+constexpr size_t kSliceBytes = size_t{96} << 10;
 /// The same for a panel that is first expanded into the L1 cache.
-constexpr size_t kBandSteps = 96;
+constexpr size_t kBandBytes = size_t{24} << 10;
 /// Steps of a tile that are worth waking a thread for.
 constexpr size_t kStepsWorthAThread = 512;
 /// How far ahead a lone tile fetches, in bytes. It reads as fast as memory delivers.
 constexpr size_t kLead = 8192;
-constexpr size_t kCacheLine = 64;
 
-/// Numbers the tiles of a product by block of rows, then panel, then row, and computes a range of
-/// them. Equal ranges are equal work whatever the shape, and each thread reads its own weights.
+/// Takes the line from the core that last read it, so that the store need not wait for that.
+void fetch_to_write(const char* at) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %0" : : "m"(*at));
+#else
+  __builtin_prefetch(at, 1);
+#endif
+}
+
+void fetch_result(const Epilogue& epilogue, const Patch& patch) {
+  const auto fetch = [&](const void* matrix, DType dtype, const auto& fetch_line) {
+    const size_t size = dtype == DType::f32 ? sizeof(float) : bp::bits(dtype) / 8;
+    const size_t stride = epilogue.stride * size;
+    const auto* at =
+        static_cast<const char*>(matrix) + (patch.row * stride) + (patch.column * size);
+    for (size_t i = 0; i < patch.columns * size; i += kCacheLine) {
+      for (size_t row = 0; row < patch.rows; ++row) fetch_line(at + (row * stride) + i);
+    }
+  };
+  fetch(epilogue.y, epilogue.dtype, [](const char* at) { fetch_to_write(at); });
+  if (epilogue.residual != nullptr && epilogue.residual != epilogue.y) {
+    fetch(epilogue.residual, epilogue.residual_dtype,
+          [](const char* at) { __builtin_prefetch(at); });
+  }
+}
+
+/// Numbers the tiles of a product by block of rows, then panel, then row, and computes pieces of
+/// that range. Equal ranges are equal work whatever the shape.
 class Sweep {
  public:
-  Sweep(const Machine& machine, const Rows& a, std::span<const Product> products)
-      : kernels_(tile_kernels(machine)),
+  Sweep(const Machine& machine, const Rows& a, std::span<const Product> products, size_t workers)
+      : machine_(machine),
+        kernels_(tile_kernels(machine)),
         ops_(block_ops(machine)),
         finish_(finish_of(machine)),
         a_(a),
         products_(products),
         steps_(products[0].b->steps()),
         tiles_(ceil_div(a.count, kTileRows)),
-        blocks_(ceil_div(tiles_, kBlockTiles)) {
-    for (const Product& product : products) panels_ += ceil_div(product.b->columns, kernels_.panel);
+        blocks_(ceil_div(tiles_, kBlockTiles)),
+        shared_(workers > 1),
+        lone_(a.count == 1) {
+    for (const Product& product : products) {
+      panels_ += panels_of(product);
+      lone_ = lone_ && row_kernel(machine, product.b->format, 1) != nullptr;
+    }
+    if (tiles_ >= workers * kFewestTiles && weights_are_light())
+      blocks_ = round_up(blocks_, workers);
   }
 
   size_t size() const { return tiles_ * panels_; }
   size_t grain() const { return ceil_div(kStepsWorthAThread, steps_); }
 
-  void run(size_t begin, size_t end) const {
-    if (begin == end) return;
-    for (size_t block = begin / panels_ * blocks_ / tiles_; begin < end; ++block) {
-      const size_t first = tiles_ * block / blocks_;
-      const size_t height = (tiles_ * (block + 1) / blocks_) - first;
-      const size_t start = first * panels_;
-      while (begin < std::min(end, start + (height * panels_))) {
-        const size_t panel = (begin - start) / height;
-        const size_t tile = (begin - start) % height;
-        const size_t count = std::min(height - tile, end - begin);
-        begin += count;
-        const Place next = begin < end ? locate((panel + 1) % panels_) : Place{};
-        run_panel(locate(panel), next, first + tile, first + tile + count);
-      }
+  /// A piece is the rest of a panel. A share's last is halved, so that threads finish together.
+  size_t cut(size_t begin, size_t limit) const {
+    if (lone_) {
+      const Place place = locate(begin);
+      const size_t left = std::min(panels_of(*place.product) - place.panel, limit - begin);
+      return begin + std::bit_floor(std::min(left, kMostStreams));
     }
+    const Tiles tiles = tiles_from(begin);
+    const size_t count = tiles.last - tiles.first;
+    const size_t left = limit - begin;
+    if (count < left) return begin + count;
+    return shared_ && left >= 2 * kFewestTiles ? begin + (left / 2) : limit;
+  }
+
+  void run(const Piece& piece) const {
+    if (lone_) return run_row(locate(piece.begin), piece.end - piece.begin);
+    const Tiles tiles = tiles_from(piece.begin);
+    const size_t last = tiles.first + (piece.end - piece.begin);
+    const bool moves_on = last == tiles.last && piece.end < piece.limit;
+    run_panel(locate(tiles.panel), moves_on ? locate((tiles.panel + 1) % panels_) : Place{},
+              tiles.first, last);
   }
 
  private:
+  /// Tiles [first, last) of a panel, which counts through all the products.
+  struct Tiles {
+    size_t panel;
+    size_t first;
+    size_t last;
+  };
+
   struct Place {
     const Product* product = nullptr;
     size_t panel = 0;
@@ -68,11 +122,31 @@ class Sweep {
     size_t bytes = 0;
   };
 
+  size_t panels_of(const Product& product) const {
+    return ceil_div(product.b->columns, kernels_.panel);
+  }
+
+  /// Threads that split the columns each read their own weights, but must pass rows between their
+  /// caches. With light weights it is cheaper to split the rows.
+  bool weights_are_light() const {
+    const Panels& b = *products_[0].b;
+    const size_t columns = panels_ * kernels_.panel;
+    return !b.expands() && 2 * steps_ * columns <= 3 * a_.count * (b.depth + columns);
+  }
+
+  /// From the tile with this number to the end of its block.
+  Tiles tiles_from(size_t index) const {
+    const size_t block = ((((index / panels_) + 1) * blocks_) - 1) / tiles_;
+    const size_t top = tiles_ * block / blocks_;
+    const size_t height = (tiles_ * (block + 1) / blocks_) - top;
+    index -= top * panels_;
+    return {index / height, top + (index % height), top + height};
+  }
+
   Place locate(size_t panel) const {
     for (const Product& product : products_) {
-      const size_t count = ceil_div(product.b->columns, kernels_.panel);
-      if (panel < count) return {&product, panel};
-      panel -= count;
+      if (panel < panels_of(product)) return {&product, panel};
+      panel -= panels_of(product);
     }
     return {};
   }
@@ -80,20 +154,39 @@ class Sweep {
   Slice slice_at(Place place, size_t step) const {
     if (place.product == nullptr) return {};
     const Panels& b = *place.product->b;
-    const size_t steps = std::min(steps_ - step, b.expands() ? kBandSteps : kSliceSteps);
+    const size_t most = std::min(
+        kSliceSteps, (b.expands() ? kBandBytes : kSliceBytes) / (kernels_.panel * kStepBytes));
+    const size_t steps = b.runs != nullptr ? steps_ : std::min(steps_ - step, most);
     const size_t step_bytes = packed_bytes(b.expands() ? b.format : Format::f32, 1, kernels_.panel);
     return {b.memory.get() + (place.panel * b.panel_bytes) + (step * step_bytes), steps,
             steps * step_bytes};
   }
 
+  Patch patch_at(Place place, size_t row, size_t rows) const {
+    const size_t column = place.panel * kernels_.panel;
+    return {row, column, rows, std::min(kernels_.panel, place.product->b->columns - column)};
+  }
+
+  void finish(const Product& product, const Patch& patch, float* sums) const {
+    (product.epilogue.finish != nullptr ? product.epilogue.finish : finish_)(a_, product, patch,
+                                                                             sums);
+  }
+
+  void run_row(Place place, size_t panels) const {
+    alignas(kCacheLine) float sums[kMostStreams * kMaxPanel];
+    const Panels& b = *place.product->b;
+    row_kernel(machine_, b.format, panels)(static_cast<const float*>(a_.data), b, place.panel,
+                                           sums);
+    for (size_t i = 0; i < panels; ++i, ++place.panel) {
+      finish(*place.product, patch_at(place, 0, 1), sums + (i * kernels_.panel));
+    }
+  }
+
   /// Weights come from far memory, so while the tiles pass over one slice they fetch the next.
   void run_panel(Place place, Place next, size_t first, size_t last) const {
     alignas(kCacheLine) float sums[kBlockTiles * kTileRows * kMaxPanel];
-    alignas(kCacheLine) float band[kBandSteps * kMaxPanel];
+    alignas(kCacheLine) float band[kBandBytes / sizeof(float)];
     const Panels& b = *place.product->b;
-    const Finish finish = place.product->epilogue.finish ? place.product->epilogue.finish : finish_;
-    const size_t width = kernels_.panel;
-    Patch patch{0, place.panel * width, 0, std::min(width, b.columns - (place.panel * width))};
     for (size_t step = 0; step < steps_;) {
       const Slice slice = slice_at(place, step);
       const bool finishes = step + slice.steps == steps_;
@@ -102,47 +195,51 @@ class Sweep {
         upcoming = {slice.data + kLead, slice.steps, slice.bytes};
       if (b.expands()) ops_.expand(b, place.panel, step, slice.steps, band);
       Tile tile;
+      tile.a = static_cast<const std::byte*>(a_.data) + (first_row(first) * a_.stride) +
+               (step * kStepBytes);
       tile.a_stride = a_.stride;
       tile.b = b.expands() ? static_cast<const void*>(band) : slice.data;
       tile.steps = slice.steps;
-      tile.sums_stride = width;
+      tile.runs = b.runs != nullptr ? b.runs + place.panel : nullptr;
+      tile.sums = sums;
+      tile.sums_stride = kernels_.panel;
       tile.accumulate = step != 0;
-      tile.upcoming_step =
-          std::min(width * kStepBytes, ceil_div(upcoming.bytes, slice.steps * (last - first)));
-      size_t row = first_row(first);
-      for (size_t index = 0; index < last - first; ++index, row += patch.rows) {
-        patch.row = row;
-        patch.rows = first_row(first + index + 1) - row;
-        float* own = sums + (slice.steps == steps_ ? 0 : index * kTileRows * width);
-        tile.a = static_cast<const std::byte*>(a_.data) + (row * a_.stride) + (step * kStepBytes);
-        tile.sums = own;
-        tile.upcoming = upcoming.data + (index * slice.steps * tile.upcoming_step);
-        if (finishes) fetch_result(place.product->epilogue, patch);
-        kernels_.get(b.arithmetic(), patch.rows, patch.columns)(tile);
-        if (finishes) finish(a_, *place.product, patch, own);
+      tile.upcoming = upcoming.data;
+      tile.upcoming_step = std::min(kernels_.panel * kStepBytes,
+                                    ceil_div(upcoming.bytes, slice.steps * (last - first)));
+      for (size_t index = first; index < last; index += kFinishedTiles) {
+        run_tiles(place, tile, index, std::min(index + kFinishedTiles, last), finishes);
       }
       step += slice.steps;
     }
   }
 
-  /// Rows are shared out evenly, since a tile of one or two rows would leave the multipliers idle.
-  size_t first_row(size_t tile) const { return tile * a_.count / tiles_; }
-
-  static void fetch_result(const Epilogue& epilogue, const Patch& patch) {
-    const auto fetch = [&](const void* matrix, DType dtype) {
-      const size_t size = dtype == DType::f32 ? sizeof(float) : bp::bits(dtype) / 8;
-      const auto* at = static_cast<const char*>(matrix) +
-                       (((patch.row * epilogue.stride) + patch.column) * size);
-      for (size_t row = 0; row < patch.rows; ++row, at += epilogue.stride * size) {
-        for (size_t i = 0; i < patch.columns * size; i += kCacheLine) __builtin_prefetch(at + i);
-      }
-    };
-    fetch(epilogue.y, epilogue.dtype);
-    if (epilogue.residual != nullptr && epilogue.residual != epilogue.y) {
-      fetch(epilogue.residual, epilogue.residual_dtype);
+  /// Leaves `tile` ready for those that follow.
+  void run_tiles(Place place, Tile& tile, size_t first, size_t last, bool finishes) const {
+    const Product& product = *place.product;
+    auto* const sums = static_cast<float*>(tile.sums);
+    Patch patch = patch_at(place, first_row(first), 0);
+    for (size_t index = first; index < last; ++index) {
+      const size_t rows = first_row(index + 1) - (patch.row + patch.rows);
+      if (finishes)
+        fetch_result(product.epilogue, {patch.row + patch.rows, patch.column, rows, patch.columns});
+      kernels_.get(product.b->arithmetic(), rows, patch.columns)(tile);
+      patch.rows += rows;
+      tile.a = static_cast<const std::byte*>(tile.a) + (rows * a_.stride);
+      tile.sums = sums + (patch.rows * kernels_.panel);
+      tile.upcoming =
+          static_cast<const std::byte*>(tile.upcoming) + (tile.steps * tile.upcoming_step);
     }
+    if (!finishes) return;
+    finish(product, patch, sums);
+    if (!tile.accumulate) tile.sums = sums;
   }
 
+  /// The last few tiles are one row short, since a tile of one or two rows would leave the
+  /// multipliers idle.
+  size_t first_row(size_t tile) const { return (tile * short_rows_) + std::min(tile, tall_tiles_); }
+
+  const Machine& machine_;
   const TileKernels& kernels_;
   const BlockOps& ops_;
   Finish finish_;
@@ -150,7 +247,11 @@ class Sweep {
   std::span<const Product> products_;
   size_t steps_;
   size_t tiles_;
+  size_t short_rows_ = a_.count / tiles_;
+  size_t tall_tiles_ = a_.count % tiles_;
   size_t blocks_;
+  bool shared_;
+  bool lone_;
   size_t panels_ = 0;
 };
 
@@ -161,14 +262,21 @@ size_t converted_stride(const Matrix& a, Arithmetic arithmetic) {
 }  // namespace
 
 void multiply(const Machine& machine, const Rows& a, std::span<const Product> products) {
-  const Sweep sweep(machine, a, products);
-  machine.parallel_ranges(sweep.size(), sweep.grain(),
-                          [&](size_t begin, size_t end, size_t) { sweep.run(begin, end); });
+  if (a.count == 0) return;
+  const Sweep sweep(machine, a, products, machine.workers());
+  parallel_pieces(
+      machine, sweep.size(), sweep.grain(),
+      [&](size_t begin, size_t limit) { return sweep.cut(begin, limit); },
+      [&](const Piece& piece, size_t) { sweep.run(piece); });
 }
 
 void multiply_here(const Machine& machine, const Rows& a, std::span<const Product> products) {
-  const Sweep sweep(machine, a, products);
-  sweep.run(0, sweep.size());
+  if (a.count == 0) return;
+  const Sweep sweep(machine, a, products, 1);
+  for (Piece piece{0, 0, sweep.size()}; piece.begin < piece.limit; piece.begin = piece.end) {
+    piece.end = sweep.cut(piece.begin, piece.limit);
+    sweep.run(piece);
+  }
 }
 
 size_t rows_bytes(const Matrix& a, Arithmetic arithmetic) {

@@ -21,7 +21,8 @@ struct Rows {
 struct Patch;
 struct Product;
 
-/// Applies the epilogue to a tile's sums, which it may overwrite. They are one panel wide.
+/// Applies the epilogue to the sums of a few tiles, which it may overwrite. They are one panel
+/// wide.
 using Finish = void (*)(const Rows& a, const Product& product, const Patch& patch, float* sums);
 
 /// y = activation(product * scale * scales + bias + residual). An i32 `y` gets the bare product.

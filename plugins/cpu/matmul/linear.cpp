@@ -123,8 +123,9 @@ class Linear {
 
   void add_branch(const Matcher& matcher, const Layer& layer) {
     const bp::Call& call = matcher.call();
-    branches_.push_back({pack_layer(matcher, layer, scale_ >= 0), layer.activation, layer.alpha,
-                         layer.input_scale ? layer.input_scale.index() : scale_,
+    const Panels* sibling = branches_.empty() ? nullptr : &branches_[0].packed.panels;
+    branches_.push_back({pack_layer(matcher, layer, scale_ >= 0, sibling), layer.activation,
+                         layer.alpha, layer.input_scale ? layer.input_scale.index() : scale_,
                          layer.residual.index(), layer.chain.end.index(),
                          layer.output_scale.index(), layer.output_zero_point.index()});
     // Anything but a matrix read once might also be an operand that `run` reads.

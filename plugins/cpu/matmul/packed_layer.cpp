@@ -66,10 +66,11 @@ Panels pack_plain(const bp::Call& call, const Layer& layer, DType computed) {
   return pack_floats(machine_of(call), matrix_of(call, layer), format, key_of(layer));
 }
 
-Panels pack_exact(const bp::Call& call, const Layer& layer, bp::Value zero_points) {
+Panels pack_exact(const bp::Call& call, const Layer& layer, bp::Value zero_points,
+                  const Panels* sibling) {
   const std::vector<float> zeros = row_of(call, zero_points, layer.columns);
   return pack_integers(machine_of(call), matrix_of(call, layer), {zeros.begin(), zeros.end()},
-                       key_of(layer, {zero_points}));
+                       key_of(layer, {zero_points}), sibling);
 }
 
 /// ONNX's 4-bit elements, regrouped with two rows in each byte and made unsigned.
@@ -144,19 +145,20 @@ Panels pack_blocks(const bp::Call& call, const Layer& layer) {
 
 }  // namespace
 
-PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers) {
+PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers,
+                       const Panels* sibling) {
   const bp::Call& call = matcher.call();
   const bp::Node product = matcher.node(layer.product);
   PackedLayer packed;
   if (product.op() == "MatMulNBits") {
     packed.panels = pack_blocks(call, layer);
   } else if (layer.coded) {
-    packed.panels = pack_exact(call, layer, layer.weight_zero_points);
+    packed.panels = pack_exact(call, layer, layer.weight_zero_points, sibling);
     if (layer.weight_scales) packed.scales = row_of(call, layer.weight_scales, layer.columns);
   } else if (layer.dequantize < 0) {
     packed.panels = pack_plain(call, layer, product.input(0).dtype());
   } else if (integers) {
-    packed.panels = pack_exact(call, layer, matcher.node(layer.dequantize).input(2));
+    packed.panels = pack_exact(call, layer, matcher.node(layer.dequantize).input(2), sibling);
     packed.scales = row_of(call, matcher.node(layer.dequantize).input(1), layer.columns);
   } else {
     packed.panels = pack_dequantized(call, layer);

@@ -12,7 +12,9 @@ struct PackedLayer {
   std::vector<float> bias;    ///< Likewise.
 };
 
-/// For `prepare`. With `integers`, the layer's input will be 8-bit codes.
-PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers);
+/// For `prepare`. With `integers`, the layer's input will be 8-bit codes. `sibling` is null, or
+/// the weights of a layer that shares that input.
+PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers,
+                       const Panels* sibling);
 
 }  // namespace backplane::cpu

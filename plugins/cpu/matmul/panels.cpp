@@ -56,7 +56,72 @@ void store_band(const Machine& machine, const Panels& panels, Format format, std
                           memory + (panel * panels.panel_bytes) + offset);
 }
 
+struct Integers {
+  Panels panels;
+  std::vector<Runs> runs;
+};
+
+std::vector<Runs> runs_of(const Machine& machine, const Panels& panels) {
+  std::vector<Runs> runs(ceil_div(panels.columns, tile_kernels(machine).panel));
+  machine.parallel_ranges(
+      runs.size(), grain_for(panels.panel_bytes), [&](size_t begin, size_t end, size_t) {
+        for (size_t panel = begin; panel < end; ++panel) {
+          auto* steps =
+              reinterpret_cast<PairStep*>(panels.memory.get() + (panel * panels.panel_bytes));
+          runs[panel] = cut_into_runs({steps, panels.steps()});
+        }
+      });
+  return runs;
+}
+
+Integers integers_as(const Machine& machine, const Matrix& b,
+                     const std::vector<int32_t>& zero_points, Format format) {
+  const size_t width = tile_kernels(machine).panel;
+  const size_t padded = round_up(b.columns, width);
+  const int32_t shift = b.dtype == DType::u8 ? -128 : 0;
+  Panels panels;
+  const size_t bytes = lay_out(machine, panels, format, b.rows, b.columns);
+  panels.memory = machine.weights().allocate(bytes + (2 * padded * sizeof(int32_t)));
+  std::byte* const memory = panels.memory.get();
+  // Unsigned, so that sums wrap as the products do.
+  auto* sums = reinterpret_cast<uint32_t*>(memory + bytes);
+  for (size_t column = 0; column < b.columns; ++column) {
+    sums[column] = static_cast<uint32_t>(-zero_points[column]) * static_cast<uint32_t>(b.rows);
+    sums[padded + column] = zero_points[column] + shift;
+  }
+  for_each_band(machine, b, [&](size_t panel, size_t row, size_t rows, const float* band) {
+    store_band(machine, panels, format, memory, panel, row, rows, band, shift);
+    block_ops(machine).add_column_sums(band, rows, sums + (panel * width));
+  });
+  panels.column_sums = reinterpret_cast<const int32_t*>(sums);
+  if (std::any_of(zero_points.begin(), zero_points.end(), [&](int32_t z) { return z != -shift; })) {
+    panels.zero_points = panels.column_sums + padded;
+  }
+  return {panels, format == Format::int8_runs ? runs_of(machine, panels) : std::vector<Runs>()};
+}
+
+/// Weights that fill their range spill too often.
+bool slower_than_int16(const Integers& packed) {
+  const size_t steps = packed.panels.steps();
+  size_t cycles = 0;
+  for (const Runs& runs : packed.runs) cycles += runs.cycles(steps);
+  return cycles > packed.runs.size() * steps * kCyclesOfTwoInt16Steps;
+}
+
 }  // namespace
+
+Panels Panels::some(size_t first, size_t last, size_t width) const {
+  Panels part;
+  part.format = format;
+  part.depth = depth;
+  part.columns = std::min(columns, last * width) - (first * width);
+  part.memory = WeightBuffer(WeightBuffer(), memory.get() + (first * panel_bytes));
+  part.panel_bytes = panel_bytes;
+  if (column_sums != nullptr) part.column_sums = column_sums + (first * width);
+  if (zero_points != nullptr) part.zero_points = zero_points + (first * width);
+  if (runs != nullptr) part.runs = runs + first;
+  return part;
+}
 
 Panels pack_floats(const Machine& machine, const Matrix& b, Format format, const std::string& key) {
   Panels panels;
@@ -70,30 +135,21 @@ Panels pack_floats(const Machine& machine, const Matrix& b, Format format, const
 }
 
 Panels pack_integers(const Machine& machine, const Matrix& b,
-                     const std::vector<int32_t>& zero_points, const std::string& key) {
-  const Format format = machine.has_vnni() ? Format::int8_quads : Format::int16_pairs;
-  const size_t width = tile_kernels(machine).panel;
-  const size_t padded = round_up(b.columns, width);
-  const int32_t shift = b.dtype == DType::u8 ? -128 : 0;
-  Panels panels;
-  const size_t bytes = lay_out(machine, panels, format, b.rows, b.columns);
-  const size_t total = bytes + (2 * padded * sizeof(int32_t));
-  panels.memory = machine.weights().share(key_of(format, key), total, [&](std::byte* memory) {
-    // Unsigned, so that sums wrap as the products do.
-    auto* sums = reinterpret_cast<uint32_t*>(memory + bytes);
-    for (size_t column = 0; column < b.columns; ++column) {
-      sums[column] = static_cast<uint32_t>(-zero_points[column]) * static_cast<uint32_t>(b.rows);
-      sums[padded + column] = zero_points[column] + shift;
-    }
-    for_each_band(machine, b, [&](size_t panel, size_t row, size_t rows, const float* band) {
-      store_band(machine, panels, format, memory, panel, row, rows, band, shift);
-      block_ops(machine).add_column_sums(band, rows, sums + (panel * width));
-    });
+                     const std::vector<int32_t>& zero_points, const std::string& key,
+                     const Panels* sibling) {
+  Format format = machine.isa() == Isa::avx2 ? Format::int8_runs : Format::int16_pairs;
+  if (machine.has_vnni()) format = Format::int8_quads;
+  if (sibling != nullptr) format = sibling->format;
+  const std::string own_key = key_of(format, key) + (sibling != nullptr ? " alike" : "");
+  const auto packed = machine.weights().share<Integers>(own_key, [&] {
+    Integers made = integers_as(machine, b, zero_points, format);
+    if (sibling != nullptr || !slower_than_int16(made)) return made;
+    made = {};
+    return integers_as(machine, b, zero_points, Format::int16_pairs);
   });
-  panels.column_sums = reinterpret_cast<const int32_t*>(panels.memory.get() + bytes);
-  if (std::any_of(zero_points.begin(), zero_points.end(), [&](int32_t z) { return z != -shift; })) {
-    panels.zero_points = panels.column_sums + padded;
-  }
+  Panels panels = packed->panels;
+  panels.memory = WeightBuffer(packed, panels.memory.get());
+  if (!packed->runs.empty()) panels.runs = packed->runs.data();
   return panels;
 }
 

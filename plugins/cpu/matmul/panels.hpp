@@ -28,13 +28,14 @@ struct Matrix {
   }
 };
 
-/// How panels are kept. The first four are multiplied as they are, and mirror Arithmetic. The rest
+/// How panels are kept. The first five are multiplied as they are, and mirror Arithmetic. The rest
 /// are expanded to f32 a block at a time, so that small weights stay small in memory.
 enum class Format {
   f32,
   int16_pairs,
   bf16_pairs,
   int8_quads,
+  int8_runs,
   f16,
   bf16,
   bytes,     ///< u8 codes, with a scale and a zero point for each group of a column.
@@ -57,12 +58,17 @@ struct Panels {
   /// zero point. The second is null if all are zero.
   const int32_t* column_sums = nullptr;
   const int32_t* zero_points = nullptr;
+  /// For int8_runs, by panel.
+  const Runs* runs = nullptr;
 
-  bool expands() const { return format > Format::int8_quads; }
+  bool expands() const { return format > Format::int8_runs; }
   Arithmetic arithmetic() const {
     return expands() ? Arithmetic::f32 : static_cast<Arithmetic>(format);
   }
   size_t steps() const { return ceil_div(depth, elements_per_step(arithmetic())); }
+  /// Panels [first, last), each `width` wide, of a format that does not expand. Valid as long as
+  /// these are.
+  Panels some(size_t first, size_t last, size_t width) const;
 };
 
 // Each `key` names the source matrix and everything else given, as for WeightCache::share.
@@ -70,9 +76,11 @@ struct Panels {
 /// Packs floats as f32, bf16_pairs, f16 or bf16.
 Panels pack_floats(const Machine& machine, const Matrix& b, Format format, const std::string& key);
 
-/// Packs u8 or i8 for exact integer arithmetic. `zero_points` has one for each column.
+/// Packs u8 or i8 for exact integer arithmetic. `zero_points` has one for each column. The format
+/// is the quickest for these weights, or that of a `sibling`, which multiplies the same rows.
 Panels pack_integers(const Machine& machine, const Matrix& b,
-                     const std::vector<int32_t>& zero_points, const std::string& key);
+                     const std::vector<int32_t>& zero_points, const std::string& key,
+                     const Panels* sibling);
 
 /// Weights that are (code - zero point) * scale. `scales` and `zero_points` are [groups, columns];
 /// a stride of 0 repeats a value.

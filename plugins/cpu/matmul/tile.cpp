@@ -8,37 +8,90 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "matmul/tile.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "base/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr size_t kLanes = hn::MaxLanes(hn::ScalableTag<float>());
 constexpr size_t kVectors = panel_vectors(HWY_REGISTERS);
 constexpr size_t kPanel = kVectors * kLanes;
 static_assert(kPanel <= kMaxPanel);
 
+/// Instructions are spelled out so that one target serves processors with and without them. Their
+/// operands are copies, since GCC keeps a struct in memory if an `asm` names its member.
 template <Arithmetic kArithmetic, class V>
-HWY_INLINE void add_dot(V& sum, V a, V b) {
+HWY_INLINE V add_dot(V sum, V a, V b) {
   if constexpr (kArithmetic == Arithmetic::f32) {
-    sum = hn::MulAdd(a, b, sum);
+    return hn::MulAdd(a, b, sum);
   } else if constexpr (kArithmetic == Arithmetic::int16) {
     const hn::ScalableTag<int16_t> pairs;
-    sum = hn::Add(sum, hn::WidenMulPairwiseAdd(hn::DFromV<V>(), hn::BitCast(pairs, a),
-                                               hn::BitCast(pairs, b)));
-  }
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(hn::DFromV<V>(), hn::BitCast(pairs, a),
+                                                hn::BitCast(pairs, b)));
+  } else {
+    auto raw = sum.raw;
 #if HWY_TARGET == HWY_AVX3
-  // Spelled out so that one AVX-512 target serves processors with either, both or neither.
-  if constexpr (kArithmetic == Arithmetic::bf16) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else if constexpr (kArithmetic == Arithmetic::int8) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  }
+    if constexpr (kArithmetic == Arithmetic::bf16) {
+      asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    } else {
+      asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    }
+#elif HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
 #endif
+    return V{raw};
+  }
 }
+
+/// Walks along a tile's rows of A and down its panel of B.
+template <class Unit, size_t kRows, size_t kWidth>
+class Steps {
+ public:
+  using Vector = hn::Vec<hn::ScalableTag<Unit>>;
+
+  HWY_INLINE explicit Steps(const Tile& tile)
+      : a_(static_cast<const char*>(tile.a)),
+        b_(static_cast<const Unit*>(tile.b)),
+        a_stride_(tile.a_stride),
+        upcoming_(static_cast<const char*>(tile.upcoming_step != 0 ? tile.upcoming : tile.b)),
+        upcoming_step_(tile.upcoming_step) {}
+
+  const Unit* position() const { return b_; }
+  HWY_INLINE void jump(const char* a, const void* b) {
+    a_ = a;
+    b_ = static_cast<const Unit*>(b);
+  }
+
+  /// Calls `body(sum's index, a, b)` for each product of one step.
+  template <class Body>
+  HWY_INLINE void take(const Body& body) {
+    constexpr size_t kLines = ceil_div(kPanel * kStepBytes, kCacheLine);
+    const hn::ScalableTag<Unit> tag;
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kLines; ++i) {
+      __builtin_prefetch(upcoming_ + (i * (upcoming_step_ / kLines)), 0, 2);
+    }
+    Vector columns[kWidth];
+    repeat<kWidth>([&](size_t v) CPU_INLINE { columns[v] = hn::LoadU(tag, b_ + (v * kLanes)); });
+    repeat<kRows>([&](size_t row) CPU_INLINE {
+      Unit unit;
+      std::memcpy(&unit, a_ + (row * a_stride_), sizeof unit);
+      const Vector spread = hn::Set(tag, unit);
+      repeat<kWidth>([&](size_t v) CPU_INLINE { body((row * kWidth) + v, spread, columns[v]); });
+    });
+    a_ += kStepBytes;
+    b_ += kPanel;
+    upcoming_ += upcoming_step_;
+  }
+
+ private:
+  const char* a_;
+  const Unit* b_;
+  size_t a_stride_;
+  const char* upcoming_;
+  size_t upcoming_step_;
+};
 
 template <Arithmetic kArithmetic, size_t kRows, size_t kWidth>
 void multiply_tile(const Tile& tile) {
@@ -46,55 +99,111 @@ void multiply_tile(const Tile& tile) {
   const hn::ScalableTag<Unit> tag;
   using Vector = hn::Vec<decltype(tag)>;
   constexpr size_t kSums = kRows * kWidth;
+  Vector sums[kSums];
+  repeat<kSums>([&](size_t i) CPU_INLINE { sums[i] = hn::Zero(tag); });
+
+  Steps<Unit, kRows, kWidth> steps(tile);
+  const Unit* const end = steps.position() + (tile.steps * kPanel);
+  while (steps.position() != end) {
+    steps.take([&](size_t i, Vector a, Vector b)
+                   CPU_INLINE { sums[i] = add_dot<kArithmetic>(sums[i], a, b); });
+  }
+
   auto* const out = static_cast<Unit*>(tile.sums);
   const size_t out_stride = tile.sums_stride;
-  Vector sums[kSums];
-  HWY_UNROLL(24)
-  for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Zero(tag);
-
-  const auto* a = static_cast<const char*>(tile.a);
-  const auto* b = static_cast<const Unit*>(tile.b);
-  const Unit* const end = b + (tile.steps * kPanel);
-  const size_t a_stride = tile.a_stride;
-  const auto* upcoming = static_cast<const char*>(tile.upcoming_step != 0 ? tile.upcoming : b);
-  const size_t upcoming_step = tile.upcoming_step;
-  constexpr size_t kLines = ceil_div(kPanel * kStepBytes, 64);
-  const size_t spacing = upcoming_step / kLines;
-  for (; b != end; b += kPanel, a += kStepBytes, upcoming += upcoming_step) {
-    HWY_UNROLL(4)
-    for (size_t i = 0; i < kLines; ++i) __builtin_prefetch(upcoming + (i * spacing), 0, 2);
-    Vector columns[kWidth];
-    HWY_UNROLL(4)
-    for (size_t v = 0; v < kWidth; ++v) columns[v] = hn::LoadU(tag, b + (v * kLanes));
-    HWY_UNROLL(6)
-    for (size_t row = 0; row < kRows; ++row) {
-      Unit unit;
-      std::memcpy(&unit, a + (row * a_stride), sizeof unit);
-      const Vector spread = hn::Set(tag, unit);
-      HWY_UNROLL(4)
-      for (size_t v = 0; v < kWidth; ++v) {
-        add_dot<kArithmetic>(sums[(row * kWidth) + v], spread, columns[v]);
-      }
-    }
-  }
-
   const bool accumulate = tile.accumulate;
-  HWY_UNROLL(24)
-  for (size_t i = 0; i < kSums; ++i) {
+  repeat<kSums>([&](size_t i) CPU_INLINE {
     Unit* const to = out + (i / kWidth * out_stride) + (i % kWidth * kLanes);
     hn::StoreU(accumulate ? hn::Add(sums[i], hn::LoadU(tag, to)) : sums[i], tag, to);
-  }
+  });
 }
 
+#if HWY_TARGET == HWY_AVX2
+/// The registers hold the 16-bit sums of one run, so the 32-bit ones stay in memory. No register is
+/// spare, so the compiler is left no freedom to reorder or to hoist.
+template <size_t kRows>
+class RunSums {
+ public:
+  using Walk = Steps<int32_t, kRows, kVectors>;
+  using Vector = typename Walk::Vector;
+
+  HWY_INLINE explicit RunSums(Walk& steps) {
+    steps.take([&](size_t i, Vector a, Vector b) CPU_INLINE {
+      __m256i sum;
+      asm volatile("vpmaddubsw %2, %1, %0" : "=x"(sum) : "x"(a.raw), "x"(b.raw));
+      sums_[i] = sum;
+    });
+  }
+
+  HWY_INLINE void add(Walk& steps) {
+    steps.take([&](size_t i, Vector a, Vector b) CPU_INLINE {
+      __m256i sum = sums_[i];
+      __m256i pairs;
+      asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+                   : "+x"(sum), "=x"(pairs)
+                   : "x"(a.raw), "x"(b.raw));
+      sums_[i] = sum;
+    });
+  }
+
+  HWY_INLINE void widen_into(int32_t* out) const {
+    static constexpr int32_t kPairOfOnes = 0x10001;
+    __m256i ones;
+    asm volatile("vpbroadcastd %1, %0" : "=x"(ones) : "m"(kPairOfOnes));
+    repeat<kRows * kVectors>([&](size_t i) CPU_INLINE {
+      const Vector wide{_mm256_madd_epi16(sums_[i], ones)};
+      hn::StoreU(hn::Add(wide, hn::LoadU(kI32, out + (i * kLanes))), kI32, out + (i * kLanes));
+    });
+  }
+
+ private:
+  __m256i sums_[kRows * kVectors];
+};
+
+template <size_t kRows>
+void multiply_runs(const Tile& tile) {
+  auto* const out = static_cast<int32_t*>(tile.sums);
+  repeat<kRows * kVectors>(
+      [&](size_t i) CPU_INLINE { hn::StoreU(hn::Zero(kI32), kI32, out + (i * kLanes)); });
+  typename RunSums<kRows>::Walk steps(tile);
+  const size_t run = tile.runs->length * kPanel;
+  const int32_t* const end = steps.position() + (tile.steps * kPanel);
+  while (steps.position() != end) {
+    const int32_t* const pause = steps.position() + std::min<size_t>(run, end - steps.position());
+    RunSums<kRows> sums(steps);
+    while (steps.position() != pause) sums.add(steps);
+    sums.widen_into(out);
+  }
+  for (const Runs::Spill& spill : tile.runs->spills) {
+    steps.jump(static_cast<const char*>(tile.a) + (spill.step * kStepBytes), &spill.weights);
+    RunSums<kRows>(steps).widen_into(out);
+  }
+}
+#endif
+
+using Widths = std::array<TileKernels::Kernel, 4>;
+
 /// Only f32 has a kernel for every width; the others round it up, to keep the code small.
-template <Arithmetic kArithmetic, size_t... kRow>
-constexpr auto kernels_of(std::index_sequence<kRow...> /*rows*/) {
+template <Arithmetic kArithmetic, size_t kRows>
+constexpr Widths widths_of() {
   constexpr bool kEvery = kArithmetic == Arithmetic::f32;
-  return std::array{std::array<TileKernels::Kernel, 4>{
-      multiply_tile < kArithmetic, kRow + 1, kEvery ? 1 : 2 >,
-      multiply_tile<kArithmetic, kRow + 1, 2>, multiply_tile < kArithmetic, kRow + 1,
-      kEvery ? std::min<size_t>(3, kVectors) : kVectors >,
-      multiply_tile<kArithmetic, kRow + 1, kVectors>}...};
+  if constexpr (kArithmetic == Arithmetic::int8_runs) {
+#if HWY_TARGET == HWY_AVX2
+    return {multiply_runs<kRows>, multiply_runs<kRows>, nullptr, multiply_runs<kRows>};
+#endif
+  } else if constexpr (kEvery || kArithmetic == Arithmetic::int16 || HWY_TARGET == HWY_AVX3 ||
+                       (kArithmetic == Arithmetic::int8 && HWY_TARGET == HWY_AVX2)) {
+    constexpr size_t kOne = kEvery ? 1 : 2;
+    constexpr size_t kThree = kEvery ? std::min<size_t>(3, kVectors) : kVectors;
+    return {multiply_tile<kArithmetic, kRows, kOne>, multiply_tile<kArithmetic, kRows, 2>,
+            multiply_tile<kArithmetic, kRows, kThree>, multiply_tile<kArithmetic, kRows, kVectors>};
+  }
+  return {};
+}
+
+template <Arithmetic kArithmetic, size_t... kRow>
+constexpr std::array<Widths, kTileRows> kernels_of(std::index_sequence<kRow...> /*rows*/) {
+  return {widths_of<kArithmetic, kRow + 1>()...};
 }
 
 const TileKernels& tile_kernels() {
@@ -103,10 +212,8 @@ const TileKernels& tile_kernels() {
       kLanes,
       kPanel,
       {kernels_of<Arithmetic::f32>(kRows), kernels_of<Arithmetic::int16>(kRows),
-#if HWY_TARGET == HWY_AVX3
-       kernels_of<Arithmetic::bf16>(kRows), kernels_of<Arithmetic::int8>(kRows)
-#endif
-      }};
+       kernels_of<Arithmetic::bf16>(kRows), kernels_of<Arithmetic::int8>(kRows),
+       kernels_of<Arithmetic::int8_runs>(kRows)}};
   return kKernels;
 }
 

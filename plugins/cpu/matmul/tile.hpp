@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/machine.hpp"
+#include "matmul/runs.hpp"
 
 namespace backplane::cpu {
 
@@ -11,9 +12,10 @@ namespace backplane::cpu {
 /// B, and adds their dot product to a 32-bit sum.
 enum class Arithmetic {
   f32,
-  int16,  ///< Pairs: exact 8-bit products where there is no VNNI.
-  bf16,   ///< Pairs, summed in f32. Needs Machine::has_bf16.
-  int8,   ///< Four u8 of A by four i8 of B. Needs Machine::has_vnni.
+  int16,      ///< Pairs: exact 8-bit products where there is no VNNI.
+  bf16,       ///< Pairs, summed in f32. Needs Machine::has_bf16.
+  int8,       ///< Four u8 of A by four i8 of B. Needs Machine::has_vnni.
+  int8_runs,  ///< The same on plain AVX2: see runs.hpp.
 };
 
 constexpr size_t kStepBytes = 4;
@@ -25,10 +27,10 @@ constexpr size_t kMaxPanel = 64;
 constexpr size_t panel_vectors(size_t registers) { return registers >= 32 ? 4 : 2; }
 
 constexpr size_t elements_per_step(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::f32 ? 1 : arithmetic == Arithmetic::int8 ? 4 : 2;
+  return arithmetic == Arithmetic::f32 ? 1 : arithmetic >= Arithmetic::int8 ? 4 : 2;
 }
 constexpr bool is_integer(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::int8 || arithmetic == Arithmetic::int16;
+  return arithmetic >= Arithmetic::int8 || arithmetic == Arithmetic::int16;
 }
 
 struct Tile {
@@ -36,8 +38,9 @@ struct Tile {
   size_t a_stride = 0;      ///< In bytes.
   const void* b = nullptr;  ///< [steps][panel] units of 32 bits.
   size_t steps = 0;
-  void* sums = nullptr;    ///< f32 or i32. Whole vectors are written.
-  size_t sums_stride = 0;  ///< In elements.
+  const Runs* runs = nullptr;  ///< For int8_runs, which takes whole panels and dense sums.
+  void* sums = nullptr;        ///< f32 or i32. Whole vectors are written.
+  size_t sums_stride = 0;      ///< In elements.
   bool accumulate = false;
   /// Memory to fetch into the cache meanwhile, and how many bytes of it for each step.
   const void* upcoming = nullptr;
@@ -49,7 +52,7 @@ struct TileKernels {
 
   size_t lanes;
   size_t panel;  ///< The width of a panel of B, in columns.
-  std::array<std::array<std::array<Kernel, 4>, kTileRows>, 4> table;
+  std::array<std::array<std::array<Kernel, 4>, kTileRows>, 5> table;
 
   /// For 1 to kTileRows rows, and 1 to `panel` columns.
   Kernel get(Arithmetic arithmetic, size_t rows, size_t columns) const {

@@ -23,7 +23,7 @@ struct Powers {
       : largest(maximum), smaller(splat(0)), ties(splat(0)) {}
 
   HWY_INLINE Floats add(Floats x, hn::Mask<FloatTag> lanes) {
-    const Floats power = exp2_or_zero(hn::Mul(hn::Sub(x, largest), splat(kLog2E)));
+    const Floats power = exp_below(x, largest);
     const auto tied = hn::Eq(x, largest);
     smaller = hn::MaskedAddOr(smaller, hn::AndNot(tied, lanes), smaller, power);
     ties = hn::MaskedAddOr(ties, hn::And(tied, lanes), ties, power);
@@ -54,13 +54,13 @@ HWY_INLINE float sum_of(const float* x, size_t width, const Term& term) {
 void softmax_rows(const float* x, float* y, size_t rows, size_t width, bool logarithm) {
   for (size_t row = 0; row < rows; ++row, x += width, y += width) {
     Floats largest = splat(kLowest);
-    for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
+    for_each_vector(width, [&](size_t i, size_t lanes) CPU_INLINE {
       largest =
           hn::IfThenElse(hn::FirstN(kF32, lanes), hn::Max(largest, load(x + i, lanes)), largest);
     });
     largest = hn::MaxOfLanes(kF32, largest);
     Powers powers(largest);
-    for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
+    for_each_vector(width, [&](size_t i, size_t lanes) CPU_INLINE {
       const Floats value = load(x + i, lanes);
       const Floats power = powers.add(value, hn::FirstN(kF32, lanes));
       store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
@@ -69,7 +69,7 @@ void softmax_rows(const float* x, float* y, size_t rows, size_t width, bool loga
         hn::ReduceSum(kF32, powers.smaller) + (hn::ReduceSum(kF32, powers.ties) - 1);
     const Floats factor = splat(logarithm ? 1 : 1 / (1 + excess));
     const Floats shift = splat(logarithm ? std::log1p(excess) : 0);
-    for_each_vector(width, [&](size_t i, size_t lanes) HWY_ATTR {
+    for_each_vector(width, [&](size_t i, size_t lanes) CPU_INLINE {
       store(hn::MulSub(load(y + i, lanes), factor, shift), y + i, lanes);
     });
   }
@@ -110,13 +110,13 @@ void normalize_rows(const RowNorm& norm, size_t begin, size_t end) {
     const float* x = norm.x + (row * width);
     float* y = norm.y + (row * width);
     const float mean =
-        norm.centred ? sum_of(x, width, [](Floats v) HWY_ATTR { return v; }) / count : 0;
-    const float squares = sum_of(x, width, [mean](Floats v) HWY_ATTR {
+        norm.centred ? sum_of(x, width, [](Floats v) CPU_INLINE { return v; }) / count : 0;
+    const float squares = sum_of(x, width, [mean](Floats v) CPU_INLINE {
       const Floats deviation = hn::Sub(v, splat(mean));
       return hn::Mul(deviation, deviation);
     });
     const float inverse = 1 / std::sqrt((squares / count) + norm.epsilon);
-    for_each_vector(width, [=](size_t i, size_t lanes) HWY_ATTR {
+    for_each_vector(width, [=](size_t i, size_t lanes) CPU_INLINE {
       const Floats unit = hn::Mul(hn::Sub(load(x + i, lanes), splat(mean)), splat(inverse));
       const Floats shift = bias != nullptr ? load(bias + i, lanes) : splat(0);
       store(hn::MulAdd(unit, load(scale + i, lanes), shift), y + i, lanes);

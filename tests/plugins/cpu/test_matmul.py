@@ -6,7 +6,15 @@ from onnx import TensorProto
 from plugins.cpu.case import BF16, Case, has_bf16
 
 #: Rows, depth and columns around the edges of tiles, panels, slices and blocks of rows.
-SIZES = [(1, 1, 1), (1, 97, 130), (5, 3, 17), (7, 385, 49), (13, 800, 64), (223, 30, 33)]
+SIZES = [
+    (1, 1, 1),
+    (1, 97, 430),
+    (5, 3, 17),
+    (7, 385, 49),
+    (13, 800, 64),
+    (223, 30, 33),
+    (131, 790, 20),
+]
 #: bf16 keeps 8 bits, and both operands and the result are rounded.
 BF16_TOLERANCE = 3 * 2**-8
 
@@ -92,9 +100,10 @@ def test_activations_keep_nan_and_survive_huge_values(activation):
     assert np.isnan(case.check(y)[0][0]).all()
 
 
-def test_siblings_are_one_product():
+@pytest.mark.parametrize("rows", [1, 40, 150])
+def test_siblings_are_one_product(rows):
     case = Case()
-    x = case.input(2, 20, 48)
+    x = case.input(rows, 48)
     case.check(*[linear(case, x, 48, columns) for columns in (70, 16, 129)])
 
 

@@ -31,6 +31,32 @@ def test_extreme_integers_do_not_saturate():
     assert (y == 64 * 255 * -128).all()
 
 
+@pytest.mark.parametrize("spread", [2, 9, 25])
+@pytest.mark.parametrize(("rows", "depth", "columns"), SIZES[1:])
+def test_small_weights_with_outliers_are_exact(rows, depth, columns, spread):
+    """As trained weights are. On AVX2 they are summed in 16 bits, which 255 must not overflow."""
+    case = Case()
+    b = np.clip(spread * case.data((depth, columns)), -128, 127).astype(np.int8)
+    b[case.random.random(b.shape) < 0.002] = 127
+    b[:4, 0], b[-4:, 1] = -128, 127
+    a = case.data((rows, depth), np.uint8)
+    a[0], a[1], a[2] = 255, 255 * (b[:, 2] > 0), 255 * (b[:, 3] < 0)
+    x = case.feed(a)
+    small = case.op("MatMulInteger", x, case.store(b))
+    y, _ = case.check(small, case.op("MatMulInteger", x, case.weight(depth, 9, dtype=np.int8)))
+    np.testing.assert_array_equal(y, a.astype(np.int32) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize("weight", [8, -8, 16, -16, 17, -17, 64, -64])
+def test_sums_at_the_edge_of_16_bits_are_exact(weight):
+    case = Case()
+    b = np.full((200, 3), weight, np.int8)
+    b[100] += np.sign(weight)
+    a = case.feed(np.full((2, 200), 255, np.uint8))
+    [y] = case.check(case.op("MatMulInteger", a, case.store(b)))
+    assert (y == 255 * (200 * weight + np.sign(weight))).all()
+
+
 def dynamic_layer(case, quantized, depth, columns, per_column=False):
     codes, scale, zero = quantized
     shape = (columns,) if per_column else ()
@@ -84,7 +110,8 @@ def test_a_gemm_between_dequantised_operands_is_one_kernel(transposed, per_colum
 @pytest.mark.parametrize("dtype", [*BYTES, INT4, UINT4])
 @pytest.mark.parametrize("transposed", [0, 1])
 @pytest.mark.parametrize("spread", ["tensor", "column", "row", "block"])
-def test_dequantised_weights_are_right_however_their_scales_lie(spread, transposed, dtype):
+@pytest.mark.parametrize("rows", [1, 7])
+def test_dequantised_weights_are_right_however_their_scales_lie(rows, spread, transposed, dtype):
     case = Case()
     depth, columns = 203, 70
     shape, attributes = {
@@ -100,13 +127,13 @@ def test_dequantised_weights_are_right_however_their_scales_lie(spread, transpos
     order = -1 if transposed else 1
     parts = codes((depth, columns)[::order]), scales(case, *shape[::order]), codes(shape[::order])
     weights = case.op("DequantizeLinear", *parts, **attributes)
-    case.check(case.op("Gemm", case.input(7, depth), weights, transB=transposed))
+    case.check(case.op("Gemm", case.input(rows, depth), weights, transB=transposed))
 
 
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("zero_points", [None, np.uint8, np.float32])
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns", "block"), [(1, 75, 70, 16), (9, 384, 33, 128)]
+    ("rows", "depth", "columns", "block"), [(1, 75, 430, 16), (9, 384, 33, 128)]
 )
 def test_matmul_n_bits_joins_its_layer(rows, depth, columns, block, zero_points, bits):
     case = Case()
