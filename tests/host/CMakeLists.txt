@@ -5,7 +5,8 @@ target_compile_definitions(flaky PRIVATE SIM="$<TARGET_FILE:backplane_sim>")
 set_target_properties(flaky PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # An application with its own allocator. Each scenario gets a process to itself.
-add_executable(test_host host.cpp allocator.cpp failures.cpp lifetimes.cpp neighbours.cpp)
+add_executable(test_host host.cpp allocator.cpp failures.cpp lifetimes.cpp neighbours.cpp
+  steady.cpp)
 target_link_libraries(test_host PRIVATE
   Backplane::backplane backplane_model_builder Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(test_host PRIVATE FLAKY="$<TARGET_FILE:flaky>")
@@ -19,6 +20,9 @@ set(scenarios threads_share_a_program a_run_can_be_cancelled logs_go_to_the_call
 if(NOT BACKPLANE_SANITIZE)
   list(APPEND scenarios each_allocation_can_fail memory_is_flat_over_shapes
     memory_is_flat_over_runs one_pool_that_sleeps a_child_runs_its_parents_program)
+  if(cpu IN_LIST BACKPLANE_PLUGINS)
+    list(APPEND scenarios a_repeated_run_allocates_nothing attention_memory_is_linear_in_length)
+  endif()
 endif()
 foreach(scenario IN LISTS scenarios)
   add_test(NAME host.${scenario} COMMAND test_host ${scenario})

@@ -9,12 +9,14 @@ namespace {
 
 thread_local size_t countdown = 0;
 std::atomic<int64_t> live = 0;
+std::atomic<int64_t> made = 0;
 
 }  // namespace
 
 void host::allocator::fail_at(size_t number) { countdown = number; }
 bool host::allocator::disarm() { return std::exchange(countdown, 0) > 0; }
 int64_t host::allocator::live_blocks() { return live; }
+int64_t host::allocator::calls() { return made; }
 
 // The sanitizers replace these themselves. The other forms of new and delete call them.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
@@ -27,6 +29,7 @@ void* operator new(size_t size, std::align_val_t alignment) {
     throw std::bad_alloc();
   }
   ++live;
+  ++made;
   return block;
 }
 

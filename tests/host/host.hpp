@@ -38,6 +38,7 @@ void fail_at(size_t number);
 bool disarm();
 /// Over all threads.
 int64_t live_blocks();
+int64_t calls();
 }  // namespace allocator
 
 }  // namespace host

@@ -1,0 +1,66 @@
+// What a transformer asks of the allocator once it is running.
+#include "conformance/model_builder.hpp"
+#include "host.hpp"
+
+using namespace backplane;
+using namespace host;
+
+namespace {
+
+constexpr int64_t kHeads = 4;
+constexpr int64_t kHeadSize = kWidth / kHeads;
+
+/// Self-attention as exporters write it, with its square of scores, then a residual and a norm.
+Model encoder_layer() {
+  builder::Graph graph;
+  const auto x = graph.input("x", BP_F32, {"batch", "length", kWidth});
+  const auto heads = [&](float weight, const builder::Ints& order) {
+    const auto weights = graph.floats({kWidth, kWidth}, builder::Floats(kWidth * kWidth, weight));
+    const auto split = graph.op(
+        "Reshape", {graph.op("MatMul", {x, weights}), graph.ints({0, 0, kHeads, kHeadSize})});
+    return graph.op("Transpose", {split}, {{"perm", order}});
+  };
+  const auto scores = graph.op("MatMul", {heads(0.1F, {0, 2, 1, 3}), heads(0.2F, {0, 2, 3, 1})});
+  const auto mixed = graph.op("MatMul", {graph.op("Softmax", {scores}), heads(0.3F, {0, 2, 1, 3})});
+  const auto tokens = graph.op("Transpose", {mixed}, {{"perm", {0, 2, 1, 3}}});
+  const auto sum = graph.op("Add", {graph.op("Reshape", {tokens, graph.ints({0, 0, kWidth})}), x});
+  const auto ones = graph.floats({kWidth}, builder::Floats(kWidth, 1));
+  graph.output(graph.op("LayerNormalization", {sum, ones}));
+  const std::string bytes = graph.model();
+  return Model::parse(bytes.data(), bytes.size());
+}
+
+}  // namespace
+
+SCENARIO(a_repeated_run_allocates_nothing) {
+  const Runtime runtime = make_runtime({{"threads", "2"}});
+  const Context context(runtime.compile(encoder_layer(), "cpu"));
+  const Tensor x = input(2, 50);
+  const Tensor y = Tensor::empty(DType::f32, x.shape());
+  const bp_tensor* const inputs[] = {x.get()};
+  bp_tensor* outputs[] = {y.get()};
+  const bp_run arguments{sizeof arguments, 1, nullptr, inputs, 1, outputs, 0, nullptr};
+  const auto allocations = [&] {
+    const int64_t before = allocator::calls();
+    expect(bp_context_run(context.get(), &arguments) == BP_OK, "it runs");
+    return allocator::calls() - before;
+  };
+  expect(allocations() > 0, "the first run's allocations are seen");
+  for (int run = 0; run < 3; ++run) {
+    const int64_t count = allocations();
+    expect(count == 0, "a repeated run allocated " + std::to_string(count) + " times");
+  }
+}
+
+SCENARIO(attention_memory_is_linear_in_length) {
+  const auto peak = [](int64_t length) {
+    const Runtime runtime = make_runtime({{"threads", "2"}});
+    runtime.compile(encoder_layer(), "cpu").run({{"x", input(1, length)}});
+    return runtime.device("cpu").memory().peak;
+  };
+  const uint64_t small = peak(400);
+  const uint64_t large = peak(4000);
+  const std::string both = std::to_string(small) + " and " + std::to_string(large) + " bytes";
+  expect(large > 5 * small, "the peak counts the run's values: " + both);
+  expect(large < 11 * small, "ten times the length takes ten times the memory: " + both);
+}
