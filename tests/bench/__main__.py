@@ -23,7 +23,7 @@ from bench.worker import Contender, Worker, WorkerError
 
 PEERS = ["onnxruntime", "openvino"]
 PRECISIONS = ["f32", "bf16"]
-FULL = Effort(rounds=11, turn_ms=200, repeats_starts=True)
+FULL = Effort(rounds=11, turn_ms=150, repeats_starts=True)
 QUICK = Effort(rounds=3, turn_ms=80, repeats_starts=False)
 
 

@@ -16,7 +16,7 @@ from bench.worker import Contender, Worker, WorkerError
 
 #: A runtime and a precision.
 Entry = tuple[str, str]
-#: Every other entry must agree with this one.
+#: Every other entry must agree with this one, or for int8, with its slower and exact mode.
 ORACLE: Entry = ("onnxruntime", "f32")
 #: The largest error, relative to the largest output, where both sides compute in f32.
 EXACT_ERROR = 1e-4
@@ -26,6 +26,7 @@ LOWEST_COSINE = 0.99
 
 @dataclass(frozen=True)
 class Effort:
+    #: Twice as many are run where a pass fits in a turn.
     rounds: int
     turn_ms: float
     repeats_starts: bool
@@ -72,10 +73,16 @@ def _read_through(row: Row) -> None:
                 pass
 
 
+def _exact_outputs(row: Row, threads: int) -> Any:
+    settings = Settings(threads, ORACLE[1], exact_integers=True)
+    with closing(Worker(Contender, ORACLE[0], row, settings)) as worker:
+        return worker.ask("outputs")
+
+
 def time_in_turn(live: list[tuple[Result, Worker]], effort: Effort) -> None:
     pass_ms = statistics.median(worker.ask("time", 1) for _, worker in live)
     passes = max(1, round(effort.turn_ms / pass_ms))
-    for round_number in range(effort.rounds):
+    for round_number in range(effort.rounds * (2 if pass_ms < effort.turn_ms else 1)):
         for result, worker in live if round_number % 2 == 0 else reversed(live):
             result.rounds_ms.append(worker.ask("time", passes))
 
@@ -91,7 +98,7 @@ def measure(
     results = [Result(row.name, *entry) for entry in dict.fromkeys([ORACLE, *entries])]
     live: list[tuple[Result, Worker]] = []
     with ExitStack() as stack:
-        expected = None
+        expected = _exact_outputs(row, threads) if row.stored == "int8" else None
         for result in results:
             worker = stack.enter_context(start(result))
             try:
@@ -104,6 +111,9 @@ def measure(
             expected = outputs if expected is None else expected
             result.version, result.first_result_ms = facts["version"], facts["first_result_ms"]
             check(result, row.stored == result.precision == "f32", outputs, expected)
+            if result.runtime != "backplane" and row.stored == "int8" and result.cosine > 0:
+                # A peer is timed at its fastest, though that saturates. The report says how far.
+                result.failure = ""
             if not result.failure and (result.runtime, result.precision) in entries:
                 live.append((result, worker))
         if live:

@@ -67,11 +67,12 @@ class Report:
         result = self._timed.get((row.name, entry))
         return _figure(getattr(result, measure)) if result else MISSING
 
-    def _note(self, row: Row, ours: Entry) -> str:
-        """The share of the peak where the arithmetic is f32, and otherwise the cosine."""
+    def _note(self, row: Row, ours: Entry, openvino: Entry) -> str:
+        """The share of the peak where the arithmetic is f32, and otherwise each one's cosine."""
         result = self._timed[row.name, ours]
         if (row.stored, result.precision) != ("f32", "f32"):
-            return f"{result.cosine:.5f}"
+            results = [self._timed.get((row.name, entry)) for entry in (ours, ORACLE, openvino)]
+            return ", ".join(f"{each.cosine:.4f}" if each else MISSING for each in results)
         gflops = 2 * row.products / result.median_ms / 1e6
         return f"{gflops / self._machine.peak_gflops:.0%}" if row.products else MISSING
 
@@ -86,7 +87,7 @@ class Report:
             [row.title]
             + [self._cell(row, entry) for entry in (ours, *peers)]
             + [self._ratio(row, ours, peer) for peer in peers]
-            + [self._note(row, ours)]
+            + [self._note(row, ours, openvino)]
             for row in rows
         ]
         if in_f32 and len(rows) > 1:
@@ -94,7 +95,7 @@ class Report:
             lines.append(["Geometric mean", "", "", "", *means, ""])
         header = ["", *(f"{name}, ms" for name in TITLES.values())]
         header += ["Against ONNX Runtime", "Against OpenVINO"]
-        header.append("Share of peak" if in_f32 and ours == OURS else "Cosine")
+        header.append("Share of peak" if in_f32 and ours == OURS else "Cosines")
         return _markdown(title, header, lines)
 
     def _start(self) -> str:
@@ -122,7 +123,8 @@ class Report:
         machine = self._machine
         versions = {NAMES[r.runtime]: r.version for r in self._results if r.version}
         failures = [
-            f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {ROWS[r.row].title}: {r.failure}\n"
+            f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {ROWS[r.row].title}: "
+            f"{r.failure}\n"
             for r in self._results
             if r.failure
         ]
@@ -138,6 +140,11 @@ class Report:
         ]
         return "\n".join(part for part in parts if part)
 
+    def _speeds(self, entry: Entry) -> dict[int, float]:
+        """Relative to ONNX Runtime, by the number of each row on which both were timed."""
+        ratios = [self.speedups(row, entry, ORACLE) for row in self._rows]
+        return {index: statistics.median(each) for index, each in enumerate(ratios) if each}
+
     def draw(self, path: Path) -> None:
         """Bars of speed relative to ONNX Runtime on the same file."""
         import matplotlib
@@ -150,25 +157,27 @@ class Report:
             OPENVINO_BF16: "#d0d7de",
         }
         rows = self._rows
-        figure = Figure(figsize=(8, 1.2 + 0.55 * len(rows)), layout="constrained")
+        series = {entry: speeds for entry in colours if (speeds := self._speeds(entry))}
+        height = 0.76 / max(1, len(series))
+        size = (8, 1 + (0.1 + 0.13 * len(series)) * len(rows))
+        figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots()
-        for slot, (entry, colour) in enumerate(colours.items()):
-            speeds = {
-                index + 0.21 * (slot - 1.5): statistics.median(ratios)
-                for index, row in enumerate(rows)
-                if (ratios := self.speedups(row, entry, ORACLE))
-            }
-            if speeds:
-                label = TITLES[entry[0]] + ("" if entry[1] == "f32" else f", {entry[1]}")
-                bars = axes.barh(
-                    list(speeds), list(speeds.values()), 0.2, color=colour, label=label
-                )
-                axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
-        axes.axvline(1, color="#24292f", linewidth=1)
+        for slot, (entry, speeds) in enumerate(series.items()):
+            places = [index + height * (slot - (len(series) - 1) / 2) for index in speeds]
+            label = TITLES[entry[0]] + ("" if entry[1] == "f32" else f", {entry[1]}")
+            bars = axes.barh(
+                places, list(speeds.values()), height, color=colours[entry], label=label
+            )
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 0}
+            axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8, bbox=backing)
+        axes.axvline(1, color="#24292f", linewidth=1, label=TITLES[ORACLE[0]])
         axes.set_yticks(range(len(rows)), [row.title for row in rows])
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.set_xlabel(f"Speed, where ONNX Runtime is 1 ({self._machine.threads} threads)")
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.margins(x=0.08)
+        axes.tick_params(left=False)
+        machine = f"{self._machine.processor}, {self._machine.threads} threads"
+        axes.set_xlabel(f"Speed relative to ONNX Runtime; longer is faster ({machine})")
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside upper center", ncols=len(colours), frameon=False)
+        figure.legend(loc="outside upper center", ncols=len(series) + 1, frameon=False)
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bench"}):
             figure.savefig(path, metadata={"Date": None, "Creator": None})

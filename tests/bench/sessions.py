@@ -25,6 +25,8 @@ class Settings:
     options: dict[str, str] = field(default_factory=dict)
     #: The inputs' shapes, if they never change. OpenVINO is faster when it is told.
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    #: For ONNX Runtime, whose u8 by i8 products saturate on a CPU without VNNI unless it is asked.
+    exact_integers: bool = False
 
 
 class Session(ABC):
@@ -53,6 +55,8 @@ class OnnxRuntime(Session):
         options.intra_op_num_threads = settings.threads
         options.graph_optimization_level = self._api.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.log_severity_level = 3
+        if settings.exact_integers:
+            options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = self._api.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._targets = [carried.get(output.name) for output in self._session.get_outputs()]
         self._state: Inputs = {}
@@ -159,7 +163,7 @@ class Backplane(Session):
         api = self._api
         dtype = next(k for k, v in self._DTYPES.items() if v == api.bp_tensor_dtype(tensor))
         address = self._make(api.bp_tensor_data, tensor).value or 0
-        memory = (ctypes.c_char * api.bp_tensor_bytes(tensor)).from_address(address)
+        memory: Any = (ctypes.c_char * api.bp_tensor_bytes(tensor)).from_address(address)
         return np.ndarray(api.bp_tensor_shape(tensor)[: api.bp_tensor_rank(tensor)], dtype, memory)
 
     def run(self, inputs: Inputs) -> Any:
