@@ -10,11 +10,6 @@ namespace {
 constexpr size_t kBlockBytes = size_t{192} << 10;
 constexpr size_t kFewestBlockRows = 9 * kTileRows;
 constexpr size_t kMostBlockRows = 36 * kTileRows;
-constexpr size_t kProductsWorthAThread = size_t{1} << 17;
-/// Weights up to this size stay in the L2 cache while an image passes through it.
-constexpr size_t kLightBytes = size_t{320} << 10;
-/// With fewer places for each thread, they do better to share out the weights.
-constexpr size_t kFewestStreamed = 4 * kTileRows;
 
 int32_t sum_of_row(const std::byte* row, size_t count, size_t width) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(row);
@@ -62,12 +57,6 @@ Direct::Direct(const Machine& machine, const Filter& filter) : machine_(machine)
   }
   width_ = kStepBytes / elements_per_step(panels_[0].arithmetic());
   recodes_ = filter.x_dtype == DType::i8 || width_ != width_of(filter.x_dtype);
-  light_ = filter.x_dtype == DType::f32 && filter.y_dtype == DType::f32 &&
-           weights.rows * depth * sizeof(float) <= kLightBytes;
-}
-
-bool Direct::streams(const Window& window) const {
-  return light_ && window.places() >= machine_.workers() * kFewestStreamed;
 }
 
 Direct::Cut Direct::cut(const Window& window) const {
@@ -100,7 +89,9 @@ Direct::Cut Direct::cut(const Window& window) const {
 }
 
 size_t Direct::scratch_bytes(const Window& window) const {
-  if (streams(window)) return machine_.workers() * Stream::scratch_bytes(panels_[0]);
+  if (Stream::pays(machine_, filter_, window)) {
+    return Stream(machine_, filter_, panels_, window, {}).scratch_bytes();
+  }
   const Cut chosen = cut(window);
   return chosen.recoded_bytes + (chosen.row_parts * chosen.column_parts * chosen.part_bytes);
 }
@@ -157,19 +148,10 @@ void Direct::run_part(const Window& window, const Operands& operands, const Cut&
   }
 }
 
-void Direct::run_streamed(const Window& window, const Operands& operands) const {
-  const Stream stream(machine_, filter_, panels_, window, operands);
-  const size_t products = kTileRows * panels_[0].depth * filter_.bias.size();
-  const auto run_tiles = [&](size_t first, size_t last, size_t worker) {
-    stream.run(first * kTileRows, std::min(last * kTileRows, window.places()),
-               operands.scratch + (worker * Stream::scratch_bytes(panels_[0])));
-  };
-  machine_.parallel_ranges(ceil_div(window.places(), kTileRows),
-                           ceil_div(kProductsWorthAThread, products), run_tiles);
-}
-
 void Direct::run(const Window& window, const Operands& operands) const {
-  if (streams(window)) return run_streamed(window, operands);
+  if (Stream::pays(machine_, filter_, window)) {
+    return Stream(machine_, filter_, panels_, window, operands).run();
+  }
   const Cut chosen = cut(window);
   Operands ready = operands;
   if (recodes_) {
@@ -193,12 +175,8 @@ void Direct::run(const Window& window, const Operands& operands) const {
 }
 
 void Direct::run_pixels(const Operands& operands, size_t count) const {
-  if (light_) {
-    Window pixels;
-    pixels.batch = count;
-    pixels.channels = panels_[0].depth * panels_.size();
-    return Stream(machine_, filter_, panels_, pixels, operands).run(0, count, nullptr);
-  }
+  if (Stream::is_light(filter_))
+    return Stream::run_pixels(machine_, filter_, panels_[0], operands, count);
   const Product whole = product(operands, panels_[0], 0, 0);
   multiply_here(machine_, {operands.x, count, panels_[0].depth * width_}, {&whole, 1});
 }

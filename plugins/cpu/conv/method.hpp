@@ -10,6 +10,8 @@
 
 namespace backplane::cpu {
 
+constexpr size_t kProductsWorthAThread = size_t{1} << 17;
+
 /// A layer's constants, as `prepare` reads them.
 struct Filter {
   Filter(const bp::Call& call, const Convolution& layer);
@@ -64,8 +66,6 @@ class Direct final : public Method {
  private:
   struct Cut;
 
-  bool streams(const Window& window) const;
-  void run_streamed(const Window& window, const Operands& operands) const;
   Cut cut(const Window& window) const;
   /// The part of a group's product from a column on, for the pixels from `place` on.
   Product product(const Operands& operands, const Panels& panels, size_t place,
@@ -78,7 +78,6 @@ class Direct final : public Method {
   std::vector<Panels> panels_;  ///< For each group.
   size_t width_;                ///< Of an element of a row, in bytes.
   bool recodes_;                ///< Whether x is first copied into the product's own integers.
-  bool light_;                  ///< Whether it is of f32, with weights that stay in the cache.
 };
 
 /// Each channel has its own window. It is computed in f32, whatever the dtypes.

@@ -1,5 +1,5 @@
 // Runs an f32 layer with light weights as strips. Windows that lie wholly on the image are read
-// where they are, and only those at its edges are gathered.
+// where they are, and only those at its edges are gathered. Groups go in bands that are light too.
 #pragma once
 
 #include "conv/gatherer.hpp"
@@ -10,33 +10,52 @@ namespace backplane::cpu {
 
 class Stream {
  public:
-  /// `panels` has the weights of each group.
-  Stream(const Machine& machine, const Filter& filter, std::span<const Panels> panels,
+  /// Whether each group's weights stay in the cache.
+  static bool is_light(const Filter& filter);
+  /// Whether that is so, and each thread gets enough places to pay for reading the weights.
+  static bool pays(const Machine& machine, const Filter& filter, const Window& window);
+
+  /// For a light layer with a 1 by 1 window and one group: `count` pixels, on the calling thread.
+  static void run_pixels(const Machine& machine, const Filter& filter, const Panels& weights,
+                         const Operands& operands, size_t count);
+
+  /// `groups` has the weights of each.
+  Stream(const Machine& machine, const Filter& filter, std::span<const Panels> groups,
          const Window& window, const Operands& operands);
 
-  /// For each thread.
-  static size_t scratch_bytes(const Panels& panels);
-  /// The places [first, last), on the calling thread.
-  void run(size_t first, size_t last, std::byte* scratch) const;
+  size_t scratch_bytes() const { return machine_.workers() * gathered_bytes(); }
+  void run() const;
 
  private:
   static constexpr size_t kMostRuns = 128;
 
+  /// Adjacent places, for one band of groups.
+  struct Stretch {
+    size_t band;
+    size_t first;
+    size_t last;
+  };
+
+  size_t gathered_bytes() const;
   /// The first pixel of the window at a line's place 0, if no row of that window is padding.
   std::optional<int64_t> origin_of(size_t line) const;
-  void run_in_place(int64_t pixel, size_t first, size_t last) const;
-  void run_gathered(size_t first, size_t last, std::byte* scratch) const;
+  void run_stretch(Stretch stretch, std::byte* scratch) const;
+  void run_in_place(Stretch stretch, int64_t pixel) const;
+  void run_gathered(Stretch stretch, std::byte* scratch) const;
   /// Fills in all but the strip's source.
-  void multiply(Strip strip, size_t group, size_t place) const;
+  void multiply(Strip strip, Stretch stretch) const;
 
   const Machine& machine_;
   const Filter& filter_;
-  std::span<const Panels> panels_;
+  std::span<const Panels> groups_;
   const Window& window_;
   const Operands& operands_;
+  size_t bands_;
+  size_t band_channels_;
   Gatherer gatherer_;
-  std::array<size_t, kMostRuns> runs_;
-  size_t num_runs_ = 0;  ///< Zero if there would be too many.
+  size_t num_runs_ = 0;
+  std::array<size_t, kMostRuns> image_runs_;
+  std::array<size_t, kMostRuns> gathered_runs_;
 };
 
 }  // namespace backplane::cpu

@@ -30,17 +30,33 @@ struct Course {
   size_t fetch_step;
 };
 
+/// How far a tile has come through the columns.
+struct Cursor {
+  const float* x;
+  const float* weights;
+  const float* bias;
+  size_t corner;  ///< In the result.
+  const char* upcoming;
+};
+
+/// Some processors take many cycles over a masked store, so half a vector goes without one.
+HWY_INLINE void store_lanes(Floats x, float* to, size_t lanes) {
+  const hn::Half<FloatTag> half;
+  if (HWY_TARGET != HWY_AVX2 || lanes != kLanes / 2) return store(x, to, lanes);
+  hn::StoreU(hn::LowerHalf(half, x), half, to);
+}
+
 /// Sums start from the bias, and stay in registers until they are stored as the result.
 /// `lanes` is of the last vector.
 template <size_t kRows, size_t kWidth>
-HWY_INLINE void multiply_panel(const Course& course, size_t place, size_t column, size_t lanes) {
+HWY_INLINE void multiply_panel(const Course& course, Cursor& cursor, size_t lanes) {
   const Strip& strip = course.strip;
   const size_t y_step = strip.y_step;
-  const size_t corner = (place * y_step) + column;
+  const size_t corner = cursor.corner;
   Floats sums[kRows][kWidth];
   HWY_UNROLL(4)
   for (size_t v = 0; v < kWidth; ++v) {
-    const Floats bias = load(strip.bias + column + (v * kLanes), v + 1 < kWidth ? kLanes : lanes);
+    const Floats bias = load(cursor.bias + (v * kLanes), v + 1 < kWidth ? kLanes : lanes);
     HWY_UNROLL(6)
     for (size_t row = 0; row < kRows; ++row) sums[row][v] = bias;
   }
@@ -53,15 +69,11 @@ HWY_INLINE void multiply_panel(const Course& course, size_t place, size_t column
   }
 
   const size_t step = strip.place_step;
-  const size_t panel = column / kPanel;
-  const float* const first = strip.x + (place * step);
-  const float* b =
-      reinterpret_cast<const float*>(strip.weights->memory.get()) + (panel * course.panel_floats);
+  const float* b = cursor.weights;
   const size_t fetch_step = course.fetch_step;
-  const char* upcoming = reinterpret_cast<const char*>(first + strip.runs.back() + (kRows * step)) +
-                         (panel * strip.weights->depth * fetch_step);
+  const char* upcoming = cursor.upcoming;
   for (const size_t run : strip.runs) {
-    const float* a = first + run;
+    const float* a = cursor.x + run;
     const float* const end = a + course.run_length;
     do {
       __builtin_prefetch(upcoming);
@@ -95,38 +107,47 @@ HWY_INLINE void multiply_panel(const Course& course, size_t place, size_t column
   const float high = course.high;
   float* const y = strip.y;
   each_sum([=](Floats sum, size_t at, size_t n)
-               HWY_ATTR { store(clip(sum, low, high), y + at, n); });
+               HWY_ATTR { store_lanes(clip(sum, low, high), y + at, n); });
+  const size_t columns = ((kWidth - 1) * kLanes) + lanes;
+  cursor = {cursor.x, cursor.weights + course.panel_floats, cursor.bias + columns, corner + columns,
+            upcoming};
 }
 
 /// The columns after the last whole panel.
 template <size_t kRows, size_t kWidth = kVectors>
-HWY_INLINE void multiply_rest(const Course& course, size_t place, size_t column, size_t count) {
+HWY_INLINE void multiply_rest(const Course& course, Cursor& cursor, size_t count) {
   constexpr size_t kBefore = (kWidth - 1) * kLanes;
-  if (count > kBefore) return multiply_panel<kRows, kWidth>(course, place, column, count - kBefore);
-  if constexpr (kWidth > 1) multiply_rest<kRows, kWidth - 1>(course, place, column, count);
+  if (count > kBefore) return multiply_panel<kRows, kWidth>(course, cursor, count - kBefore);
+  if constexpr (kWidth > 1) multiply_rest<kRows, kWidth - 1>(course, cursor, count);
 }
 
 template <size_t kRows>
 HWY_NOINLINE HWY_FLATTEN void multiply_places(const Course& course, size_t place) {
-  const size_t columns = course.strip.weights->columns;
-  size_t column = 0;
-  for (; column + kPanel <= columns; column += kPanel) {
-    multiply_panel<kRows, kVectors>(course, place, column, kLanes);
+  const Strip& strip = course.strip;
+  const float* x = strip.x + (place * strip.place_step);
+  const float* next = x + strip.runs.back() + (kRows * strip.place_step);
+  Cursor cursor = {x, nullptr, strip.bias, place * strip.y_step,
+                   reinterpret_cast<const char*>(next)};
+  for (const Panels& group : strip.groups) {
+    cursor.weights = reinterpret_cast<const float*>(group.memory.get());
+    size_t left = group.columns;
+    for (; left >= kPanel; left -= kPanel) multiply_panel<kRows, kVectors>(course, cursor, kLanes);
+    multiply_rest<kRows>(course, cursor, left);
+    cursor.x += course.run_length;
   }
-  multiply_rest<kRows>(course, place, column, columns - column);
 }
 
 void activate_places(const Strip& strip, size_t place, size_t count) {
-  const size_t columns = strip.weights->columns;
+  const size_t columns = strip.groups.size() * strip.groups[0].columns;
   float* y = strip.y + (place * strip.y_step);
   if (columns == strip.y_step) return activate(strip.activation, y, count * columns);
   for (; count != 0; --count, y += strip.y_step) activate(strip.activation, y, columns);
 }
 
 void multiply_strip(const Strip& strip) {
-  const Panels& b = *strip.weights;
+  const Panels& b = strip.groups[0];
   const bool clips = strip.activation.kind == Activation::Kind::clip;
-  const size_t steps = b.depth * ceil_div(b.columns, kPanel);
+  const size_t steps = strip.groups.size() * b.depth * ceil_div(b.columns, kPanel);
   const Course course = {strip,
                          b.depth / strip.runs.size(),
                          b.panel_bytes / sizeof(float),
@@ -136,13 +157,15 @@ void multiply_strip(const Strip& strip) {
                                   kLineFloats * sizeof(float))};
   for (size_t place = 0, rows = 0, activated = 0; place < strip.places;) {
     const size_t left = strip.places - place;
+    // Two tiles of 4 rows are quicker than one of 6 and one of 2.
     rows = left >= kTileRows && left != 8 ? kTileRows : left >= 4 ? 4 : left >= 2 ? 2 : 1;
     (rows == kTileRows ? multiply_places<kTileRows>
      : rows == 4       ? multiply_places<4>
      : rows == 2       ? multiply_places<2>
                        : multiply_places<1>)(course, place);
     place += rows;
-    const bool due = place == strip.places || (place - activated) * b.columns >= kFewestActivated;
+    const bool due =
+        place == strip.places || (place - activated) * strip.y_step >= kFewestActivated;
     if (!strip.activation || clips || !due) continue;
     activate_places(strip, activated, place - activated);
     activated = place;

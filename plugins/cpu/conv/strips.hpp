@@ -17,7 +17,8 @@ struct Strip {
   /// A window is these equally long runs of floats, in the order of the weights' rows.
   std::span<const size_t> runs;
 
-  const Panels* weights = nullptr;
+  /// The weights of adjacent groups. Each reads the runs that follow those of the one before.
+  std::span<const Panels> groups;
   const float* bias = nullptr;
   const float* residual = nullptr;  ///< Optional, and laid out like y. It may be y.
   Activation activation;

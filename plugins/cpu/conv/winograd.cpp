@@ -1,3 +1,4 @@
+#include "base/shares.hpp"
 #include "conv/method.hpp"
 #include "conv/tiling.hpp"
 #include "matmul/blocks.hpp"
@@ -43,25 +44,26 @@ class Winograd final : public Method {
 
   void run(const Window& window, const Operands& operands) const override {
     const Cut chosen = cut(window);
-    const auto run_range = [&](size_t item, size_t end, size_t worker) {
+    const auto end_of_block = [&](size_t begin, size_t limit) {
+      return std::min(limit, round_up(begin + 1, panels_));
+    };
+    const auto run_piece = [&](const Piece& piece, size_t worker) {
       Block block;
       block.inputs = reinterpret_cast<float*>(operands.scratch) + (worker * chosen.floats);
       block.sums = block.inputs + (points_ * chosen.input_step);
-      for (size_t index = item / panels_; item < end; ++index) {
-        const size_t first = chosen.tiles * index / chosen.blocks;
-        block.count = (chosen.tiles * (index + 1) / chosen.blocks) - first;
-        block.corner = tiling_.corner(window, first);
-        read_tiles(window, operands, chosen, block);
-        for (const size_t stop = std::min(end, (index + 1) * panels_); item < stop;) {
-          const size_t panel = item - (index * panels_);
-          const size_t count = std::min(kStripe / kernels_.panel, stop - item);
-          multiply_points(chosen, block, panel, panel + count);
-          write_tiles(window, operands, chosen, block, panel, panel + count);
-          item += count;
-        }
+      const size_t index = piece.begin / panels_;
+      const size_t first = chosen.tiles * index / chosen.blocks;
+      block.count = (chosen.tiles * (index + 1) / chosen.blocks) - first;
+      block.corner = tiling_.corner(window, first);
+      read_tiles(window, operands, chosen, block);
+      const size_t end = piece.end - (index * panels_);
+      for (size_t panel = piece.begin - (index * panels_), last = 0; panel < end; panel = last) {
+        last = std::min(panel + (kStripe / kernels_.panel), end);
+        multiply_points(chosen, block, panel, last);
+        write_tiles(window, operands, chosen, block, panel, last);
       }
     };
-    machine_.parallel_ranges(chosen.blocks * panels_, 1, run_range);
+    parallel_pieces(machine_, chosen.blocks * panels_, 1, end_of_block, run_piece);
   }
 
  private:

@@ -10,6 +10,9 @@ namespace {
 
 enum Input : size_t { kX, kW, kR, kBias, kLengths, kHidden, kMemory, kPeepholes };
 
+/// Threads that share a step must also pass its state and gates between their caches.
+constexpr size_t kProductsWorthSharing = size_t{1} << 17;
+
 /// Those of one direction.
 struct Weights {
   Panels input;
@@ -142,7 +145,9 @@ class Pass {
     product.epilogue.stride = y_stride;
     product.epilogue.bias = bias;
     if (bias == nullptr) product.epilogue.residual = y;
-    multiply(machine_of(call_), {a, count, a_stride * sizeof(float)}, {&product, 1});
+    const bool small = count * b.depth * b.columns < kProductsWorthSharing;
+    (small ? multiply_here : multiply)(machine_of(call_), {a, count, a_stride * sizeof(float)},
+                                       {&product, 1});
   }
 
   /// Leaves the gates as [step][sequence][gate].
