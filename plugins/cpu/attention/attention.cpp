@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "attention/head.hpp"
+#include "base/shares.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {
@@ -146,20 +147,21 @@ class Attention {
       values.join(index);
     };
     for (size_t index = 0; plan.parts > 1 && index < heads; ++index) join(index);
-    const auto run_parts = [&](size_t begin, size_t end, size_t worker) {
-      auto* scratch = call.scratch<std::byte>(plan.scratch + (worker * plan.layout.bytes));
-      for (size_t index = begin / plan.parts; index * plan.parts < end; ++index) {
-        const size_t own = index * plan.parts;
-        const size_t first = std::max(begin, own) - own;
-        const size_t last = std::min(end - own, plan.parts);
-        if (plan.parts == 1) join(index);
-        Head head(machine, plan.layout, scratch, keys.all.at(index), values.all.at(index));
-        if (own + plan.parts < end) head.expect(keys.all.at(index + 1), values.all.at(index + 1));
-        attend(call, plan, head, index, first * plan.queries / plan.parts,
-               last * plan.queries / plan.parts);
-      }
+    const auto rest_of_head = [&](size_t begin, size_t limit) {
+      return std::min(round_up(begin + 1, plan.parts), limit);
     };
-    machine.parallel_ranges(heads * plan.parts, plan.grain, run_parts);
+    const auto run_parts = [&](const Piece& piece, size_t worker) {
+      auto* scratch = call.scratch<std::byte>(plan.scratch + (worker * plan.layout.bytes));
+      const size_t index = piece.begin / plan.parts;
+      const size_t first = piece.begin % plan.parts;
+      const size_t last = first + (piece.end - piece.begin);
+      if (plan.parts == 1) join(index);
+      Head head(machine, plan.layout, scratch, keys.all.at(index), values.all.at(index));
+      if (piece.end < piece.limit) head.expect(keys.all.at(index + 1), values.all.at(index + 1));
+      attend(call, plan, head, index, first * plan.queries / plan.parts,
+             last * plan.queries / plan.parts);
+    };
+    parallel_pieces(machine, heads * plan.parts, plan.grain, rest_of_head, run_parts);
   }
 
  private:

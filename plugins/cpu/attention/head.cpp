@@ -5,7 +5,8 @@
 namespace backplane::cpu {
 namespace {
 
-constexpr size_t kBlockQueries = 4 * kTileRows;
+constexpr size_t kBlockTiles = 4;
+constexpr size_t kBlockQueries = kBlockTiles * kTileRows;
 constexpr size_t kFewestWorthPacking = 5;
 
 /// The end of the keys that a query sees.
@@ -31,7 +32,8 @@ void fetch_row(const Matrix& matrix, size_t row) {
   if (row >= matrix.rows) return;
   const size_t size = matrix.dtype == DType::f32 ? 4 : 2;
   const char* start = static_cast<const char*>(matrix.data) + (row * matrix.row_stride * size);
-  for (size_t i = 0; i < matrix.columns * size; i += 64) __builtin_prefetch(start + i, 0, 2);
+  for (size_t i = 0; i < matrix.columns * size; i += kCacheLine)
+    __builtin_prefetch(start + i, 0, 2);
 }
 
 }  // namespace
@@ -100,7 +102,7 @@ void Head::pack_values() {
       blocks_.gather(values_.block(0, column, values_.rows, columns), to, panel);
       continue;
     }
-    alignas(64) float band[kBandRows * kMaxPanel] = {};
+    alignas(kCacheLine) float band[kBandRows * kMaxPanel] = {};
     for (size_t row = 0; row < values_.rows; row += kBandRows) {
       const size_t rows = std::min(kBandRows, values_.rows - row);
       if (rows % 2 != 0) std::fill_n(band + (rows * panel), panel, 0.0F);
@@ -147,45 +149,53 @@ void Head::attend_block(const Matrix& queries, size_t first, const Scoring& scor
   blend(factors, count, y.block(first, 0, rows, y.columns));
 }
 
+void Head::multiply(Tile tile, size_t rows, size_t columns, const void* upcoming) const {
+  const size_t height = tile_height(rows);
+  tile.upcoming = upcoming;
+  tile.upcoming_step = tiles_.panel * kStepBytes / kBlockTiles;
+  for (size_t row = 0; row < rows; row += height) {
+    tiles_.get(layout_.arithmetic, std::min(height, rows - row), columns)(tile);
+    tile.a = static_cast<const std::byte*>(tile.a) + (height * tile.a_stride);
+    tile.sums = static_cast<float*>(tile.sums) + (height * tile.sums_stride);
+    tile.upcoming =
+        static_cast<const std::byte*>(tile.upcoming) + (tile.steps * tile.upcoming_step);
+  }
+}
+
 void Head::score(const Matrix& queries, size_t count) {
-  const size_t height = tile_height(queries.rows);
   Tile tile;
+  tile.a = queries.data;
   tile.a_stride = queries.row_stride * kStepBytes / elements_per_step(layout_.arithmetic);
   tile.steps = layout_.key_steps;
   tile.sums_stride = layout_.score_stride;
   for (size_t key = 0; key < count; key += tiles_.panel) {
-    const size_t columns = std::min(tiles_.panel, count - key);
-    tile.b = at<float>(layout_.keys) + (key * layout_.key_steps);
-    for (size_t row = 0; row < queries.rows; row += height) {
-      tile.a = row_of(queries, row);
-      tile.sums = at<float>(layout_.scores) + (row * layout_.score_stride) + key;
-      tiles_.get(layout_.arithmetic, std::min(height, queries.rows - row), columns)(tile);
-    }
+    const float* panel = at<float>(layout_.keys) + (key * layout_.key_steps);
+    tile.b = panel;
+    tile.sums = at<float>(layout_.scores) + key;
+    multiply(tile, queries.rows, std::min(tiles_.panel, count - key),
+             panel + (tiles_.panel * layout_.key_steps));
   }
 }
 
 void Head::blend(const float* factors, size_t count, const Matrix& y) {
   const size_t per_step = elements_per_step(layout_.arithmetic);
-  const size_t panel = tiles_.panel;
-  const size_t height = tile_height(y.rows);
-  alignas(64) float sums[kTileRows * kMaxPanel];
+  const size_t width = tiles_.panel;
+  const size_t panel_units = width * layout_.padded_keys / per_step;
+  alignas(kCacheLine) float sums[kBlockQueries * kMaxPanel];
   Tile tile;
+  tile.a = at<std::byte>(layout_.weights);
   tile.a_stride = layout_.score_stride * kStepBytes / per_step;
   tile.steps = ceil_div(count, per_step);
   tile.sums = sums;
-  tile.sums_stride = panel;
-  for (size_t column = 0; column < y.columns; column += panel) {
-    const size_t columns = std::min(panel, y.columns - column);
-    tile.b = at<float>(layout_.values) + (column * layout_.padded_keys / per_step);
-    for (size_t row = 0; row < y.rows; row += height) {
-      const size_t rows = std::min(height, y.rows - row);
-      tile.a = at<std::byte>(layout_.weights) + (row * tile.a_stride);
-      tiles_.get(layout_.arithmetic, rows, columns)(tile);
-      for (size_t i = 0; i < rows; ++i) {
-        scores_.store_scaled(sums + (i * panel), columns, factors[row + i],
-                             row_of(y, row + i, column), y.dtype);
-      }
-    }
+  tile.sums_stride = width;
+  const float* panel = at<float>(layout_.values);
+  for (size_t column = 0; column < y.columns; column += width, panel += panel_units) {
+    const size_t columns = std::min(width, y.columns - column);
+    tile.b = panel;
+    multiply(tile, y.rows, columns,
+             column + width < y.columns ? panel + panel_units : at<float>(layout_.keys));
+    scores_.store_scaled({sums, y.rows, columns, width}, factors, row_of(y, 0, column),
+                         y.row_stride, y.dtype);
   }
 }
 

@@ -56,6 +56,8 @@ class Head {
   void pack_values();
   void attend_singly(const Matrix& queries, const Scoring& scoring, const Matrix& y);
   void attend_block(const Matrix& queries, size_t first, const Scoring& scoring, const Matrix& y);
+  /// Takes a block's rows through one panel, and meanwhile fetches the next.
+  void multiply(Tile tile, size_t rows, size_t columns, const void* upcoming) const;
   /// The products of a block of queries with the first `count` keys.
   void score(const Matrix& queries, size_t count);
   /// The products of the block's weights with the first `count` values.

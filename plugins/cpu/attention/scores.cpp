@@ -91,23 +91,42 @@ void bias_of(const uint8_t* mask, size_t count, float* bias) {
   for (; i < count; ++i) bias[i] = mask[i] != 0 ? 0 : kMasked;
 }
 
-void store_scaled(const float* x, size_t count, float factor, void* y, DType dtype) {
-  for_each_vector(count, [=](size_t i, size_t lanes) CPU_INLINE {
-    const Floats scaled = factor == 0 ? splat(0) : hn::Mul(load(x + i, lanes), splat(factor));
-    dtype == DType::bf16 ? store(scaled, static_cast<FastBf16*>(y) + i, lanes)
-                         : store(scaled, static_cast<float*>(y) + i, lanes);
+template <class T>
+void store_scaled_as(const Vectors& x, const float* factors, T* y, size_t stride) {
+  for_each_vector(x.size, [=](size_t i, size_t lanes) CPU_INLINE {
+    for (size_t row = 0; row < x.count; ++row) {
+      const Floats factor = splat(factors[row]);
+      const Floats scaled = hn::Mul(load(x.data + (row * x.stride) + i), factor);
+      store(hn::IfThenZeroElse(hn::Eq(factor, splat(0)), scaled), y + (row * stride) + i, lanes);
+    }
   });
 }
 
-void dot_each(const float* query, const Vectors& keys, float* scores) {
-  const float* key = keys.data;
-  for (size_t index = 0; index < keys.count; ++index, key += keys.stride) {
-    Floats sum = splat(0);
-    for_each_vector(keys.size, [&](size_t i, size_t lanes) CPU_INLINE {
-      sum = hn::MulAdd(load(query + i, lanes), load(key + i, lanes), sum);
+void store_scaled(const Vectors& x, const float* factors, void* y, size_t stride, DType dtype) {
+  dtype == DType::bf16 ? store_scaled_as(x, factors, static_cast<FastBf16*>(y), stride)
+                       : store_scaled_as(x, factors, static_cast<float*>(y), stride);
+}
+
+template <size_t kKeys>
+HWY_INLINE void dot_some(const float* query, const Vectors& keys, size_t first, float* scores) {
+  const float* const key = keys.data + (first * keys.stride);
+  Floats sums[kKeys];
+  repeat<kKeys>([&](size_t k) CPU_INLINE { sums[k] = splat(0); });
+  for_each_vector(keys.size, [&](size_t i, size_t lanes) CPU_INLINE {
+    const Floats part = load(query + i, lanes);
+    repeat<kKeys>([&](size_t k) CPU_INLINE {
+      sums[k] = hn::MulAdd(part, load(key + (k * keys.stride) + i, lanes), sums[k]);
     });
-    scores[index] = hn::ReduceSum(kF32, sum);
-  }
+  });
+  repeat<kKeys>([&](size_t k) CPU_INLINE { scores[first + k] = hn::ReduceSum(kF32, sums[k]); });
+}
+
+void dot_each(const float* query, const Vectors& keys, float* scores) {
+  constexpr size_t kTogether = 4;
+  size_t index = 0;
+  for (; index + kTogether <= keys.count; index += kTogether)
+    dot_some<kTogether>(query, keys, index, scores);
+  for (; index < keys.count; ++index) dot_some<1>(query, keys, index, scores);
 }
 
 void blend(const float* weights, const Vectors& values, float factor, float* y) {

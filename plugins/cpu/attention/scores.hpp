@@ -32,8 +32,8 @@ struct ScoreOps {
   float (*weigh)(const ScoreRow& row);
   /// Turns a bool mask into a bias of 0 and minus infinity.
   void (*bias_of)(const uint8_t* mask, size_t count, float* bias);
-  /// Stores x * factor as f32 or bf16.
-  void (*store_scaled)(const float* x, size_t count, float factor, void* y, DType dtype);
+  /// Stores each row times its factor, as f32 or bf16. It reads whole vectors.
+  void (*store_scaled)(const Vectors& x, const float* factors, void* y, size_t stride, DType dtype);
   /// For a few queries, which would not repay packing: one dot product for each key,
   void (*dot_each)(const float* query, const Vectors& keys, float* scores);
   /// and the weighted sum of the values.

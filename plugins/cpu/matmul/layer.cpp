@@ -149,6 +149,15 @@ bool take_bias(const Matcher& matcher, Layer& layer) {
   return false;
 }
 
+void take_gains(const Matcher& matcher, Layer& layer) {
+  const auto mul = matcher.step(layer.chain, "Mul");
+  if (!mul || !keeps_columns(*mul, layer) || mul->other().dtype() != DType::f32 ||
+      !is_row(mul->other(), layer.columns))
+    return;
+  layer.gains = mul->other();
+  layer.chain = mul->chain;
+}
+
 void take_residual(const Matcher& matcher, Layer& layer) {
   const auto add = matcher.step(layer.chain, "Add");
   if (!add) return;
@@ -205,6 +214,7 @@ std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool w
   do {
     take_casts(matcher, layer);
   } while (take_bias(matcher, layer));
+  take_gains(matcher, layer);
   if (with_residual) take_residual(matcher, layer);
   take_casts(matcher, layer);
   layer.activation = take_activation(matcher, layer.chain);

@@ -6,7 +6,7 @@
 
 namespace backplane::cpu {
 
-/// y = activation(x * weights * scales + biases + residual).
+/// y = activation((x * weights * scales + biases) * gains + residual).
 struct Layer {
   struct Bias {
     bp::Value constant;  ///< One element, or one for each column.
@@ -35,6 +35,7 @@ struct Layer {
   bp::Value weight_scales;
   bp::Value weight_zero_points;
   std::vector<Bias> biases;
+  bp::Value gains;  ///< Optional: a constant like a bias.
   bp::Value residual;
   Activation activation;
   /// Single numbers, if the result is quantised.

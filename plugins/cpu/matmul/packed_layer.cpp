@@ -168,6 +168,12 @@ PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers
     packed.bias.resize(layer.columns);
     for (size_t i = 0; i < row.size(); ++i) packed.bias[i] += factor * row[i];
   }
+  if (layer.gains) {
+    const std::vector<float> gains = row_of(call, layer.gains, layer.columns);
+    packed.scales.resize(layer.columns, 1);
+    for (size_t i = 0; i < packed.scales.size(); ++i) packed.scales[i] *= gains[i];
+    for (size_t i = 0; i < packed.bias.size(); ++i) packed.bias[i] *= gains[i];
+  }
   return packed;
 }
 

@@ -100,6 +100,13 @@ def test_activations_keep_nan_and_survive_huge_values(activation):
     assert np.isnan(case.check(y)[0][0]).all()
 
 
+@pytest.mark.parametrize("shape", [(), (83,)])
+def test_a_constant_factor_between_bias_and_residual_joins_the_product(shape):
+    case = Case()
+    y = case.op("Mul", linear(case, case.input(7, 5), 5, 83), case.weight(*shape))
+    case.check(case.op("Add", y, case.input(7, 83)))
+
+
 @pytest.mark.parametrize("rows", [1, 40, 150])
 def test_siblings_are_one_product(rows):
     case = Case()
