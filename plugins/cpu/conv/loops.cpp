@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "conv/loops.cpp"
 #include <hwy/foreach_target.h>
 
-#include "base/vector_codes-inl.hpp"
+#include "conv/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
@@ -36,7 +36,7 @@ void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, Slide::Ta
   const size_t start = (taps.start + (taps.first * slide.dilation)) * channels;
   const int64_t count = taps.first == taps.last ? 0 : rows.count;
   const Bounds bounds = rows.bounds;
-  for_each_vector(channels, [&](size_t i, size_t lanes) HWY_ATTR __attribute__((always_inline)) {
+  for_each_vector(channels, [&](size_t i, size_t lanes) CPU_INLINE {
     Floats sums[kPlaces];
     HWY_UNROLL(6)
     for (size_t p = 0; p < kPlaces; ++p) {
@@ -152,15 +152,6 @@ void depthwise(const DepthwiseLine& line) {
   } while (tap < taps.last);
 }
 
-HWY_INLINE Floats bounded(Floats x, Bounds bounds) {
-  return hn::Min(hn::Max(x, splat(bounds.low)), splat(bounds.high));
-}
-
-HWY_INLINE void store_codes(const Requantization& how, Floats x, uint8_t* y, size_t lanes) {
-  store(hn::Add(hn::Round(bounded(x, how.bounds)), splat(static_cast<float>(how.zero_point))), y,
-        lanes);
-}
-
 void round_to_codes(const Requantization& how, const float* x, void* y, size_t count) {
   for (size_t i = 0; i < count; i += kLanes) {
     store_codes(how, load(x + i, count - i), static_cast<uint8_t*>(y) + i, count - i);
@@ -177,28 +168,25 @@ void requantize_with(const Rows& a, const Product& product, const Patch patch, c
   uint8_t* const y = static_cast<uint8_t*>(epilogue.y) + corner;
   const auto* const residual = static_cast<const Residual*>(epilogue.residual);
   const int32_t* const zero_points = product.b->zero_points;
-  for_each_vector(
-      patch.columns, [&](size_t i, size_t lanes) HWY_ATTR __attribute__((always_inline)) {
-        const size_t column = patch.column + i;
-        const Floats scale = load(epilogue.scales + column, lanes);
-        const Floats bias = load(epilogue.bias + column, lanes);
-        const auto offset =
-            hn::Mul(hn::LoadU(kI32, product.b->column_sums + column), hn::Set(kI32, a.zero_point));
-        for (size_t row = 0; row < patch.rows; ++row) {
-          auto sum = hn::Sub(hn::BitCast(kI32, load(sums + (row * kPanel) + i)), offset);
-          if (zero_points != nullptr) {
-            sum = hn::NegMulAdd(hn::LoadU(kI32, zero_points + column),
-                                hn::Set(kI32, a.sums[patch.row + row]), sum);
-          }
-          Floats x = hn::MulAdd(hn::ConvertTo(kF32, sum), scale, bias);
-          if constexpr (!std::is_void_v<Residual>) {
-            const Floats other = hn::MulAdd(load(residual + corner + (row * stride) + i, lanes),
-                                            splat(how.residual_factor), splat(how.residual_offset));
-            x = hn::MulAdd(hn::Round(bounded(x, how.inner_bounds)), splat(how.inner_factor), other);
-          }
-          store_codes(how, x, y + (row * stride) + i, lanes);
-        }
-      });
+  for_each_vector(patch.columns, [&](size_t i, size_t lanes) CPU_INLINE {
+    const size_t column = patch.column + i;
+    const Floats scale = load(epilogue.scales + column, lanes);
+    const Floats bias = load(epilogue.bias + column, lanes);
+    const auto offset =
+        hn::Mul(hn::LoadU(kI32, product.b->column_sums + column), hn::Set(kI32, a.zero_point));
+    for (size_t row = 0; row < patch.rows; ++row) {
+      auto sum = hn::Sub(hn::BitCast(kI32, load(sums + (row * kPanel) + i)), offset);
+      if (zero_points != nullptr) {
+        sum = hn::NegMulAdd(hn::LoadU(kI32, zero_points + column),
+                            hn::Set(kI32, a.sums[patch.row + row]), sum);
+      }
+      Floats x = hn::MulAdd(hn::ConvertTo(kF32, sum), scale, bias);
+      if constexpr (!std::is_void_v<Residual>) {
+        x = add_residual(how, x, load(residual + corner + (row * stride) + i, lanes));
+      }
+      store_codes(how, x, y + (row * stride) + i, lanes);
+    }
+  });
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the signature is Finish's.

@@ -98,8 +98,8 @@ class Depthwise final : public Method {
   std::vector<float> weights_;  ///< [taps][channels]
 };
 
-/// Winograd's minimal filtering, for f32. Null where it would not be quicker.
-/// The window has -1 for sizes that are not known yet.
+/// Winograd's minimal filtering, for f32, and for codes where there is no VNNI. Null where it would
+/// not be quicker. The window has -1 for sizes that are not known yet.
 std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filter,
                                       const Window& window);
 

@@ -92,7 +92,7 @@ HWY_INLINE void multiply_panel(const Course& course, Cursor& cursor, size_t lane
     } while (++a != end);
   }
 
-  const auto each_sum = [&](const auto& body) HWY_ATTR __attribute__((always_inline)) {
+  const auto each_sum = [&](const auto& body) CPU_INLINE {
     HWY_UNROLL(24)
     for (size_t i = 0; i < kRows * kWidth; ++i) {
       const size_t v = i % kWidth;

@@ -14,6 +14,8 @@ constexpr size_t kRowsToHideMemory = 16;
 constexpr double kTransformCost = 12;
 /// A smaller gain would not pay for the larger weights and the lost digit.
 constexpr double kWorthwhile = 0.85;
+/// The direct method multiplies bytes, which is quicker.
+constexpr double kWorthwhileIn16Bits = 0.55;
 
 /// Stands in for sizes that are not known yet. Layers with many weights come late in a network,
 /// where images are small.
@@ -31,15 +33,16 @@ Window with_likely_sizes(Window window, size_t weights) {
 }  // namespace
 
 std::optional<Tiling> Tiling::choose(const Machine& machine, const Window& window, size_t inputs,
-                                     size_t outputs) {
+                                     size_t outputs, bool integer) {
   const size_t weights = window.taps() * inputs * outputs;
   const Window likely = with_likely_sizes(window, weights);
   const auto fits = [&](size_t axis) {
     return window.axes[axis].kernel > 1 && window.axes[axis].stride == 1;
   };
   std::optional<Tiling> best;
-  double least = kWorthwhile * weights * std::max(likely.places(), kRowsToHideMemory);
-  for (const Transforms& transforms : all_transforms(machine)) {
+  double least = (integer ? kWorthwhileIn16Bits : kWorthwhile) * weights *
+                 std::max(likely.places(), kRowsToHideMemory);
+  for (const Transforms& transforms : all_transforms(machine, integer)) {
     const bool square = transforms.down.size > 1;
     for (size_t axis = kAxes; axis-- > (square ? 1 : 0);) {
       if (!fits(axis) || (square && !fits(axis - 1))) continue;
@@ -133,12 +136,12 @@ void Tiling::advance(const Window& window, Corner& corner) const {
   ++corner.image;
 }
 
-void Tiling::find_pixels(const Window& window, const Corner& corner, size_t piece, const float* x,
-                         const float* zeros, const float** pixels) const {
+void Tiling::find_pixels(const Window& window, const Corner& corner, size_t piece,
+                         const std::byte* x, const std::byte* padding, TileSource& source) const {
   // Any sum of offsets with this one in it is negative.
   constexpr int64_t kOutside = INT64_MIN / 4;
   int64_t offsets[kAxes][kLongestEdge];
-  int64_t step = window.channels;
+  int64_t step = window.channels * width_of(source.dtype);
   for (size_t axis = kAxes; axis-- > 0;) {
     const Slide& slide = window.axes[axis];
     int64_t at = slide.start(corner.place[axis]) + (pieces_[piece][axis] * slide.dilation);
@@ -148,11 +151,12 @@ void Tiling::find_pixels(const Window& window, const Corner& corner, size_t piec
     step *= slide.in;
   }
   x += corner.image * step;
+  const std::byte** pixels = source.pixels;
   for (const int64_t plane : std::span(offsets[0], axes_[0].edge())) {
     for (const int64_t row : std::span(offsets[1], axes_[1].edge())) {
       for (const int64_t column : std::span(offsets[2], axes_[2].edge())) {
         const int64_t offset = plane + row + column;
-        *pixels++ = offset < 0 ? zeros : x + offset;
+        *pixels++ = offset < 0 ? padding : x + offset;
       }
     }
   }

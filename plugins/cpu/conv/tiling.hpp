@@ -22,7 +22,7 @@ class Tiling {
   /// The quickest for a layer, if any is clearly quicker than the direct method. The window has -1
   /// for sizes that are not known yet.
   static std::optional<Tiling> choose(const Machine& machine, const Window& window, size_t inputs,
-                                      size_t outputs);
+                                      size_t outputs, bool integer);
 
   const Transforms& transforms() const { return *transforms_; }
   size_t pieces() const { return pieces_.size(); }
@@ -35,9 +35,9 @@ class Tiling {
   Corner corner(const Window& window, size_t tile) const;
   /// Moves to the next tile.
   void advance(const Window& window, Corner& corner) const;
-  /// Lists the pixels that a piece of a tile reads. Those off the image are `zeros`.
-  void find_pixels(const Window& window, const Corner& corner, size_t piece, const float* x,
-                   const float* zeros, const float** pixels) const;
+  /// Lists the pixels that a piece of a tile reads. Those off the image are `padding`.
+  void find_pixels(const Window& window, const Corner& corner, size_t piece, const std::byte* x,
+                   const std::byte* padding, TileSource& source) const;
   /// Fills in a tile's extents and steps, and returns its offset in the result.
   size_t locate_result(const Window& window, const Corner& corner, size_t outputs,
                        TileResult& result) const;

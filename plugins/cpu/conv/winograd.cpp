@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/shares.hpp"
 #include "conv/method.hpp"
 #include "conv/tiling.hpp"
@@ -16,23 +18,54 @@ constexpr size_t kLargeBlock = 5 * kTileRows;
 /// Narrower panels are multiplied together up to this many columns, and transformed back at once.
 constexpr size_t kStripe = kMaxPanel;
 
+/// Copies `count` weights of each output of a panel, less their zero points, as [weight][column].
+void read_band(const Machine& machine, const Filter& filter, size_t column, size_t first,
+               size_t count, float* band) {
+  const size_t width = tile_kernels(machine).panel;
+  const size_t columns = std::min(width, filter.bias.size() - column);
+  block_ops(machine).gather(filter.weights.block(column, first, columns, count).transposed(), band,
+                            width);
+  for (size_t i = 0; !filter.zero_points.empty() && i < columns; ++i) {
+    const auto zero_point = static_cast<float>(filter.zero_points[column + i]);
+    for (size_t row = 0; zero_point != 0 && row < count; ++row)
+      band[(row * width) + i] -= zero_point;
+  }
+}
+
+/// Whether no input can make the integer transforms overflow.
+bool stays_exact(const Machine& machine, const Filter& filter) {
+  std::vector<float> weights(filter.weights.columns);
+  for (size_t output = 0; output < filter.bias.size(); ++output) {
+    block_ops(machine).gather(filter.weights.block(output, 0, 1, weights.size()), weights.data(),
+                              0);
+    int64_t total = 0;
+    for (const float weight : weights) {
+      const float size = std::abs(weight - static_cast<float>(filter.zero_points[output]));
+      if (size > kLargestIntegerWeight) return false;
+      total += static_cast<int64_t>(size);
+    }
+    if (total * UINT8_MAX >= kIntegerResultLimit) return false;
+  }
+  return true;
+}
+
 class Winograd final : public Method {
  public:
   Winograd(const Machine& machine, const Filter& filter, const Window& window, Tiling tiling)
       : machine_(machine),
         kernels_(tile_kernels(machine)),
+        filter_(filter),
         tiling_(std::move(tiling)),
+        arithmetic_(filter.scales.empty() ? Arithmetic::f32 : Arithmetic::int16),
+        per_step_(elements_per_step(arithmetic_)),
         points_(tiling_.transforms().points()),
         inputs_(filter.weights.columns / filter.taps),
-        depth_(inputs_ * tiling_.pieces()),
+        steps_(inputs_ / per_step_ * tiling_.pieces()),
         panels_(ceil_div(filter.weights.rows, kernels_.panel)),
-        slice_(depth_ * kernels_.panel),
-        bias_(filter.bias),
-        activation_(filter.activation),
-        zeros_(std::max(inputs_, kMaxPanel)) {
+        slice_(steps_ * kernels_.panel) {
     const auto pack_all = [&](std::byte* memory) {
       machine.host().parallel_for(panels_, [&](size_t panel, size_t) {
-        pack(filter, window, panel, reinterpret_cast<float*>(memory) + (panel * points_ * slice_));
+        pack(window, panel, reinterpret_cast<float*>(memory) + (panel * points_ * slice_));
       });
     };
     weights_ = machine.weights().share(filter.key + tiling_.key(), weight_bytes(), pack_all);
@@ -51,6 +84,7 @@ class Winograd final : public Method {
       Block block;
       block.inputs = reinterpret_cast<float*>(operands.scratch) + (worker * chosen.floats);
       block.sums = block.inputs + (points_ * chosen.input_step);
+      block.padding = reinterpret_cast<std::byte*>(block.sums + (points_ * chosen.sum_step));
       const size_t index = piece.begin / panels_;
       const size_t first = chosen.tiles * index / chosen.blocks;
       block.count = (chosen.tiles * (index + 1) / chosen.blocks) - first;
@@ -82,37 +116,52 @@ class Winograd final : public Method {
     size_t count = 0;
     float* inputs = nullptr;
     float* sums = nullptr;
+    std::byte* padding = nullptr;  ///< A pixel.
   };
 
   size_t weight_bytes() const { return panels_ * points_ * slice_ * sizeof(float); }
   /// The last piece's transform also writes whole vectors.
   size_t row_floats() const {
-    return round_up(depth_ - inputs_ + round_up(inputs_, kLineFloats), kLineFloats);
+    const size_t piece = inputs_ / per_step_;
+    return round_up(steps_ - piece + round_up(piece, kLineFloats), kLineFloats);
   }
 
-  /// A panel lies as [point][piece][input][column].
-  void pack(const Filter& filter, const Window& window, size_t panel, float* memory) const {
+  /// A panel lies as [point][piece][step][column].
+  void pack(const Window& window, size_t panel, float* memory) const {
     constexpr size_t kInputsAtOnce = 8;
     const size_t width = kernels_.panel;
-    const size_t columns = std::min(width, bias_.size() - (panel * width));
     std::vector<Shape> pieces;
     for (size_t i = 0; i < tiling_.pieces(); ++i) pieces.push_back(tiling_.taps_of(window, i));
-    std::vector<float> band(kInputsAtOnce * filter.taps * width);
-    for (size_t input = 0; input < inputs_; ++input) {
+    std::vector<float> band(kInputsAtOnce * filter_.taps * width);
+    for (size_t input = 0; input < inputs_; input += per_step_) {
       if (input % kInputsAtOnce == 0) {
-        const size_t count = std::min(kInputsAtOnce, inputs_ - input) * filter.taps;
-        const Matrix part =
-            filter.weights.block(panel * width, input * filter.taps, columns, count);
-        block_ops(machine_).gather(part.transposed(), band.data(), width);
+        const size_t count = std::min(kInputsAtOnce, inputs_ - input) * filter_.taps;
+        read_band(machine_, filter_, panel * width, input * filter_.taps, count, band.data());
       }
-      const float* own = band.data() + (input % kInputsAtOnce * filter.taps * width);
+      const float* own = band.data() + (input % kInputsAtOnce * filter_.taps * width);
       for (size_t piece = 0; piece < pieces.size(); ++piece) {
-        const float* taps[kMostPoints];
-        std::ranges::transform(pieces[piece], taps, [&](int64_t tap) {
-          return tap < 0 ? zeros_.data() : own + (tap * width);
-        });
-        tiling_.transforms().weights(taps, memory + (((piece * inputs_) + input) * width), slice_);
+        pack_step(own, pieces[piece], memory + (((piece * inputs_) + input) / per_step_ * width));
       }
+    }
+  }
+
+  /// `band` has the taps of each of the step's inputs.
+  void pack_step(const float* band, const Shape& piece, float* to) const {
+    static constexpr float kZeros[kMaxPanel] = {};
+    const size_t width = kernels_.panel;
+    const auto transform = [&](size_t input, float* points, size_t step) {
+      const float* taps[kMostPoints];
+      std::ranges::transform(piece, taps, [&](int64_t tap) {
+        return tap < 0 ? kZeros : band + (((input * filter_.taps) + tap) * width);
+      });
+      tiling_.transforms().weights(taps, points, step);
+    };
+    if (arithmetic_ == Arithmetic::f32) return transform(0, to, slice_);
+    float pairs[kMostPoints * 2 * kMaxPanel];
+    for (const size_t input : {0, 1}) transform(input, pairs + (input * width), 2 * width);
+    for (size_t point = 0; point < points_; ++point) {
+      block_ops(machine_).pack(pairs + (point * 2 * width), 2, Format::int16_pairs, 0,
+                               to + (point * slice_));
     }
   }
 
@@ -129,21 +178,25 @@ class Winograd final : public Method {
     };
     const size_t input_step = spread(most * row_floats());
     const size_t sum_step = spread(most * sums_stride());
-    return {tiles, blocks, input_step, sum_step, points_ * (input_step + sum_step)};
+    return {tiles, blocks, input_step, sum_step,
+            (points_ * (input_step + sum_step)) + round_up(inputs_, kLineFloats)};
   }
 
   size_t sums_stride() const { return std::min(kStripe, panels_ * kernels_.panel); }
 
   void read_tiles(const Window& window, const Operands& operands, const Cut& cut,
                   const Block& block) const {
+    std::memset(block.padding, operands.zero_point, inputs_ * width_of(filter_.x_dtype));
+    const size_t row = row_floats();
+    const size_t piece_floats = inputs_ / per_step_;
+    TileSource source{{}, inputs_, filter_.x_dtype, operands.zero_point};
     Tiling::Corner corner = block.corner;
     for (size_t i = 0; i < block.count; ++i, tiling_.advance(window, corner)) {
       for (size_t piece = 0; piece < tiling_.pieces(); ++piece) {
-        const float* pixels[kMostPoints];
-        tiling_.find_pixels(window, corner, piece, static_cast<const float*>(operands.x),
-                            zeros_.data(), pixels);
-        tiling_.transforms().input(
-            pixels, inputs_, block.inputs + (i * row_floats()) + (piece * inputs_), cut.input_step);
+        tiling_.find_pixels(window, corner, piece, static_cast<const std::byte*>(operands.x),
+                            block.padding, source);
+        tiling_.transforms().input(source, block.inputs + (i * row) + (piece * piece_floats),
+                                   cut.input_step);
       }
     }
   }
@@ -161,24 +214,24 @@ class Winograd final : public Method {
     };
     Tile tile;
     tile.a_stride = row_floats() * sizeof(float);
-    tile.steps = depth_;
+    tile.steps = steps_;
     tile.sums_stride = sums_stride();
     tile.upcoming_step = ceil_div(width * sizeof(float), passes);
     for (size_t point = 0; point < points_; ++point) {
       for (size_t panel = first; panel < last; ++panel) {
-        const size_t columns = std::min(width, bias_.size() - (panel * width));
+        const size_t columns = std::min(width, filter_.bias.size() - (panel * width));
         const float* next = panel + 1 < last || point + 1 == points_
                                 ? slice_at(panel + 1, panel + 1 < last ? point : 0)
                                 : slice_at(first, point + 1);
         tile.b = slice_at(panel, point);
         for (size_t pass = 0, row = 0; pass < passes; ++pass) {
           const size_t rows = fewest + (pass < taller ? 1 : 0);
-          tile.a = block.inputs + (point * cut.input_step) + (row * row_floats());
+          tile.a = block.inputs + (point * cut.input_step) + (row * tile.a_stride / sizeof(float));
           tile.sums = block.sums + (point * cut.sum_step) + (row * tile.sums_stride) +
                       ((panel - first) * width);
           tile.upcoming =
-              reinterpret_cast<const char*>(next) + (pass * depth_ * tile.upcoming_step);
-          kernels_.get(Arithmetic::f32, rows, columns)(tile);
+              reinterpret_cast<const char*>(next) + (pass * steps_ * tile.upcoming_step);
+          kernels_.get(arithmetic_, rows, columns)(tile);
           row += rows;
         }
       }
@@ -189,15 +242,19 @@ class Winograd final : public Method {
                    const Block& block, size_t first, size_t last) const {
     const size_t column = first * kernels_.panel;
     TileResult result{};
-    result.bias = bias_.data() + column;
-    result.activation = activation_;
-    result.channels = std::min(last * kernels_.panel, bias_.size()) - column;
+    result.bias = filter_.bias.data() + column;
+    result.activation = filter_.activation;
+    if (!filter_.scales.empty()) result.scales = filter_.scales.data() + column;
+    result.requantization = &filter_.requantization;
+    result.residual_dtype = filter_.residual_dtype;
+    const size_t width = width_of(filter_.y_dtype);
+    result.channels = std::min(last * kernels_.panel, filter_.bias.size()) - column;
     Tiling::Corner corner = block.corner;
     for (size_t i = 0; i < block.count; ++i, tiling_.advance(window, corner)) {
-      const size_t at = tiling_.locate_result(window, corner, bias_.size(), result) + column;
-      result.y = static_cast<float*>(operands.y) + at;
+      const size_t at = tiling_.locate_result(window, corner, filter_.bias.size(), result) + column;
+      result.y = static_cast<char*>(operands.y) + (at * width);
       if (operands.residual != nullptr) {
-        result.residual = static_cast<const float*>(operands.residual) + at;
+        result.residual = static_cast<const char*>(operands.residual) + (at * width);
       }
       tiling_.transforms().output(block.sums + (i * sums_stride()), cut.sum_step, result);
     }
@@ -205,15 +262,16 @@ class Winograd final : public Method {
 
   const Machine& machine_;
   const TileKernels& kernels_;
+  Filter filter_;
   Tiling tiling_;
+  Arithmetic arithmetic_;
+  size_t per_step_;  ///< Inputs in a step of a product.
   size_t points_;
   size_t inputs_;
-  size_t depth_;
+  size_t steps_;
   size_t panels_;
   size_t slice_;  ///< The floats of one panel at one point.
-  std::vector<float> bias_;
-  Activation activation_;
-  std::vector<float> zeros_;
+
   WeightBuffer weights_;
 };
 
@@ -223,12 +281,16 @@ std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filt
                                       const Window& window) {
   const size_t inputs = filter.weights.columns / filter.taps;
   const size_t outputs = filter.weights.rows;
-  if (filter.x_dtype != DType::f32 || filter.groups != 1 ||
-      std::min(inputs, outputs) < kFewestChannels) {
+  const bool integer = !filter.scales.empty();
+  const bool suits = integer
+                         ? !machine.has_vnni() && width_of(filter.y_dtype) == 1 && inputs % 2 == 0
+                         : filter.x_dtype == DType::f32;
+  if (!suits || filter.groups != 1 || std::min(inputs, outputs) < kFewestChannels) {
     return nullptr;
   }
-  auto tiling = Tiling::choose(machine, window, inputs, outputs);
-  return tiling ? std::make_unique<Winograd>(machine, filter, window, std::move(*tiling)) : nullptr;
+  auto tiling = Tiling::choose(machine, window, inputs, outputs, integer);
+  if (!tiling || (integer && !stays_exact(machine, filter))) return nullptr;
+  return std::make_unique<Winograd>(machine, filter, window, std::move(*tiling));
 }
 
 }  // namespace backplane::cpu

@@ -18,6 +18,8 @@ size_t cycles_of(size_t steps, size_t length, size_t spills) {
   constexpr size_t kStep = 6;
   constexpr size_t kWidening = 7;
   constexpr size_t kSpill = 14;
+  constexpr size_t kSingleStep = 10;
+  if (length == 1) return (steps + spills) * kSingleStep;
   return (steps * kStep) + (ceil_div(steps, length) * kWidening) + (spills * kSpill);
 }
 
@@ -52,13 +54,16 @@ std::span<PairStep> run_at(std::span<PairStep> panel, size_t step, size_t length
 size_t quickest_length(std::span<PairStep> panel) {
   size_t best = 0;
   size_t fewest = SIZE_MAX;
+  size_t previous = SIZE_MAX;
   for (const size_t length : {1, 2, 3, 4, 6, 8, 12, 16}) {
     size_t spills = 0;
     for (size_t step = 0; step < panel.size(); step += length) {
       spills += Loads(run_at(panel, step, length)).overflowing();
     }
     const size_t cycles = cycles_of(panel.size(), length, spills);
-    if (cycles >= fewest) break;
+    if (cycles >= previous && length > 2) break;
+    previous = cycles;
+    if (cycles >= fewest) continue;
     best = length;
     fewest = cycles;
   }

@@ -160,8 +160,39 @@ class RunSums {
   __m256i sums_[kRows * kVectors];
 };
 
+/// Runs of one step need no 16-bit sums, so the 32-bit ones stay in the registers.
+template <size_t kRows>
+void multiply_single_steps(const Tile& tile) {
+  using Walk = Steps<int32_t, kRows, kVectors>;
+  using Vector = typename Walk::Vector;
+  static constexpr __m256i kOnes = {0x1000100010001, 0x1000100010001, 0x1000100010001,
+                                    0x1000100010001};
+  __m256i sums[kRows * kVectors];
+  repeat<kRows * kVectors>([&](size_t i) CPU_INLINE { sums[i] = _mm256_setzero_si256(); });
+  const auto add = [&](size_t i, Vector a, Vector b) CPU_INLINE {
+    __m256i sum = sums[i];
+    __m256i pairs;
+    asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                 : "+x"(sum), "=x"(pairs)
+                 : "x"(a.raw), "x"(b.raw), "m"(kOnes));
+    sums[i] = sum;
+  };
+  Walk steps(tile);
+  for (const int32_t* end = steps.position() + (tile.steps * kPanel); steps.position() != end;) {
+    steps.take(add);
+  }
+  for (const Runs::Spill& spill : tile.runs->spills) {
+    steps.jump(static_cast<const char*>(tile.a) + (spill.step * kStepBytes), &spill.weights);
+    steps.take(add);
+  }
+  auto* const out = static_cast<int32_t*>(tile.sums);
+  repeat<kRows * kVectors>(
+      [&](size_t i) CPU_INLINE { hn::StoreU(Vector{sums[i]}, kI32, out + (i * kLanes)); });
+}
+
 template <size_t kRows>
 void multiply_runs(const Tile& tile) {
+  if (tile.runs->length == 1) return multiply_single_steps<kRows>(tile);
   auto* const out = static_cast<int32_t*>(tile.sums);
   repeat<kRows * kVectors>(
       [&](size_t i) CPU_INLINE { hn::StoreU(hn::Zero(kI32), kI32, out + (i * kLanes)); });

@@ -184,6 +184,29 @@ def test_integer_convolutions_are_exact(
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("channels", [70, 114, 118])
+def test_integer_winograd_is_exact_up_to_the_largest_sums(dtype: Any, channels: int) -> None:
+    """The first output's sum is just under 2^25 with 114 channels, and over it with 118."""
+    c = Case()
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    codes, weights = c.data([1, channels, 18, 21], dtype), c.data([75, channels, 3, 3], np.int8)
+    codes[:, :, :6], weights[0], weights[1] = high, 127, -127
+    scales = c.store(np.where(np.arange(75) < 2, 2.0**-18, 2.0**-13), np.float32)
+    one, zero = c.store(1, np.float32), c.store(0, np.int8)
+    x = c.feed(codes), one, c.store(low, dtype)
+    y = one, c.store((low + high) // 2, dtype)
+    c.check(c.op("QLinearConv", *x, c.store(weights), scales, zero, *y, pads=[1] * 4))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_integer_winograd_adds_a_residual(dtype: Any) -> None:
+    c = Case()
+    x = requantized(c, c.input(2, 66, 15, 17), 2**-5, 100, dtype)
+    y = requantized(c, coded_conv(c, x, 66, 66, 3, 3, pads=[1] * 4), 2**-4, 91, dtype)
+    c.check(requantized(c, c.op("Add", y, x), 2**-4, 77, dtype), in_kernels=None, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("w_dtype", [np.uint8, np.int8])
 def test_a_quantised_block_rounds_where_the_model_does(dtype: Any, w_dtype: Any) -> None:
     c = Case()
