@@ -16,6 +16,8 @@ from support import cli, library
 
 BUILD = cli.ROOT / "build/fuzz"
 FUZZERS = ["onnx", "tensor_file", "target_file"]
+#: The functions of `library` whose first argument is a seed, and for which fuzzer.
+READERS = {"load": "onnx", "run": "onnx", "run_each": "onnx", "load_tensor": "tensor_file"}
 LARGEST_SEED = 64 * 1024
 # The sanitizers slow the code down about tenfold, so this stands for a refusal within a second.
 LIMITS = ["-timeout=10", "-rss_limit_mb=4096", f"-max_len={LARGEST_SEED}"]
@@ -42,9 +44,11 @@ def seed() -> None:
     for fuzzer in FUZZERS:
         (BUILD / "corpus" / fuzzer).mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
-        for name, fuzzer in (("load", "onnx"), ("run", "onnx"), ("load_tensor", "tensor_file")):
+        for name, fuzzer in READERS.items():
             patch.setattr(library, name, recording(fuzzer, getattr(library, name)))
-        pytest.main([str(cli.ROOT / "tests/core/onnx"), "--tb=no"])
+        pytest.main(
+            [*(str(cli.ROOT / "tests/core" / area) for area in ("onnx", "rewrites")), "--tb=no"]
+        )
     for path in (cli.ROOT / "tests/models/tiny").glob("*.onnx"):
         add_seed("onnx", path)
     for case in cases.load():

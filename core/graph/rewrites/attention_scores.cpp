@@ -1,5 +1,6 @@
 #include "graph/rewrites/attention_scores.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/rewrites/arithmetic.hpp"
