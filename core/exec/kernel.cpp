@@ -131,13 +131,14 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
     key.push_back(frame[i].rank);
     key.insert(key.end(), frame[i].shape, frame[i].shape + std::max(frame[i].rank, 0));
   }
+  const size_t hash = std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
   {
     const std::scoped_lock lock(cache_mutex_);
-    const auto found =
-        std::ranges::find(cache_, key, [](const auto& entry) -> auto& { return entry.first; });
-    if (found != cache_.end()) {
-      cache_.splice(cache_.begin(), cache_, found);
-      return found->second;
+    for (Cached& entry : cache_) {
+      if (entry.hash != hash || entry.key != key) continue;
+      entry.last_used = ++lookups_;
+      return entry.state;
     }
   }
   auto state = std::make_shared<KernelState>(device_, step_.kernel.release);
@@ -150,12 +151,13 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
     if (status != BP_OK) state->handle = nullptr;
     check(status, "specialize");
   }
-  // Entries are made and released outside the lock, which is never held across a plugin's call.
-  decltype(cache_) spare;
-  spare.emplace_back(std::move(key), state);
+  // The entry that this replaces is released after the lock, which is never held across a plugin's
+  // call.
+  Cached entry{hash, 0, std::move(key), state};
   const std::scoped_lock lock(cache_mutex_);
-  cache_.splice(cache_.begin(), spare);
-  if (cache_.size() > kCachedShapes) spare.splice(spare.begin(), cache_, std::prev(cache_.end()));
+  if (cache_.size() < kCachedShapes) cache_.emplace_back();
+  entry.last_used = ++lookups_;
+  std::swap(*std::ranges::min_element(cache_, {}, &Cached::last_used), entry);
   return state;
 }
 

@@ -1,8 +1,6 @@
 // One step of a plan, prepared on its device.
 #pragma once
 
-#include <list>
-
 #include "device/memory.hpp"
 #include "route/plan.hpp"
 
@@ -88,6 +86,14 @@ class Kernel {
     BufferPtr buffer;
   };
 
+  /// Every new shape scans these for every kernel, so they lie side by side, with their hashes.
+  struct Cached {
+    size_t hash = 0;
+    uint64_t last_used = 0;
+    std::vector<int64_t> key;
+    std::shared_ptr<const KernelState> state;
+  };
+
   void add_table_reuses();
   void check(bp_status status, const char* verb) const;
 
@@ -99,8 +105,8 @@ class Kernel {
   std::vector<Reuse> reuses_;
   KernelState prepared_;
   mutable LeafMutex cache_mutex_;
-  /// The most recently used comes first.
-  mutable std::list<std::pair<std::vector<int64_t>, std::shared_ptr<const KernelState>>> cache_;
+  mutable std::vector<Cached> cache_;
+  mutable uint64_t lookups_ = 0;
 };
 
 /// The services that every stage after `prepare` has.
