@@ -72,8 +72,7 @@ class Sweep {
       panels_ += panels_of(product);
       lone_ = lone_ && row_kernel(machine, product.b->format, 1) != nullptr;
     }
-    if (tiles_ >= workers * kFewestTiles && weights_are_light())
-      blocks_ = round_up(blocks_, workers);
+    if (splits_rows(tiles_ / workers)) blocks_ = round_up(blocks_, workers);
   }
 
   size_t size() const { return tiles_ * panels_; }
@@ -127,11 +126,15 @@ class Sweep {
   }
 
   /// Threads that split the columns each read their own weights, but must pass rows between their
-  /// caches. With light weights it is cheaper to split the rows.
-  bool weights_are_light() const {
+  /// caches. It is cheaper to split the rows if the weights are light, or if each thread has so
+  /// many tiles that fetching them all is hidden.
+  bool splits_rows(size_t tiles_each) const {
+    constexpr size_t kTilesToHideAVector = 5;
     const Panels& b = *products_[0].b;
+    if (b.expands() || tiles_each < kFewestTiles) return false;
     const size_t columns = panels_ * kernels_.panel;
-    return !b.expands() && 2 * steps_ * columns <= 3 * a_.count * (b.depth + columns);
+    return tiles_each >= kTilesToHideAVector * kernels_.panel / kernels_.lanes ||
+           2 * steps_ * columns <= 3 * a_.count * (b.depth + columns);
   }
 
   /// From the tile with this number to the end of its block.

@@ -65,11 +65,11 @@ class Steps {
 
   /// Calls `body(sum's index, a, b)` for each product of one step.
   template <class Body>
-  HWY_INLINE void take(const Body& body) {
+  HWY_INLINE void take(const Body& body, bool fetch = true) {
     constexpr size_t kLines = ceil_div(kPanel * kStepBytes, kCacheLine);
     const hn::ScalableTag<Unit> tag;
     HWY_UNROLL(4)
-    for (size_t i = 0; i < kLines; ++i) {
+    for (size_t i = 0; fetch && i < kLines; ++i) {
       __builtin_prefetch(upcoming_ + (i * (upcoming_step_ / kLines)), 0, 2);
     }
     Vector columns[kWidth];
@@ -104,10 +104,18 @@ void multiply_tile(const Tile& tile) {
 
   Steps<Unit, kRows, kWidth> steps(tile);
   const Unit* const end = steps.position() + (tile.steps * kPanel);
-  while (steps.position() != end) {
-    steps.take([&](size_t i, Vector a, Vector b)
-                   CPU_INLINE { sums[i] = add_dot<kArithmetic>(sums[i], a, b); });
+  const auto add = [&](size_t i, Vector a, Vector b)
+                       CPU_INLINE { sums[i] = add_dot<kArithmetic>(sums[i], a, b); };
+  // A step of AVX2 is so short that the loop's own instructions count.
+  if constexpr (HWY_TARGET == HWY_AVX2 && kArithmetic == Arithmetic::f32 && kSums >= 10) {
+    constexpr size_t kTogether = 4;
+    const bool one_fetch_does = tile.upcoming_step * kTogether <= kCacheLine;
+    const Unit* const whole = end - (tile.steps % kTogether * kPanel);
+    while (one_fetch_does && steps.position() != whole) {
+      repeat<kTogether>([&](size_t i) CPU_INLINE { steps.take(add, i == 0); });
+    }
   }
+  while (steps.position() != end) steps.take(add);
 
   auto* const out = static_cast<Unit*>(tile.sums);
   const size_t out_stride = tile.sums_stride;
