@@ -40,6 +40,11 @@ struct Slide {
     return {(std::max<int64_t>(before, 0) + stride - 1) / stride,
             room < 0 ? 0 : std::min(out, (room / stride) + 1)};
   }
+  /// The pixels from the first to the last that the places [first, last) read.
+  Places reach(int64_t first, int64_t last) const {
+    return {std::clamp<int64_t>(start(first), 0, in),
+            std::clamp<int64_t>(start(last - 1) + span(), 0, in)};
+  }
   Taps taps(int64_t place) const {
     const int64_t start = this->start(place);
     if (start >= 0 && start + span() <= in) return {start, 0, kernel};

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "conv/method.hpp"
-#include "elementwise/loops.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -13,14 +12,24 @@ size_t piece_of(const Window& window) {
                           round_up(ceil_div(kPieceElements, window.channels), kDepthwisePlaces));
 }
 
+/// An input that is not f32 is widened into a ring of the rows under the window.
+size_t ring_rows(const Window& window) {
+  return std::min(window.height().span(), window.height().in);
+}
+
 size_t staged_floats(const Window& window, DType dtype) {
-  return dtype == DType::f32 ? 0 : round_up(window.pixels() * window.channels, 16);
+  const size_t floats = ring_rows(window) * window.width().in * window.channels;
+  return dtype == DType::f32 ? 0 : round_up(floats, kCacheLine / sizeof(float));
 }
 
 }  // namespace
 
 Depthwise::Depthwise(const Machine& machine, const Filter& filter)
     : machine_(machine), filter_(filter), weights_(filter.weights.rows * filter.taps) {
+  if (filter.x_dtype != DType::f32) {
+    widen_ = vector_loop(machine, filter.x_dtype == DType::bf16 ? "Cast" : "DequantizeLinear",
+                         filter.x_dtype);
+  }
   const size_t channels = filter.weights.rows;
   std::vector<float> stored(weights_.size());
   convert(machine, filter.weights.data, filter.weights.dtype, stored.data(), DType::f32,
@@ -37,9 +46,13 @@ Depthwise::Depthwise(const Machine& machine, const Filter& filter)
   }
 }
 
-size_t Depthwise::scratch_bytes(const Window& window) const {
+size_t Depthwise::worker_floats(const Window& window) const {
   const size_t spare = filter_.y_dtype == DType::f32 ? 0 : piece_of(window) * window.channels;
-  return (staged_floats(window, filter_.x_dtype) + (machine_.workers() * spare)) * sizeof(float);
+  return staged_floats(window, filter_.x_dtype) + round_up(spare, kCacheLine / sizeof(float));
+}
+
+size_t Depthwise::scratch_bytes(const Window& window) const {
+  return machine_.workers() * worker_floats(window) * sizeof(float);
 }
 
 void Depthwise::run_line(const Window& window, const ImageRows& x, size_t line, size_t first,
@@ -62,40 +75,62 @@ void Depthwise::run_line(const Window& window, const ImageRows& x, size_t line, 
   if (dtype == DType::bf16) convert(machine_, sums, DType::f32, y, dtype, count);
 }
 
-void Depthwise::run(const Window& window, const Operands& operands) const {
+void Depthwise::stage(const Window& window, const Operands& operands, size_t row,
+                      Slide::Places pixels, float* ring) const {
   const DType dtype = filter_.x_dtype;
-  auto* const staged = reinterpret_cast<float*>(operands.scratch);
-  if (dtype != DType::f32) {
-    const Loop widen =
-        vector_loop(machine_, dtype == DType::bf16 ? "Cast" : "DequantizeLinear", dtype);
-    const float one = 1;
-    const auto zero_point = static_cast<uint8_t>(operands.zero_point);
-    machine_.parallel_ranges(
-        window.pixels() * window.channels, grain_for(1), [&](size_t begin, size_t end, size_t) {
-          const char* from = static_cast<const char*>(operands.x) + (begin * width_of(dtype));
-          widen({{from, &one, &zero_point}, {1, 0, 0}, staged + begin, end - begin, {}});
-        });
-  }
-  const float* x = dtype == DType::f32 ? static_cast<const float*>(operands.x) : staged;
-  const size_t height = window.height().out;
-  const size_t width = window.width().out;
-  const size_t rows = window.height().in;
-  const size_t piece = piece_of(window);
+  const size_t width = window.width().in;
+  const size_t own = row % window.height().in % ring_rows(window);
+  const float one = 1;
+  const auto zero_point = static_cast<uint8_t>(operands.zero_point);
+  const char* from = static_cast<const char*>(operands.x) +
+                     (((row * width) + pixels.first) * window.channels * width_of(dtype));
+  float* to = ring + (((own * width) + pixels.first) * window.channels);
+  if (pixels.first >= pixels.last) return;
+  widen_({{from, &one, &zero_point},
+          {1, 0, 0},
+          to,
+          (pixels.last - pixels.first) * window.channels,
+          {}});
+}
+
+void Depthwise::run_places(const Window& window, const Operands& operands, size_t place, size_t end,
+                           float* scratch) const {
+  const Slide& height = window.height();
+  const Slide& width = window.width();
   const size_t pixel_bytes = window.channels * width_of(filter_.y_dtype);
+  float* const spare = scratch + staged_floats(window, filter_.x_dtype);
+  // Rows count through the whole batch.
+  for (int64_t staged = 0, count = 0; place < end; place += count) {
+    const int64_t line = place / width.out % height.out;
+    const int64_t top = place / width.out / height.out * height.in;
+    const int64_t first = place % width.out;
+    count =
+        std::min<size_t>({piece_of(window), static_cast<size_t>(width.out - first), end - place});
+    ImageRows rows{scratch, ring_rows(window)};
+    if (widen_ == nullptr) {
+      rows = {static_cast<const float*>(operands.x) + (top * width.in * window.channels),
+              static_cast<size_t>(height.in)};
+    } else {
+      // A row that only one line reads is widened a piece at a time.
+      const bool shared = height.kernel > 1;
+      const Slide::Places across =
+          shared ? Slide::Places{0, width.in} : width.reach(first, first + count);
+      const Slide::Places down = height.reach(line, line + 1);
+      for (staged = std::max(shared ? staged : 0, top + down.first); staged < top + down.last;
+           ++staged) {
+        stage(window, operands, staged, across, scratch);
+      }
+    }
+    run_line(window, rows, line, first, first + count,
+             static_cast<char*>(operands.y) + (place * pixel_bytes), spare);
+  }
+}
+
+void Depthwise::run(const Window& window, const Operands& operands) const {
   const size_t grain = 2 * grain_for(window.channels * window.taps());
   machine_.parallel_ranges(window.places(), grain, [&](size_t place, size_t end, size_t worker) {
-    float* spare = filter_.y_dtype == DType::f32
-                       ? nullptr
-                       : staged + staged_floats(window, dtype) + (worker * piece * window.channels);
-    while (place < end) {
-      const size_t line = place / width;
-      const size_t first = place % width;
-      const size_t count = std::min({piece, width - first, end - place});
-      const float* image = x + (line / height * rows * window.width().in * window.channels);
-      run_line(window, {image, rows}, line % height, first, first + count,
-               static_cast<char*>(operands.y) + (place * pixel_bytes), spare);
-      place += count;
-    }
+    run_places(window, operands, place, end,
+               reinterpret_cast<float*>(operands.scratch) + (worker * worker_floats(window)));
   });
 }
 

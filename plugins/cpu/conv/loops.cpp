@@ -152,11 +152,31 @@ void depthwise(const DepthwiseLine& line) {
   } while (tap < taps.last);
 }
 
-void round_to_codes(const Requantization& how, const float* x, void* y, size_t count) {
-  for (size_t i = 0; i < count; i += kLanes) {
-    store_codes(how, load(x + i, count - i), static_cast<uint8_t*>(y) + i, count - i);
+void round_to_codes(const Requantization& given, const float* x, void* y, size_t count) {
+  const Requantization how = given;
+  auto* const codes = static_cast<uint8_t*>(y);
+  size_t i = 0;
+  for (; i + (2 * kLanes) <= count; i += 2 * kLanes) {
+    store_code_pair(how, load(x + i), load(x + i + kLanes), codes + i);
   }
+  for (; i < count; i += kLanes) store_codes(how, load(x + i, count - i), codes + i, count - i);
 }
+
+/// The terms of a vector of columns.
+struct Columns {
+  HWY_INLINE Columns(const Rows& a, const Product& product, size_t column, size_t lanes)
+      : scale(load(product.epilogue.scales + column, lanes)),
+        bias(load(product.epilogue.bias + column, lanes)),
+        offset(hn::LoadU(kI32, product.b->column_sums + column) * hn::Set(kI32, a.zero_point)) {}
+
+  HWY_INLINE Floats scaled(const float* sums) const {
+    return hn::MulAdd(hn::ConvertTo(kF32, hn::BitCast(kI32, load(sums)) - offset), scale, bias);
+  }
+
+  Floats scale;
+  Floats bias;
+  hn::Vec<decltype(kI32)> offset;
+};
 
 /// `Residual` is void if there is none.
 template <class Residual>
@@ -167,26 +187,30 @@ void requantize_with(const Rows& a, const Product& product, const Patch patch, c
   const size_t corner = (patch.row * stride) + patch.column;
   uint8_t* const y = static_cast<uint8_t*>(epilogue.y) + corner;
   const auto* const residual = static_cast<const Residual*>(epilogue.residual);
-  const int32_t* const zero_points = product.b->zero_points;
-  for_each_vector(patch.columns, [&](size_t i, size_t lanes) CPU_INLINE {
-    const size_t column = patch.column + i;
-    const Floats scale = load(epilogue.scales + column, lanes);
-    const Floats bias = load(epilogue.bias + column, lanes);
-    const auto offset =
-        hn::Mul(hn::LoadU(kI32, product.b->column_sums + column), hn::Set(kI32, a.zero_point));
-    for (size_t row = 0; row < patch.rows; ++row) {
-      auto sum = hn::Sub(hn::BitCast(kI32, load(sums + (row * kPanel) + i)), offset);
-      if (zero_points != nullptr) {
-        sum = hn::NegMulAdd(hn::LoadU(kI32, zero_points + column),
-                            hn::Set(kI32, a.sums[patch.row + row]), sum);
-      }
-      Floats x = hn::MulAdd(hn::ConvertTo(kF32, sum), scale, bias);
-      if constexpr (!std::is_void_v<Residual>) {
-        x = add_residual(how, x, load(residual + corner + (row * stride) + i, lanes));
-      }
-      store_codes(how, x, y + (row * stride) + i, lanes);
+  const auto result = [&](const Columns& columns, size_t row, size_t i, size_t lanes) CPU_INLINE {
+    const Floats x = columns.scaled(sums + (row * kPanel) + i);
+    if constexpr (std::is_void_v<Residual>) {
+      return x;
+    } else {
+      return add_residual(how, x, load(residual + corner + (row * stride) + i, lanes));
     }
-  });
+  };
+  size_t i = 0;
+  for (; i + (2 * kLanes) <= patch.columns; i += 2 * kLanes) {
+    const Columns first(a, product, patch.column + i, kLanes);
+    const Columns second(a, product, patch.column + i + kLanes, kLanes);
+    for (size_t row = 0; row < patch.rows; ++row) {
+      store_code_pair(how, result(first, row, i, kLanes), result(second, row, i + kLanes, kLanes),
+                      y + (row * stride) + i);
+    }
+  }
+  for (; i < patch.columns; i += kLanes) {
+    const size_t lanes = patch.columns - i;
+    const Columns columns(a, product, patch.column + i, lanes);
+    for (size_t row = 0; row < patch.rows; ++row) {
+      store_codes(how, result(columns, row, i, lanes), y + (row * stride) + i, lanes);
+    }
+  }
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the signature is Finish's.

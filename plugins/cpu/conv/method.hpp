@@ -6,6 +6,7 @@
 #include "base/window.hpp"
 #include "conv/loops.hpp"
 #include "conv/match.hpp"
+#include "elementwise/loops.hpp"
 #include "matmul/gemm.hpp"
 
 namespace backplane::cpu {
@@ -93,8 +94,16 @@ class Depthwise final : public Method {
                 void* y, float* spare) const;
 
  private:
+  size_t worker_floats(const Window& window) const;
+  /// Widens some pixels of a row of the batch into the ring.
+  void stage(const Window& window, const Operands& operands, size_t row, Slide::Places pixels,
+             float* ring) const;
+  void run_places(const Window& window, const Operands& operands, size_t place, size_t end,
+                  float* scratch) const;
+
   const Machine& machine_;
   Filter filter_;
+  Loop widen_ = nullptr;        ///< Null for f32.
   std::vector<float> weights_;  ///< [taps][channels]
 };
 

@@ -59,10 +59,9 @@ void Separable::run_lines(const Operands& operands, size_t image, size_t first, 
   for (int64_t expanded = 0; first < last; first += band_) {
     const size_t count = std::min(band_, last - first);
     if (expand_.layer != nullptr) {
-      const int64_t top = std::max(expanded, height.taps(first).start);
-      expanded =
-          std::clamp<int64_t>(height.taps(first + count - 1).start + height.span(), 0, height.in);
-      expand_rows(x, top, expanded, ring);
+      const Slide::Places read = height.reach(first, first + count);
+      expand_rows(x, std::max(expanded, read.first), read.last, ring);
+      expanded = read.last;
     }
     const size_t line = (image * height.out) + first;
     std::byte* band = project_.layer ? scratch + band_offset_

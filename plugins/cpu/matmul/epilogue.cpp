@@ -150,6 +150,7 @@ void finish(const Rows& a, const Product& product, const Patch& patch, float* su
   const size_t at = (patch.row * epilogue.stride) + patch.column;
   const bool pointwise = epilogue.activation.kind > Activation::Kind::clip;
   if (product.b->zero_points != nullptr) correct(a, *product.b, patch, sums);
+  if (epilogue.finish != nullptr) return epilogue.finish(a, product, patch, sums);
   if (epilogue.dtype == DType::f32 && !pointwise) {
     return combine(a, product, patch, sums, static_cast<float*>(epilogue.y) + at, epilogue.stride);
   }

@@ -170,18 +170,13 @@ class Sweep {
     return {row, column, rows, std::min(kernels_.panel, place.product->b->columns - column)};
   }
 
-  void finish(const Product& product, const Patch& patch, float* sums) const {
-    (product.epilogue.finish != nullptr ? product.epilogue.finish : finish_)(a_, product, patch,
-                                                                             sums);
-  }
-
   void run_row(Place place, size_t panels) const {
     alignas(kCacheLine) float sums[kMostStreams * kMaxPanel];
     const Panels& b = *place.product->b;
     row_kernel(machine_, b.format, panels)(static_cast<const float*>(a_.data), b, place.panel,
                                            sums);
     for (size_t i = 0; i < panels; ++i, ++place.panel) {
-      finish(*place.product, patch_at(place, 0, 1), sums + (i * kernels_.panel));
+      finish_(a_, *place.product, patch_at(place, 0, 1), sums + (i * kernels_.panel));
     }
   }
 
@@ -234,7 +229,7 @@ class Sweep {
           static_cast<const std::byte*>(tile.upcoming) + (tile.steps * tile.upcoming_step);
     }
     if (!finishes) return;
-    finish(product, patch, sums);
+    finish_(a_, product, patch, sums);
     if (!tile.accumulate) tile.sums = sums;
   }
 

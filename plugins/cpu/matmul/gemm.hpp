@@ -39,7 +39,8 @@ struct Epilogue {
   /// An 8-bit `y` gets round(result / y_scale) + y_zero_point, saturated.
   float y_scale = 1;
   int32_t y_zero_point = 0;
-  /// Optional: stores the tiles in its own way. `context` is for it to read.
+  /// Optional: stores the tiles in its own way, once the weights' zero points are out of their
+  /// sums. `context` is for it to read.
   Finish finish = nullptr;
   const void* context = nullptr;
 };
