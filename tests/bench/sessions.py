@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -116,7 +116,7 @@ class _Run(ctypes.Structure):
 
 
 class Backplane(Session):
-    _DTYPES = {np.dtype("float32"): 1, np.dtype("int64"): 7, np.dtype("float16"): 10}  # noqa: RUF012
+    _DTYPES: ClassVar[dict[Any, int]] = {np.dtype("f4"): 1, np.dtype("i8"): 7, np.dtype("f2"): 10}
     _TRACE = 4
 
     def __init__(self) -> None:
@@ -163,7 +163,7 @@ class Backplane(Session):
         api = self._api
         dtype = next(k for k, v in self._DTYPES.items() if v == api.bp_tensor_dtype(tensor))
         address = self._make(api.bp_tensor_data, tensor).value or 0
-        memory: Any = (ctypes.c_char * api.bp_tensor_bytes(tensor)).from_address(address)
+        memory = (ctypes.c_char * api.bp_tensor_bytes(tensor)).from_address(address)
         return np.ndarray(api.bp_tensor_shape(tensor)[: api.bp_tensor_rank(tensor)], dtype, memory)
 
     def run(self, inputs: Inputs) -> Any:

@@ -125,7 +125,7 @@ class WorkerError(Exception):
 
 
 class Worker:
-    """A process that holds one object. It is stopped between orders, since idle threads may spin."""
+    """A process that holds one object. It is stopped between orders, as idle threads may spin."""
 
     def __init__(self, kind: type, *parameters: object) -> None:
         context = multiprocessing.get_context("spawn")

@@ -1,4 +1,4 @@
-"""Small models with seeded data, run on cpu with each instruction set and compared with reference."""
+"""Small seeded models, run on cpu with each instruction set and compared with reference."""
 
 from __future__ import annotations
 
