@@ -30,7 +30,9 @@ QUICK = Effort(rounds=3, turn_ms=80, repeats_starts=False)
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help=f"default: all of {', '.join(ROWS)}")
+    suite = [name for name, row in ROWS.items() if row.by_default]
+    others = ", ".join(name for name in ROWS if name not in suite)
+    add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: both")
     add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="default: 2")
@@ -43,7 +45,7 @@ def parse() -> argparse.Namespace:
         parser.error(f"no row is named {unknown[0]}; there are {', '.join(ROWS)}")
     if arguments.threads < 1 or not all("=" in option for option in arguments.set):
         parser.error("--threads takes a number from 1 up, and --set takes KEY=VALUE")
-    arguments.rows = [ROWS[name] for name in dict.fromkeys(arguments.rows or ROWS)]
+    arguments.rows = [ROWS[name] for name in dict.fromkeys(arguments.rows or suite)]
     arguments.set = dict(option.split("=", 1) for option in arguments.set)
     return arguments
 

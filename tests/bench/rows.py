@@ -29,6 +29,8 @@ class Row:
     products: float = 0
     #: How many fresh processes the time to first result is the median of, in a full run.
     starts: int = 1
+    #: Otherwise it runs only when it is named.
+    by_default: bool = True
 
 
 def _encoder(layers: int, width: int, tokens: int) -> float:
@@ -38,6 +40,17 @@ def _encoder(layers: int, width: int, tokens: int) -> float:
 _RESNET_50 = 4.09e9
 _MOBILENET_V2 = 0.30e9
 _VIT = _encoder(12, 768, 197) + 196 * 768 * 768
+
+_OTHERS = {
+    "detr": "DETR",
+    "ocr-detect": "PP-OCR detection, 512x320",
+    "ocr-read": "PP-OCR recognition, 48x384",
+    "magika": "Magika",
+    "piper": "Piper, 32 phonemes",
+    "silero-vad": "Silero VAD",
+    "wav2vec2": "wav2vec2, 2 seconds",
+    "whisper": "Whisper tiny",
+}
 
 ROWS = {
     row.name: row
@@ -57,5 +70,6 @@ ROWS = {
         Row("minilm-f16", "MiniLM 1x128, f16 file", "minilm-f16", stored="f16"),
         Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
         Row(EAGER, "Add of 16 floats", model=""),
+        *(Row(name, title, name, length=32, by_default=False) for name, title in _OTHERS.items()),
     ]
 }

@@ -116,7 +116,12 @@ class _Run(ctypes.Structure):
 
 
 class Backplane(Session):
-    _DTYPES: ClassVar[dict[Any, int]] = {np.dtype("f4"): 1, np.dtype("i8"): 7, np.dtype("f2"): 10}
+    _DTYPES: ClassVar[dict[Any, int]] = {
+        np.dtype("float32"): 1,
+        np.dtype("int32"): 6,
+        np.dtype("int64"): 7,
+        np.dtype("float16"): 10,
+    }
     _TRACE = 4
 
     def __init__(self) -> None:

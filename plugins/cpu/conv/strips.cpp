@@ -72,24 +72,30 @@ HWY_INLINE void multiply_panel(const Course& course, Cursor& cursor, size_t lane
   const float* b = cursor.weights;
   const size_t fetch_step = course.fetch_step;
   const char* upcoming = cursor.upcoming;
+  const auto take_step = [&](const float* a) CPU_INLINE {
+    Floats weights[kWidth];
+    repeat<kWidth>([&](size_t v) CPU_INLINE { weights[v] = load(b + (v * kLanes)); });
+    repeat<kRows>([&](size_t row) CPU_INLINE {
+      const Floats pixel = splat(a[row * step]);
+      repeat<kWidth>(
+          [&](size_t v) CPU_INLINE { sums[row][v] = hn::MulAdd(pixel, weights[v], sums[row][v]); });
+    });
+    b += kPanel;
+  };
   for (const size_t run : strip.runs) {
     const float* a = cursor.x + run;
     const float* const end = a + course.run_length;
-    do {
+    // A step of AVX2 is so short that the loop's own instructions count.
+    constexpr ptrdiff_t kTogether = 4;
+    for (; HWY_TARGET == HWY_AVX2 && kRows == kTileRows && end - a >= kTogether; a += kTogether) {
       __builtin_prefetch(upcoming);
-      Floats weights[kWidth];
-      HWY_UNROLL(4)
-      for (size_t v = 0; v < kWidth; ++v) weights[v] = load(b + (v * kLanes));
-      HWY_UNROLL(6)
-      for (size_t row = 0; row < kRows; ++row) {
-        const Floats pixel = splat(a[row * step]);
-        HWY_UNROLL(4)
-        for (size_t v = 0; v < kWidth; ++v)
-          sums[row][v] = hn::MulAdd(pixel, weights[v], sums[row][v]);
-      }
-      b += kPanel;
-      upcoming += fetch_step;
-    } while (++a != end);
+      repeat<kTogether>([&](size_t i) CPU_INLINE { take_step(a + i); });
+      upcoming += std::min(kTogether * fetch_step, kCacheLine);
+    }
+    for (; a != end; ++a, upcoming += fetch_step) {
+      __builtin_prefetch(upcoming);
+      take_step(a);
+    }
   }
 
   const auto each_sum = [&](const auto& body) CPU_INLINE {

@@ -35,7 +35,7 @@ struct TileResult {
   // For integers.
   const float* scales;
   const Requantization* requantization;
-  DType residual_dtype;
+  DType residual_dtype = DType::f32;
 
   size_t rows;  ///< Those that lie inside the image.
   size_t columns;

@@ -19,7 +19,8 @@ size_t cycles_of(size_t steps, size_t length, size_t spills) {
   constexpr size_t kWidening = 7;
   constexpr size_t kSpill = 14;
   constexpr size_t kSingleStep = 10;
-  if (length == 1) return (steps + spills) * kSingleStep;
+  constexpr size_t kSingleSpill = 5;
+  if (length == 1) return (steps * kSingleStep) + (spills * kSingleSpill);
   return (steps * kStep) + (ceil_div(steps, length) * kWidening) + (spills * kSpill);
 }
 
@@ -70,9 +71,9 @@ size_t quickest_length(std::span<PairStep> panel) {
   return best;
 }
 
-/// Takes out the lane's largest weight of one sign. The same half of every pair in its step goes
-/// with it, which costs no more, and cannot overflow alone.
-Runs::Spill spill_largest(std::span<PairStep> run, size_t lane, int sign) {
+/// Takes out the lane's largest weight of one sign. The same half of every pair in its step, or in
+/// its `width` lanes of that, goes with it, which costs no more, and cannot overflow alone.
+Runs::Spill spill_largest(std::span<PairStep> run, size_t lane, int sign, size_t width) {
   Runs::Spill spill{};
   int largest = 0;
   int half = 0;
@@ -84,7 +85,7 @@ Runs::Spill spill_largest(std::span<PairStep> run, size_t lane, int sign) {
     half = first > second ? UINT8_MAX : ~UINT8_MAX;
     spill.step = step;
   }
-  for (size_t i = 0; i < kLanes; ++i) {
+  for (size_t i = lane / width * width; i < round_up(lane + 1, width); ++i) {
     spill.weights[i] = static_cast<int16_t>(run[spill.step][i] & half);
     run[spill.step][i] ^= spill.weights[i];
   }
@@ -98,15 +99,20 @@ size_t Runs::cycles(size_t steps) const { return cycles_of(steps, length, spills
 Runs cut_into_runs(std::span<PairStep> panel) {
   Runs runs;
   runs.length = quickest_length(panel);
+  const size_t width = runs.length == 1 ? kLanes / 2 : kLanes;
+  std::vector<Runs::Spill> later;
   for (size_t step = 0; step < panel.size(); step += runs.length) {
     const std::span<PairStep> run = run_at(panel, step, runs.length);
     for (Loads loads(run); loads.overflowing() != 0; loads = Loads(run)) {
       size_t lane = 0;
       while (!loads.overflows(lane)) ++lane;
-      runs.spills.push_back(spill_largest(run, lane, loads.up[lane] > kHeaviest ? 1 : -1));
-      runs.spills.back().step += step;
+      std::vector<Runs::Spill>& list = lane < width ? runs.spills : later;
+      list.push_back(spill_largest(run, lane, loads.up[lane] > kHeaviest ? 1 : -1, width));
+      list.back().step += step;
     }
   }
+  runs.first_spills = runs.spills.size();
+  runs.spills.insert(runs.spills.end(), later.begin(), later.end());
   return runs;
 }
 

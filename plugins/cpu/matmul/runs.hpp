@@ -28,6 +28,14 @@ struct Runs {
   /// Steps in a run.
   size_t length = 1;
   std::vector<Spill> spills;
+  /// Where runs are of one step, a spill fills one of the step's two vectors. So many, which come
+  /// first, fill the first.
+  size_t first_spills = 0;
+
+  std::span<const Spill> spills_of_vector(size_t vector) const {
+    return vector == 0 ? std::span(spills).first(first_spills)
+                       : std::span(spills).subspan(first_spills);
+  }
 
   /// Roughly the cycles that a tile takes over a panel of so many steps.
   size_t cycles(size_t steps) const;

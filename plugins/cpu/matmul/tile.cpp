@@ -189,10 +189,15 @@ void multiply_single_steps(const Tile& tile) {
   for (const int32_t* end = steps.position() + (tile.steps * kPanel); steps.position() != end;) {
     steps.take(add);
   }
-  for (const Runs::Spill& spill : tile.runs->spills) {
-    steps.jump(static_cast<const char*>(tile.a) + (spill.step * kStepBytes), &spill.weights);
-    steps.take(add);
-  }
+  Steps<int32_t, kRows, 1> halves(tile);
+  repeat<kVectors>([&](size_t v) CPU_INLINE {
+    for (const Runs::Spill& spill : tile.runs->spills_of_vector(v)) {
+      halves.jump(static_cast<const char*>(tile.a) + (spill.step * kStepBytes),
+                  &spill.weights[v * 2 * kLanes]);
+      halves.take([&](size_t row, Vector a, Vector b)
+                      CPU_INLINE { add((row * kVectors) + v, a, b); });
+    }
+  });
   auto* const out = static_cast<int32_t*>(tile.sums);
   repeat<kRows * kVectors>(
       [&](size_t i) CPU_INLINE { hn::StoreU(Vector{sums[i]}, kI32, out + (i * kLanes)); });
