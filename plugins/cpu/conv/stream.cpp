@@ -7,6 +7,8 @@ namespace {
 
 /// Weights up to this size stay in the L2 cache while an image passes through it.
 constexpr size_t kLightBytes = size_t{320} << 10;
+/// Groups read only their own channels, so a band of them can be lighter still.
+constexpr size_t kBandBytes = size_t{80} << 10;
 /// With fewer places for each thread, they do better to share out the weights.
 constexpr size_t kFewestPlaces = 4 * kTileRows;
 constexpr size_t kGatheredRows = 2 * kTileRows;
@@ -23,7 +25,7 @@ size_t runs_across(const Filter& filter, const Window& window) {
 }
 
 size_t bands_of(const Machine& machine, const Filter& filter, const Window& window) {
-  size_t bands = std::max(ceil_div(weight_bytes(filter), kLightBytes),
+  size_t bands = std::max(ceil_div(weight_bytes(filter), kBandBytes),
                           ceil_div(machine.workers() * kFewestPlaces, window.places()));
   while (bands < filter.groups && filter.groups % bands != 0) ++bands;
   return std::min(bands, filter.groups);

@@ -1,5 +1,5 @@
 // Runs an f32 layer with light weights as strips. Windows that lie wholly on the image are read
-// where they are, and only those at its edges are gathered. Groups go in bands that are light too.
+// where they are, and only those at its edges are gathered. Groups go a few at a time, in bands.
 #pragma once
 
 #include "conv/gatherer.hpp"

@@ -46,6 +46,17 @@ HWY_INLINE void store_lanes(Floats x, float* to, size_t lanes) {
   hn::StoreU(hn::LowerHalf(half, x), half, to);
 }
 
+/// AVX2 has no register to spare, and GCC spills sums or reloads weights if it may reorder a loop.
+HWY_INLINE Floats in_order(Floats x) {
+#if HWY_TARGET == HWY_AVX2
+  __m256 raw = x.raw;
+  asm volatile("" : "+x"(raw));
+  return Floats{raw};
+#else
+  return x;
+#endif
+}
+
 /// Sums start from the bias, and stay in registers until they are stored as the result.
 /// `lanes` is of the last vector.
 template <size_t kRows, size_t kWidth>
@@ -74,11 +85,12 @@ HWY_INLINE void multiply_panel(const Course& course, Cursor& cursor, size_t lane
   const char* upcoming = cursor.upcoming;
   const auto take_step = [&](const float* a) CPU_INLINE {
     Floats weights[kWidth];
-    repeat<kWidth>([&](size_t v) CPU_INLINE { weights[v] = load(b + (v * kLanes)); });
+    repeat<kWidth>([&](size_t v) CPU_INLINE { weights[v] = in_order(load(b + (v * kLanes))); });
     repeat<kRows>([&](size_t row) CPU_INLINE {
       const Floats pixel = splat(a[row * step]);
-      repeat<kWidth>(
-          [&](size_t v) CPU_INLINE { sums[row][v] = hn::MulAdd(pixel, weights[v], sums[row][v]); });
+      repeat<kWidth>([&](size_t v) CPU_INLINE {
+        sums[row][v] = in_order(hn::MulAdd(pixel, weights[v], sums[row][v]));
+      });
     });
     b += kPanel;
   };

@@ -54,15 +54,19 @@ def test_a_norm_and_its_activation_are_one_kernel(op: str, shape: tuple[int, ...
     c.check(c.op("Mul", y, c.op("Sigmoid", y)))
 
 
-@pytest.mark.parametrize("batch", [2, 1])
-def test_a_group_norm_as_pytorch_exports_it_is_one_kernel(batch: int) -> None:
+@pytest.mark.parametrize(
+    ("batch", "shift_shape", "kernels"), [(2, [12, 1, 1], 1), (1, [1, 12, 1, 1], 1), (1, [5], 2)]
+)
+def test_a_group_norm_as_pytorch_exports_it_takes_what_follows_by_channel(
+    batch: int, shift_shape: list[int], kernels: int
+) -> None:
     c = Case()
     x = c.feed(c.data([batch, 12, 7, 5]), varying=batch - 1)
     y = c.op("Reshape", x, c.store([0, 3, -1]))
-    scale, bias, gain, shift = c.data([3]), c.data([3]), c.data([12, 1, 1]), c.data([1, 12, 1, 1])
+    scale, bias, gain, shift = c.data([3]), c.data([3]), c.data([12, 1, 1]), c.data(shift_shape)
     y = c.op("InstanceNormalization", y, c.store(scale), c.store(bias), epsilon=0.5)
     y = c.op("Mul", c.store(gain), c.op("Reshape", y, c.op("Shape", x)))
-    (actual,) = c.check(c.op("Add", y, c.store(shift)))
+    (actual,) = c.check(c.op("Add", y, c.store(shift)), in_kernels=kernels)
 
     groups = c.inputs[0].reshape(batch, 3, -1)
     unit = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 0.5)
