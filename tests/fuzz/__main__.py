@@ -34,8 +34,16 @@ def add_seed(fuzzer: str, source: Path | bytes | onnx.ModelProto | onnx.TensorPr
 
 def recording(fuzzer: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(source: Any, *args: Any, **options: Any) -> Any:
-        add_seed(fuzzer, source)
-        return function(source, *args, **options)
+        too_large = False
+        try:
+            return function(source, *args, **options)
+        except library.StatusError as error:
+            # One mutation brings it just under the limit, which is too slow under the sanitizers.
+            too_large = "once its functions are inlined" in str(error)
+            raise
+        finally:
+            if not too_large:
+                add_seed(fuzzer, source)
 
     return wrapper
 
