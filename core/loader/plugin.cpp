@@ -183,6 +183,7 @@ std::vector<ListedDevice> Plugin::enumerate() {
     if (answer.status != BP_OK) listing_->reason = take_plugin_message();
   }
   const auto& [status, devices, count, reason] = *listing_;
+  if (status == BP_MISSING_LIBRARY) throw PluginFault{PluginState::missing_library, reason};
   if (status == BP_UNAVAILABLE) throw PluginFault{PluginState::no_driver, reason};
   if (status == BP_UNSUPPORTED) throw PluginFault{PluginState::no_devices, reason};
   if (status != BP_OK) throw PluginFault{PluginState::failed, reason};

@@ -92,9 +92,9 @@ enum {
 typedef struct bp_value {
   size_t size;
   bp_dtype dtype;
-  uint32_t flags;         /* BP_VALUE_* */
-  int32_t rank;           /* -1 while unknown. */
-  const int64_t* shape;   /* -1 for a dimension that is still unknown. */
+  uint32_t flags;       /* BP_VALUE_* */
+  int32_t rank;         /* -1 while unknown. */
+  const int64_t* shape; /* -1 for a dimension that is still unknown. */
   /* In elements. NULL, meaning dense row-major, but in the `run` of a BP_REUSE_APPEND pair. */
   const int64_t* strides;
   /* From bp_memory.alloc, or a host pointer in host memory. Inputs that decide an output's shape
@@ -222,7 +222,7 @@ typedef struct bp_op {
   size_t size;
   const char* domain; /* NULL or "" for any op of the op reference; else it is a custom op. */
   const char* name;
-  int32_t version; /* BP_OPSET; for a custom op, the version of its domain. */
+  int32_t version; /* BP_OPSET. Not read for a custom op. */
   uint32_t flags;  /* BP_OP_* */
   /* The dtypes of each type variable (T, U, V...), in the order of the op reference. A variable
    * left off takes i64 if it is an index type, and otherwise the dtype that T has. For a custom op,
@@ -242,17 +242,22 @@ typedef struct bp_op {
 /* ---- Optional tables. A table that is present needs every slot not marked optional. An optional
  * slot that returns BP_UNSUPPORTED counts as absent. ---- */
 
+/* A status for `enumerate` alone: a library that the plugin loads is absent or too old. */
+enum { BP_MISSING_LIBRARY = 64 };
+
 /* Absent: the plugin has one device, which uses host memory. */
 typedef struct bp_devices {
   size_t size;
   /* Lists what the driver shows this process, opening nothing. With no device, fail with
-   * BP_UNAVAILABLE (no driver) or BP_UNSUPPORTED (no device) and say why. Called again only after
-   * memory ran out. */
+   * BP_MISSING_LIBRARY, BP_UNAVAILABLE (no driver) or BP_UNSUPPORTED (no device) and say why.
+   * Called again only after memory ran out. */
   bp_status (*enumerate)(void* instance, const bp_device_info* const** devices, size_t* count);
   /* `info` is one of the pointers from `enumerate`. */
   bp_status (*open)(void* instance, const bp_device_info* info, void** device);
   void (*close)(void* device);
-  const bp_device_info* nominal; /* Optional: a typical device, to plan for where there is none. */
+  /* Optional: a typical device, to plan for where there is none. If its priority is negative,
+   * `auto` does not call `enumerate`. */
+  const bp_device_info* nominal;
 } bp_devices;
 
 /* One end of a copy. */
@@ -288,7 +293,7 @@ typedef struct bp_queues {
   /* Makes an in-order queue, around the application's stream if `native` is not NULL. */
   bp_status (*create)(void* device, void* native, void** queue);
   void (*destroy)(void* device, void* queue); /* The queue is idle. */
-  /* Makes an event that passes when all the work queued so far is done. */
+  /* Makes an event that passes when all the work queued so far is done, and starts that work. */
   bp_status (*record)(void* device, void* queue, void** event);
   /* Makes later work on `queue` wait for an event of any device of this plugin. With a NULL queue,
    * blocks the caller and reports a failure of the work; such calls are never serialised. */

@@ -404,6 +404,7 @@ class Call : public Node {
   /// What Plugin::state made.
   template <class T>
   T& state() const {
+    if (!instance().state) throw Error(BP_FAILED, "Call::state needs a call of Plugin::state");
     return detail::unbox<T>(instance().state.get());
   }
   /// The open device, from `prepare` on.

@@ -43,7 +43,7 @@ def test_two_identical_devices_have_distinct_ids_that_every_process_agrees_on():
 def test_a_library_that_does_not_load_is_named(library, tmp_path):
     (tmp_path / library).write_text("not a library")
     state, devices = listing(LD_LIBRARY_PATH=f"{tmp_path}:{pocl.environment()['LD_LIBRARY_PATH']}")
-    assert (state["state"], devices) == ("no driver", [])
+    assert (state["state"], devices) == ("missing library", [])
     assert str(tmp_path / library) in state["reason"]
 
 
