@@ -116,6 +116,7 @@ void Context::attempt(const Executable& executable, GraphRunner& runner,
   set_inputs(executable, runner, arguments);
   set_destinations(runner.graph(), arguments);
   runner.run(run, destinations_);
+  list_holders(runner, arguments);
   for (size_t i = 0; i < results_.size(); ++i) deliver(i, runner, arguments);
   runner.retire(streams_);
   conclude(executable, arguments);
@@ -177,6 +178,18 @@ void Context::copy(const Buffer& to, const Tensor& from, std::string_view name,
   trace_->add_transfer(name, source, target, start);
 }
 
+void Context::list_holders(GraphRunner& runner, const RunArguments& arguments) {
+  holders_.clear();
+  for (size_t i = 0; i < results_.size(); ++i) {
+    if (const Buffer* given = arguments.outputs[i]->buffer.get()) {
+      holders_.emplace_back(given, -1);
+    } else {
+      holders_.emplace_back(runner.output(i).tensor.buffer.get(), i);
+    }
+  }
+  std::ranges::sort(holders_);
+}
+
 void Context::deliver(size_t index, GraphRunner& runner, const RunArguments& arguments) {
   const Slot& slot = runner.output(index);
   const Tensor& made = slot.tensor;
@@ -194,11 +207,11 @@ void Context::deliver(size_t index, GraphRunner& runner, const RunArguments& arg
   Carry* carry = carry_of(index);
   Device* space =
       carry != nullptr || arguments.keep_on_device ? made.buffer->device().get() : nullptr;
-  const auto shares = [&](const Tensor* other) { return other->buffer == made.buffer; };
+  // Of the outputs that share a buffer, only the first may keep it.
+  const auto first =
+      std::ranges::lower_bound(holders_, decltype(holders_)::value_type(made.buffer.get(), -1));
   const bool own =
-      slot.fresh && space == made.buffer->device().get() &&
-      std::ranges::none_of(arguments.outputs, shares) &&
-      std::ranges::none_of(results_, [&](const Tensor& other) { return shares(&other); });
+      slot.fresh && space == made.buffer->device().get() && std::cmp_equal(first->second, index);
   Tensor& result = results_[index];
   result = made;
   if (!own) {

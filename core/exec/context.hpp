@@ -50,6 +50,7 @@ class Context {
   void attempt(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
   void set_inputs(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
   void set_destinations(const Graph& graph, const RunArguments& arguments);
+  void list_holders(GraphRunner& runner, const RunArguments& arguments);
   void deliver(size_t index, GraphRunner& runner, const RunArguments& arguments);
   void copy(const Buffer& to, const Tensor& from, std::string_view name,
             const RunArguments& arguments);
@@ -66,6 +67,8 @@ class Context {
   std::vector<const Tensor*> inputs_;
   std::vector<Destination> destinations_;
   std::vector<Tensor> results_;
+  /// Sorted: each output's buffer with its index, or with -1 if it is the caller's.
+  std::vector<std::pair<const Buffer*, ptrdiff_t>> holders_;
 };
 
 }  // namespace bp

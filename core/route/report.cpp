@@ -33,7 +33,7 @@ std::string closing_lines(const Plan& plan, const Explanation& explained) {
                 ? concat("remove ", best.transfers, " of them.")
                 : concat("bring ", counted(best.nodes, "node"), " to ", plan.targets[0].name, ".");
   }
-  text += "\n";
+  text += '\n';
   for (const std::string& note : plan.notes) text += concat("note: ", note, "\n");
   return text;
 }

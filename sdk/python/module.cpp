@@ -266,8 +266,8 @@ void bind_running(nb::module_& module) {
       .def(
           "use_stream",
           [](Guarded& self, const Device& device, uintptr_t stream) {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has streams as integers.
             with(self, [&](auto& bound) {
+              // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has streams as integers.
               bound.runner.use_stream(device, reinterpret_cast<void*>(stream));
             });
           },
