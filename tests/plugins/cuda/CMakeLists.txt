@@ -17,6 +17,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(host/fibers.cpp PROPERTIES COMPILE_OPTIONS -fcf-protection=none)
 endif()
 
+# What stands in for cuDNN in a build without its headers must keep compiling.
+add_library(cuda_without_cudnn OBJECT ${PROJECT_SOURCE_DIR}/plugins/cuda/vendor/dnn_absent.cpp)
+target_link_libraries(cuda_without_cudnn PRIVATE backplane_cuda_headers)
+
 add_library(backplane_cuda_host MODULE host/platform.cpp)
 target_link_libraries(backplane_cuda_host PRIVATE backplane_cuda_objects)
 target_link_options(backplane_cuda_host PRIVATE
