@@ -47,7 +47,7 @@ class Runtime {
   /// Throws if no plugin has that name.
   PluginView& plugin(std::string_view name) const;
 
-  /// "cuda:1", or "cuda" for its device 0. Throws, with the reason, if the view has no such device.
+  /// "acme:1", or "acme" for its device 0. Throws, with the reason, if the view has no such device.
   DevicePtr device(std::string_view name);
   /// Resolves "auto", one name or a list. A single name that cannot start is an error; otherwise
   /// such devices are passed over. Devices are opened only if `open`. `auto` gives the best device

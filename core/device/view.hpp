@@ -33,7 +33,7 @@ class PluginView {
   std::span<const DevicePtr> known_devices() const;
   /// Throws, with the reason, if the view has no such device.
   DevicePtr device(size_t number);
-  /// "cuda (no driver): ...", for a plugin without devices.
+  /// "acme (no driver): ...", for a plugin without devices.
   std::string why_empty();
 
  private:
