@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from models import zoo
 
-from bench.rows import ROWS, Row
+from bench.rows import Row
 from bench.sessions import Settings
 from bench.worker import Contender, Worker, WorkerError
 
@@ -22,9 +22,6 @@ ORACLE: Entry = ("onnxruntime", "f32")
 EXACT_ERROR = 1e-4
 #: Where roundings differ by design. The report gives the figure itself.
 LOWEST_COSINE = 0.99
-#: With int8 activations a last bit decides a rounding, and later layers spread it. Two runs of
-#: MiniLM with exact integer products, one with FMA and one without, agree to only 0.994.
-LOWEST_INT8_COSINE = 0.98
 
 
 @dataclass(frozen=True)
@@ -64,8 +61,7 @@ def check(result: Result, exact: bool, outputs: Any, expected: Any) -> None:
     ours, theirs = outputs.astype(np.float64), expected.astype(np.float64)
     result.error = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
     result.cosine = float(np.sum(ours * theirs) / np.sqrt(np.sum(ours**2) * np.sum(theirs**2)))
-    lowest = LOWEST_INT8_COSINE if ROWS[result.row].stored == "int8" else LOWEST_COSINE
-    if not (result.error <= EXACT_ERROR if exact else result.cosine >= lowest):
+    if not (result.error <= EXACT_ERROR if exact else result.cosine >= LOWEST_COSINE):
         result.failure = f"its outputs differ: error {result.error:.1e}, cosine {result.cosine:.4f}"
 
 
