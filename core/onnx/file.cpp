@@ -57,7 +57,7 @@ std::shared_ptr<void> allocate_pages(size_t size) {
   void* start =
       mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) fail(BP_OUT_OF_MEMORY, "the host cannot allocate ", byte_size(size));
-  const std::shared_ptr<void> mapping = own_mapping(start, size + slack);
+  std::shared_ptr<void> mapping = own_mapping(start, size + slack);
   char* block = static_cast<char*>(start);
   if (slack > 0) {
     block += -reinterpret_cast<uintptr_t>(start) % kHugePage;
@@ -67,7 +67,7 @@ std::shared_ptr<void> allocate_pages(size_t size) {
   // One call is much cheaper than a fault for each page.
   madvise(block, size, MADV_POPULATE_WRITE);
 #endif
-  return {mapping, block};
+  return {std::move(mapping), block};
 }
 
 File::File(std::string path) : path_(std::move(path)) {

@@ -57,8 +57,8 @@ std::string_view describe_foreign(std::string_view file) {
     return "an HTML page; download the raw file instead";
   }
   if (text.starts_with("<?xml")) return "an XML document";
-  if (text.starts_with("{")) return "JSON text";
-  if (text.starts_with("ir_version") || text.starts_with("<")) return "text, not a binary file";
+  if (text.starts_with('{')) return "JSON text";
+  if (text.starts_with("ir_version") || text.starts_with('<')) return "text, not a binary file";
   return {};
 }
 

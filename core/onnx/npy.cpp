@@ -168,10 +168,10 @@ ConstantPtr parse_npy(const Bytes& file) {
       parse_layout(take_bytes(rest, load_int(length_type, length.data(), 0), "header"));
   const std::string_view data = take_bytes(rest, byte_count(layout.dtype, layout.shape), "data");
   const bool aligned = reinterpret_cast<uintptr_t>(data.data()) % sizeof(double) == 0;
-  const Bytes bytes = aligned && !layout.big_endian && !layout.fortran
-                          ? Bytes{data.data(), data.size(), file.owner}
-                          : rearrange(data, layout);
-  return stored_constant(layout.dtype, layout.shape, [bytes] { return bytes; });
+  Bytes bytes = aligned && !layout.big_endian && !layout.fortran
+                    ? Bytes{data.data(), data.size(), file.owner}
+                    : rearrange(data, layout);
+  return stored_constant(layout.dtype, layout.shape, [bytes = std::move(bytes)] { return bytes; });
 }
 
 std::string npy_header(DType dtype, std::span<const int64_t> shape) {
