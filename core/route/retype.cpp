@@ -52,6 +52,11 @@ class Retyper {
     const auto [cached, is_new] = casts_.try_emplace({id, wanted}, id);
     if (!is_new) return cached->second;
     const std::string name = concat(graph_[id].name, "/as_", wanted);
+    if (const Value& value = graph_[source]; value.data && value.facts.reals) {
+      // It stays a stored constant, so that a plugin can read a Clip's bounds while it plans.
+      return cached->second = graph_.add_constant(
+                 name, constant_from_reals(wanted, value.data->shape, *value.facts.reals));
+    }
     if (wanted == dtype(id)) {
       target = held->second.target;
     } else {

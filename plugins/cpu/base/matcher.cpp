@@ -1,6 +1,7 @@
 #include "base/matcher.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace backplane::cpu {
 
@@ -39,11 +40,20 @@ int32_t Matcher::sole_reader(bp::Value value) const {
 }
 
 std::optional<float> Matcher::scalar(bp::Value value) const {
-  if (!value || value.dtype() != DType::f32 || value.rank() < 0) return std::nullopt;
+  return value && value.dtype() == DType::f32 ? activation_scalar(value) : std::nullopt;
+}
+
+std::optional<float> Matcher::activation_scalar(bp::Value value) const {
+  if (!value || value.rank() < 0) return std::nullopt;
   for (const int64_t extent : value.shape()) {
     if (extent != 1) return std::nullopt;
   }
-  const auto* element = call_.constant<float>(value);
+  if (value.dtype() == DType::bf16) {
+    const auto* upper_half = call_.constant<uint16_t>(value);
+    if (upper_half == nullptr) return std::nullopt;
+    return std::bit_cast<float>(uint32_t{*upper_half} << 16U);
+  }
+  const auto* element = value.dtype() == DType::f32 ? call_.constant<float>(value) : nullptr;
   return element == nullptr ? std::nullopt : std::optional(*element);
 }
 

@@ -49,6 +49,8 @@ class Matcher {
   int32_t sole_reader(bp::Value value) const;
   /// The value of an f32 constant with one element.
   std::optional<float> scalar(bp::Value value) const;
+  /// The same, for a constant in either of the dtypes that activations have: f32 or bf16.
+  std::optional<float> activation_scalar(bp::Value value) const;
 
   /// A chain of just this node.
   Chain start(int32_t node) const { return {{node}, this->node(node).output(0)}; }

@@ -148,6 +148,15 @@ def test_a_depthwise_layer_runs_with_its_neighbours(
     c.check(y)
 
 
+def test_a_widened_f16_layer_keeps_its_clip_fused() -> None:
+    c = Case()
+    x = c.input(1, 8, 9, 9, dtype=np.float16)
+    y = c.op("Conv", x, c.store(c.data((16, 8, 3, 3), np.float16)))
+    y = c.op("Clip", y, c.store(0, np.float16), c.store(6, np.float16))
+    # The result is rounded to f16's 11 bits.
+    c.check(y, tolerance=1e-3)
+
+
 @pytest.mark.skipif(not has_bf16(), reason="this processor has no bf16 instructions")
 def test_bf16_stays_narrow_from_layer_to_layer() -> None:
     c = Case()
@@ -157,8 +166,9 @@ def test_bf16_stays_narrow_from_layer_to_layer() -> None:
     y = relu6(c, conv(c, y, 50, 1, 3, 3, group=50, pads=[1] * 4))
     y = c.op("Add", conv(c, y, 24, 50, 1, 1), x)
     y = c.op("Relu", conv(c, conv(c, y, 24, 6, 3, 3, group=4), 24, 1, 3, 3, group=24))
-    # Each of a dozen roundings keeps 8 bits.
-    c.check(y, in_kernels=6, tolerance=2e-2, precision="bf16")
+    c.check(y, in_kernels=5)
+    # It fuses as f32 does. Each of a dozen roundings keeps 8 bits.
+    c.check(y, in_kernels=5, tolerance=2e-2, precision="bf16")
 
 
 @pytest.mark.parametrize(("image", "weights", "attributes"), [*SHAPES, GROUPED])
