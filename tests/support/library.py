@@ -1,4 +1,4 @@
-"""Drives libbackplane in this process, for tests with too many cases to start a command for each."""
+"""Drives libbackplane in this process, for tests with too many cases for a command each."""
 
 import ctypes
 import functools
