@@ -15,6 +15,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(BACKPLANE_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/backplane)
 
+# A project that takes Backplane in, and names no build type, should still get fast kernels.
+add_compile_options("$<$<CONFIG:>:-O2>")
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic>")
 if(BACKPLANE_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
