@@ -32,8 +32,7 @@ class RunServices : public KernelServices {
     Device* space = action_.kernel->space();
     const size_t bytes = byte_count(dtype, shape);
     streams_.retire(slot.tensor.buffer);
-    slot.tensor.buffer =
-        space == nullptr ? streams_.allocate(nullptr, bytes) : space->memory()->allocate(bytes);
+    slot.tensor.buffer = allocate(space, bytes);
     slot.tensor.dtype = dtype;
     slot.tensor.shape.assign(shape.begin(), shape.end());
     slot.fresh = true;
@@ -43,7 +42,21 @@ class RunServices : public KernelServices {
     value.offset = slot.tensor.buffer->address().offset;
   }
 
+  /// Set if the device had no room for an output, whatever the kernel then makes of that.
+  std::optional<DeviceFull> full;
+
  private:
+  /// Unlike Streams::allocate, it never waits for the queue, since the plugin is in a call.
+  BufferPtr allocate(Device* space, size_t bytes) {
+    if (space == nullptr) return streams_.allocate(nullptr, bytes);
+    try {
+      return space->memory()->allocate(bytes);
+    } catch (const Error& error) {
+      if (error.status() == BP_OUT_OF_MEMORY) full.emplace(space, error.what());
+      throw;
+    }
+  }
+
   Action& action_;
   std::span<Slot> slots_;
   Streams& streams_;
@@ -152,7 +165,12 @@ class Player {
     }
     if (action.reads_host) streams_.before_host_work();
     action.lane->busy = true;
-    action.kernel->run(arguments);
+    try {
+      action.kernel->run(arguments);
+    } catch (const Error&) {
+      if (services.full) throw DeviceFull(*services.full);
+      throw;
+    }
     streams_.after_kernel(*action.lane);
     for (const int32_t entry : action.data_shaped) {
       if (action.frame[entry].rank >= 0) continue;

@@ -212,6 +212,17 @@ TEST_CASE("a failure of run fails that run, and is never rerouted") {
   CHECK(Report(program.plan()).where("relu") == "native sim:0");
 }
 
+TEST_CASE("an output that is shaped by data, and does not fit, moves its node on") {
+  Graph graph;
+  graph.output(graph.op("NonZero", {graph.input("x", BP_F32, {4096})}, {}, "places"));
+  const bp::Program program = with_sim({{"sim.memory", "30000"}}).compile(load(graph), "sim");
+  CHECK(program.run({{"x", tensor({4096}, Floats(4096, 1))}})[0].to_vector<int64_t>()[4095] ==
+        4095);
+  CHECK(Report(program.plan()).where("places") == "rerouted host");
+  CHECK(program.run({{"x", tensor({4096}, Floats(4096, 0))}})[0].size() == 0);
+  CHECK(Report(program.plan()).where("places") == "native sim:0");
+}
+
 TEST_CASE("weights that do not fit move on, and the rest stay") {
   Graph graph;
   const auto small = graph.op(
