@@ -16,7 +16,7 @@ make_wheel() {
   local usable='import sys, sysconfig, os, pip
 sys.exit(sys.version_info < (3, 10) or not os.path.exists(sysconfig.get_path("include") + "/Python.h"))'
   "$python" -c "$usable" 2>/dev/null || python=$(need python.conda)/bin/python
-  # With the release preset's flags, ccache already has nearly everything.
-  "$python" -m pip wheel --quiet --no-deps --wheel-dir dist . -Cbuild-dir=build/wheel \
+  # With the release preset's compilers and flags, ccache already has nearly everything.
+  CC=${CC:-cc} CXX=${CXX:-c++} "$python" -m pip wheel --quiet --no-deps --wheel-dir dist . -Cbuild-dir=build/wheel \
     -Ccmake.define.BACKPLANE_WERROR=ON -Ccmake.define.CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
 }
