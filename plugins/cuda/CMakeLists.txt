@@ -37,7 +37,7 @@ set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*)
 add_custom_command(
   OUTPUT ${fatbin}
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fatbin -lineinfo
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fatbin
           "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]"
           $<$<BOOL:${BACKPLANE_WERROR}>:--Werror=all-warnings>
           -I${PROJECT_SOURCE_DIR}/sdk/include kernels/module.cu -o ${fatbin}
