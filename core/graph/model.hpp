@@ -25,8 +25,21 @@ struct Model {
   /// gives them. Input dimensions that share a name share a symbol.
   Graph graph;
   std::vector<FileNode> nodes;  ///< Those of bodies too.
-  std::vector<Port> inputs;
+  std::vector<Port> inputs;     ///< Those that every run must give.
   std::vector<Port> outputs;
+  /// The inputs that have an initializer, in the file's order. In `graph` they are constants.
+  std::vector<Port> optional_inputs;
+  /// Behind `with_fed_inputs`, and set only if there are optional inputs. Old and foreign ops are
+  /// lowered by what is known of their operands, so the graph is built anew.
+  std::function<Model(std::span<const size_t>)> import_fed;
 };
+
+/// The model in which some of `optional_inputs`, given by rising index, are required: they follow
+/// the other inputs, in that order. It has the same nodes and outputs, no optional inputs, and the
+/// same Constant for each weight. Reads no file, and is thread-safe. `fed` must not be empty.
+Model with_fed_inputs(const Model& model, std::span<const size_t> fed);
+
+/// The model whose outputs are these values of its main graph.
+Model with_outputs(Model model, std::span<const std::string_view> names);
 
 }  // namespace bp

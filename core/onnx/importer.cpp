@@ -13,6 +13,8 @@ namespace bp::onnx {
 namespace {
 
 constexpr int64_t kStringType = 8;
+/// Before this IR version, every initializer had to be listed as an input too.
+constexpr int64_t kFirstIrWithDefaults = 4;
 
 struct Scope;
 
@@ -76,7 +78,8 @@ class Importer {
   Importer(const ModelProto& file, int64_t opset)
       : file_(file), forced_opset_(opset), functions_(file) {}
 
-  Model run() {
+  /// `fed` is as `with_fed_inputs` takes it.
+  Model run(std::span<const size_t> fed) {
     if (file_.opsets.empty() && forced_opset_ == 0) {
       fail(BP_INVALID, "it names no opset, so it may be cut off");
     }
@@ -87,14 +90,7 @@ class Importer {
     const GraphProto& graph = file_.graph;
     if (graph.outputs.empty()) fail(BP_INVALID, "its graph has no outputs");
     add_initializers(graph, scope);
-    Symbols symbols;
-    for (const ValueInfo& input : graph.inputs) {
-      if (!add_input(input, scope, &symbols)) continue;
-      model_.inputs.push_back(port("input", input));
-      if (input.type.element == 0 && foreign_kind(input.type).empty()) {
-        fail(BP_INVALID, "input ", quote(input.name), " has no type");
-      }
-    }
+    add_model_inputs(fed, scope);
     for (const ValueInfo& output : graph.outputs) model_.outputs.push_back(port("output", output));
     add_nodes(graph, scope);
     draft.graph.outputs = outputs(graph, scope);
@@ -119,6 +115,32 @@ class Importer {
     const std::string kind = foreign_kind(info.type);
     if (!kind.empty()) missing_.add(role, info.name, concat(" is ", kind));
     return declared_port(info);
+  }
+
+  void add_model_inputs(std::span<const size_t> fed, Scope& scope) {
+    Symbols symbols;
+    std::vector<ValueInfo> optional;
+    for (const ValueInfo& input : file_.graph.inputs) {
+      if (add_input(input, scope, &symbols)) {
+        model_.inputs.push_back(port("input", input));
+        if (input.type.element == 0 && foreign_kind(input.type).empty()) {
+          fail(BP_INVALID, "input ", quote(input.name), " has no type");
+        }
+      } else if (file_.ir_version >= kFirstIrWithDefaults && foreign_kind(input.type).empty()) {
+        const DType stored = scope.draft->graph[scope.values.at(input.name)].facts.dtype;
+        optional.emplace_back(input).type.element = static_cast<int64_t>(stored);
+      }
+    }
+    for (const size_t index : fed) {
+      const ValueInfo& input = optional.at(index);
+      const ValueId value = scope.values.at(input.name);
+      Graph& graph = scope.draft->graph;
+      graph[value] = {std::string(input.name), declared_facts(input.type, &symbols), nullptr};
+      graph.inputs.push_back(value);
+      model_.inputs.push_back(declared_port(input));
+    }
+    if (!fed.empty()) return;
+    for (const ValueInfo& input : optional) model_.optional_inputs.push_back(declared_port(input));
   }
 
   std::string local_name(const Scope& scope, std::string_view name) {
@@ -417,6 +439,12 @@ class Importer {
 
 }  // namespace
 
-Model import_model(const ModelProto& file, int64_t opset) { return Importer(file, opset).run(); }
+Model import_model(ModelProto file, int64_t opset) {
+  Model model = Importer(file, opset).run({});
+  if (model.optional_inputs.empty()) return model;
+  model.import_fed = [kept = std::make_shared<const ModelProto>(std::move(file)), opset](
+                         std::span<const size_t> fed) { return Importer(*kept, opset).run(fed); };
+  return model;
+}
 
 }  // namespace bp::onnx

@@ -8,6 +8,6 @@ namespace bp::onnx {
 
 /// `opset`, unless it is 0, replaces the file's version of ONNX's own domain. Throws one
 /// BP_UNSUPPORTED that names everything that a Model cannot express.
-Model import_model(const ModelProto& file, int64_t opset);
+Model import_model(ModelProto file, int64_t opset);
 
 }  // namespace bp::onnx

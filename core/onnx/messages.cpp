@@ -84,10 +84,12 @@ class Parser {
 
   ModelProto model() {
     ModelProto model;
+    model.source = source_;
     std::optional<std::string_view> main;
     std::vector<std::string_view> functions;
     // The outer fields come first, so that a cut-off file is named before any fault inside it.
     for (const Field& field : Fields(source_.text())) {
+      if (field.number == 1 && field.wire == Wire::varint) model.ir_version = field.integer();
       if (field.number == 7) main = field.text();
       if (field.number == 8) parse_opset(record(field), model.opsets);
       if (field.number == 25) functions.push_back(record(field));

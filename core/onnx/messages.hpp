@@ -66,6 +66,8 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  Source source;  ///< Keeps the text alive.
+  int64_t ir_version = 0;
   GraphProto graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;
