@@ -10,8 +10,8 @@
 namespace bp {
 namespace {
 
-constexpr std::array<std::string_view, 5> kPlanKeys = {"device", "strict", "precision", "weigh",
-                                                       "guard"};
+constexpr std::array<std::string_view, 6> kPlanKeys = {"device", "strict",  "precision",
+                                                       "weigh",  "rewrite", "guard"};
 constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};
 
 template <class Keys>
@@ -37,6 +37,7 @@ std::vector<std::string> plan_keys() {
 void check_plan_values(const Options& options) {
   option_flag(options, "strict", false);
   option_flag(options, "weigh", true);
+  option_flag(options, "rewrite", true);
   option_flag(options, "guard", false);
   option_choice(options, "precision", {"exact", "bf16", "f16", "tf32"}, 0);
   for (const auto& option : options) {

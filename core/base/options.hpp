@@ -26,7 +26,7 @@ size_t option_choice(const Options& options, std::string_view key,
 /// Nothing unless the text is all decimal digits, and fits.
 std::optional<size_t> parse_count(std::string_view text);
 
-/// The keys that a plan or program may override: device, strict, precision, weigh, guard, pin.NODE.
+/// Whether a plan or program may override the key, as it may `device` and `pin.NODE`.
 bool is_plan_option(std::string_view key);
 /// Throws for a key that is not a plan option, naming the nearest one, and for a bad value.
 void check_plan_options(const Options& options);

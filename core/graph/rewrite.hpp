@@ -11,6 +11,10 @@ namespace bp {
 /// Work on large constants is left as nodes, which run when a program is made.
 void normalize(Graph& graph, const CustomRule& custom = {});
 
+/// The one change that a graph needs in order to run, also inside bodies: CastLike, which no plugin
+/// is shown, becomes Cast. `normalize` includes it. The facts must be inferred.
+void resolve_cast_like(Graph& graph);
+
 /// Simpler nodes that compute the same outputs, marked `decomposed`; empty if there are none. Adds
 /// their values, with facts, to the graph, and leaves its nodes alone. Parts may decompose further.
 std::vector<Node> decompose(Graph& graph, const Node& node);

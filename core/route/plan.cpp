@@ -198,7 +198,11 @@ std::shared_ptr<const Plan> make_plan(PlanRequest request) {
     plan->fates.push_back(node.op == "Constant" ? How::folded : How::skipped);
   }
   note_fates(graph, plan->fates);
-  normalize(graph, custom);
+  if (option_flag(plan->options, "rewrite", true)) {
+    normalize(graph, custom);
+  } else {
+    resolve_cast_like(graph);
+  }
 
   Planner planner(*plan);
   plan->main = planner.plan(std::move(graph));

@@ -15,6 +15,7 @@ class StepFormer {
       : plan_(plan),
         graph_(plan.graph),
         request_(request),
+        fuses_(option_flag(request.options, "rewrite", true)),
         uses_(plan.graph),
         segment_of_(graph_.nodes.size(), -1),
         group_of_(graph_.nodes.size(), -1),
@@ -27,7 +28,7 @@ class StepFormer {
   }
 
   void form(Segment& segment) {
-    for (int target = 0; target < std::ssize(request_.targets); ++target) {
+    for (int target = 0; fuses_ && target < std::ssize(request_.targets); ++target) {
       if (request_.targets[target].declarations->group != nullptr) offer(segment, target);
     }
     order(segment);
@@ -230,6 +231,7 @@ class StepFormer {
   GraphPlan& plan_;
   const Graph& graph_;
   const PlanRequest& request_;
+  bool fuses_;
   Uses uses_;
   std::vector<int32_t> segment_of_;
   std::vector<int32_t> group_of_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
 #include "graph/rewrites/rules.hpp"
 
@@ -56,6 +57,19 @@ void normalize(Graph& graph, const CustomRule& custom) {
   unshare_dequantizers(graph);
   for (Node& node : graph.nodes) {
     for (Graph& body : node.bodies) normalize_body(body, custom);
+  }
+}
+
+void resolve_cast_like(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    for (Graph& body : node.bodies) resolve_cast_like(body);
+    if (node.op != "CastLike" || node.output(0) == kAbsent) continue;
+    const DType to = graph[node.outputs[0]].facts.dtype;
+    if (to == DType::unknown) continue;
+    node.op = "Cast";
+    node.inputs.resize(1);
+    node.attributes["to"] = Shape{static_cast<int64_t>(to)};
+    complete(node);
   }
 }
 
