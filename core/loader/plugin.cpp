@@ -150,6 +150,15 @@ void Plugin::read_extensions() {
     require(ranges_.push, "bp_ranges", ".push");
     require(ranges_.pop, "bp_ranges", ".pop");
   }
+  if (const void* table = table_.extension(table_.instance, BP_EXTENSION_EXCHANGE)) {
+    exchange_ = read_struct(static_cast<const bp_exchange*>(table), "bp_exchange");
+    if (table_.queues == nullptr) refuse("bp_plugin.queues is NULL, but bp_exchange needs it");
+    require(exchange_.enter, "bp_exchange", ".enter");
+    require(exchange_.leave, "bp_exchange", ".leave");
+    require(exchange_.record, "bp_exchange", ".record");
+    require(exchange_.wait, "bp_exchange", ".wait");
+    require(exchange_.finish, "bp_exchange", ".finish");
+  }
 }
 
 bp_device_info Plugin::read_device(const bp_device_info* device, const std::string& place) const {

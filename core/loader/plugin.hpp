@@ -1,6 +1,8 @@
 // One instance of a plugin, with its tables validated.
 #pragma once
 
+#include <backplane/exchange.h>
+
 #include <atomic>
 #include <deque>
 #include <optional>
@@ -63,6 +65,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   const bp_queues& queues() const { return queues_; }
   const bp_capture& capture() const { return capture_; }
   const bp_ranges& ranges() const { return ranges_; }
+  const bp_exchange& exchange() const { return exchange_; }
   const std::optional<bp_device_info>& nominal() const { return nominal_; }
 
   /// Asks the plugin the first time, and throws a PluginFault if it has no device. Not thread-safe.
@@ -103,6 +106,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   bp_queues queues_{};
   bp_capture capture_{};
   bp_ranges ranges_{};
+  bp_exchange exchange_{};
   std::optional<bp_device_info> nominal_;
   std::optional<Listing> listing_;
 };
