@@ -2,7 +2,7 @@ option(BACKPLANE_CPU_PRIVATE_LIBRARIES
   "Give the cpu plugin renamed copies of oneDNN and Highway, so that they cannot clash with a host's"
   ON)
 
-find_package(dnnl 3.9 CONFIG REQUIRED)
+find_package(dnnl 3.13 CONFIG REQUIRED)
 find_package(hwy 1.4 CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

@@ -1,6 +1,7 @@
 // The cpu plugin: its one device, and the list of its families of ops.
 #include <unistd.h>
 
+#include "conv/onednn.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {
@@ -26,12 +27,21 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
 }
 
 /// An earlier pass has the first choice of nodes.
+template <bool kOwnConvolutions>
 void group(bp::Call& call) {
   Matcher matcher(call);
   group_linear(matcher);
-  group_convolutions(matcher);
+  if (kOwnConvolutions) group_convolutions(matcher);
   group_quantized_pools(matcher);
   group_channel_norms(matcher);
+}
+
+/// `library` is the option "cpu.library".
+bool wants_onednn(const std::string& library) {
+  if (library != "auto" && library != "onednn") {
+    bp::invalid("cpu.library must be auto or onednn, not '" + library + "'");
+  }
+  return library == "onednn";
 }
 
 class HostDevice final : public bp::Device {};
@@ -60,6 +70,8 @@ BACKPLANE_PLUGIN("cpu", BACKPLANE_VERSION, plugin) {
   plugin.devices([&machine] { return std::vector{describe(machine)}; },
                  [](const bp_device_info&) { return std::make_unique<HostDevice>(); },
                  describe(machine));
+  const bool onednn = wants_onednn(plugin.option("library", "auto"));
+  if (onednn) declare_onednn_convolutions(plugin, machine);
   declare(plugin, machine);
-  plugin.group(group);
+  plugin.group(onednn ? group<false> : group<true>);
 }

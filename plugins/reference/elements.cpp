@@ -242,25 +242,19 @@ void write(Value to, const Reals& from) { store(to, 0, count(to), from.data()); 
 
 void write(Value to, const Ints& from) { store(to, 0, count(to), from.data()); }
 
-Ints order_keys(Value value) {
-  if (is_integer(value.dtype())) {
-    Ints keys = ints(value);
-    if (value.dtype() == DType::u64) {
-      for (int64_t& key : keys) key ^= INT64_MIN;
-    }
-    return keys;
+void load_keys(Value from, Index first, Index count, int64_t* to, Index step) {
+  if (is_integer(from.dtype())) {
+    load(from, first, count, to, step);
+    for (Index i = 0; from.dtype() == DType::u64 && i < count; ++i) to[i] ^= INT64_MIN;
+    return;
   }
-  Ints keys;
-  keys.reserve(count(value));
-  for (const double real : reals(value)) {
-    const auto magnitude = std::bit_cast<int64_t>(std::fabs(real));
-    if (std::isnan(real)) {
-      keys.push_back(INT64_MAX);
-    } else {
-      keys.push_back(real < 0 ? -magnitude : magnitude);
+  for_pieces<double>(count, [&](Index done, Reals& piece) {
+    load(from, first + done * step, std::ssize(piece), piece.data(), step);
+    for (const double real : piece) {
+      const auto magnitude = std::bit_cast<int64_t>(std::fabs(real));
+      *to++ = std::isnan(real) ? INT64_MAX : real < 0 ? -magnitude : magnitude;
     }
-  }
-  return keys;
+  });
 }
 
 }  // namespace reference

@@ -46,8 +46,8 @@ int64_t int_scalar(Value value, int64_t absent = 0);
 /// Writes every element. Does nothing if the output is left out.
 void write(Value to, const Reals& from);
 void write(Value to, const Ints& from);
-/// Integers that are ordered as the elements are. NaN comes last, and the two zeros are equal.
-Ints order_keys(Value value);
+/// Reads integers that are ordered as the elements are. NaN comes last, and the zeros are equal.
+void load_keys(Value from, Index first, Index count, int64_t* to, Index step = 1);
 
 template <class T>
 std::vector<T> read(Value value) {
@@ -55,6 +55,18 @@ std::vector<T> read(Value value) {
     return reals(value);
   } else {
     return ints(value);
+  }
+}
+
+/// Calls `body(first, piece)` with a vector for each short piece of [0, count), so that a kernel
+/// need not widen a whole tensor.
+template <class T, class Body>
+void for_pieces(Index count, const Body& body) {
+  constexpr Index kPiece = 4096;
+  std::vector<T> piece;
+  for (Index first = 0; first < count; first += kPiece) {
+    piece.resize(count - first < kPiece ? count - first : kPiece);
+    body(first, piece);
   }
 }
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr Index kTile = 4;
 constexpr Index kPanelWidth = 32;
+constexpr Index kBandRows = 64;
 
 /// A tile of the result, small enough for its sums to stay in registers.
 template <Index Rows, Index Columns, class T>
@@ -64,13 +65,18 @@ void Products<T>::run(const Task& task) const {
   const Index widest = std::min(n, kPanelWidth);
   task.for_ranges(batches * panels, (m + k) * widest, [&](Index begin, Index end) {
     std::vector<T> columns(k * widest);
-    std::vector<T> sums(m * widest);
+    std::vector<T> sums(std::min(m, kBandRows) * widest);
+    std::vector<T> spare;
     for (Index i = begin; i < end; ++i) {
       const Index first = i % panels * kPanelWidth;
       const Panel panel{i / panels, first, std::min(kPanelWidth, n - first)};
       right(panel, columns.data());
-      multiply(left(panel.batch), columns.data(), sums.data(), m, panel.width, k);
-      for (Index row = 0; row < m; ++row) result(panel, row, &sums[row * panel.width]);
+      for (Index top = 0; top < m; top += kBandRows) {
+        const Index rows = std::min(kBandRows, m - top);
+        multiply(left(panel.batch, top, rows, spare), columns.data(), sums.data(), rows,
+                 panel.width, k);
+        for (Index row = 0; row < rows; ++row) result(panel, top + row, &sums[row * panel.width]);
+      }
     }
   });
 }

@@ -17,15 +17,15 @@ struct Panel {
   Index width;
 };
 
-/// A batch of products, computed a panel at a time so that the right side is never widened whole.
+/// A batch of products, computed in blocks so that neither side is ever widened whole.
 template <class T>
 struct Products {
   Index batches;
   Index m;
   Index n;
   Index k;
-  /// The dense [m, k] left side of a product.
-  std::function<const T*(Index batch)> left;
+  /// Some rows of the [m, k] left side, dense. If they lie nowhere yet, it puts them in `spare`.
+  std::function<const T*(Index batch, Index first, Index rows, std::vector<T>& spare)> left;
   /// Fills a dense [k, width] panel of the right side.
   std::function<void(const Panel&, T* columns)> right;
   /// Takes one row of a panel of the result, and may change it.

@@ -2,10 +2,9 @@
 
 #include <dlfcn.h>
 #include <oneapi/dnnl/dnnl_threadpool.h>
+#include <sys/mman.h>
 
-#include <limits>
 #include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
-#include <tuple>
 
 namespace backplane::cpu::onednn {
 namespace {
@@ -31,6 +30,9 @@ dnnl_engine_t create_engine(const Machine& machine) {
       machine.host().log(BP_LOG_WARNING, "oneDNN is already in use, and ignores cpu.isa");
     }
   }
+  // Schedules already keep their primitives. This cache has no bound in bytes, remembers a failure,
+  // and has a lock that a forked child can inherit.
+  check(ONEDNN(dnnl_set_primitive_cache_capacity)(0), "turn off its cache");
   dnnl_engine_t engine = nullptr;
   check(ONEDNN(dnnl_engine_create)(&engine, dnnl_cpu, 0), "start");
   return engine;
@@ -58,28 +60,6 @@ class Pool final : public dnnl::threadpool_interop::threadpool_iface {
 template <class Object>
 using Owned = std::unique_ptr<Object, dnnl_status_t (*)(Object*)>;
 
-std::tuple<dnnl_alg_kind_t, float, float> eltwise_of(const Activation& activation) {
-  using Kind = Activation::Kind;
-  const auto [kind, alpha, beta] = activation;
-  switch (kind) {
-    case Kind::none: break;
-    case Kind::clip:
-      if (alpha == 0 && beta == std::numeric_limits<float>::infinity()) {
-        return {dnnl_eltwise_relu, 0, 0};
-      }
-      return {dnnl_eltwise_clip, std::min(alpha, beta), beta};
-    case Kind::leaky_relu: return {dnnl_eltwise_relu, alpha, 0};
-    case Kind::sigmoid: return {dnnl_eltwise_logistic, 0, 0};
-    case Kind::tanh: return {dnnl_eltwise_tanh, 0, 0};
-    case Kind::gelu: return {dnnl_eltwise_gelu_erf, 0, 0};
-    case Kind::gelu_tanh: return {dnnl_eltwise_gelu_tanh, 0, 0};
-    case Kind::swish: return {dnnl_eltwise_swish, alpha, 0};
-    case Kind::hard_sigmoid: return {dnnl_eltwise_hardsigmoid, alpha, beta};
-    case Kind::hard_swish: return {dnnl_eltwise_hardswish, alpha, beta};
-  }
-  return {dnnl_eltwise_linear, 1, 0};
-}
-
 }  // namespace
 
 void* symbol(const char* name) {
@@ -95,6 +75,13 @@ void check(dnnl_status_t status, const char* what) {
   if (status == dnnl_out_of_memory) throw bp::Error(BP_OUT_OF_MEMORY, message + ": out of memory");
   if (status == dnnl_unimplemented || status == dnnl_invalid_arguments) bp::refuse(message);
   throw bp::Error(BP_FAILED, message + " (status " + std::to_string(status) + ")");
+}
+
+void require_room() {
+  constexpr size_t kRoom = size_t{256} << 20;
+  void* room = mmap(nullptr, kRoom, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) check(dnnl_out_of_memory, "make this kernel");
+  munmap(room, kRoom);
 }
 
 dnnl_engine_t enter(const Machine& machine) {
@@ -143,22 +130,13 @@ std::string key(const Layout& layout) {
   return blob;
 }
 
-Attributes attributes(const Activation& activation, bool accumulate) {
-  constexpr const char* kWhat = "fuse these ops";
+Attributes attributes() {
+  constexpr const char* kWhat = "take these settings";
   dnnl_primitive_attr_t made = nullptr;
   check(ONEDNN(dnnl_primitive_attr_create)(&made), kWhat);
   Attributes result(made, ONEDNN(dnnl_primitive_attr_destroy));
   check(ONEDNN(dnnl_primitive_attr_set_scratchpad_mode)(made, dnnl_scratchpad_mode_user), kWhat);
   check(ONEDNN(dnnl_primitive_attr_set_fpmath_mode)(made, dnnl_fpmath_mode_strict), kWhat);
-  dnnl_post_ops_t ops = nullptr;
-  check(ONEDNN(dnnl_post_ops_create)(&ops), kWhat);
-  const Owned<dnnl_post_ops> owner(ops, ONEDNN(dnnl_post_ops_destroy));
-  if (accumulate) check(ONEDNN(dnnl_post_ops_append_sum)(ops, 1, 0, dnnl_data_type_undef), kWhat);
-  if (activation) {
-    const auto [algorithm, alpha, beta] = eltwise_of(activation);
-    check(ONEDNN(dnnl_post_ops_append_eltwise)(ops, algorithm, alpha, beta), kWhat);
-  }
-  check(ONEDNN(dnnl_primitive_attr_set_post_ops)(made, ops), kWhat);
   return result;
 }
 
@@ -215,17 +193,13 @@ void Primitive::run(const Machine& machine, std::initializer_list<Argument> argu
         "run this kernel");
 }
 
-void reorder(const Machine& machine, const Layout& from, const void* source, const Layout& to,
-             void* destination) {
+Primitive reorder(const Machine& machine, const Layout& from, const Layout& to) {
   dnnl_engine_t engine = enter(machine);
   dnnl_primitive_desc_t description = nullptr;
   check(ONEDNN(dnnl_reorder_primitive_desc_create)(&description, from.get(), engine, to.get(),
                                                    engine, attributes().get()),
         "pack these weights");
-  const Primitive primitive(description);
-  std::vector<std::byte> scratch(primitive.scratch_bytes());
-  primitive.run(machine, {{DNNL_ARG_FROM, from, source}, {DNNL_ARG_TO, to, destination}},
-                scratch.data());
+  return Primitive(description);
 }
 
 }  // namespace backplane::cpu::onednn

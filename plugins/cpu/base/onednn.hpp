@@ -7,8 +7,8 @@
 #include <initializer_list>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
-#include "base/activation.hpp"
 #include "base/machine.hpp"
 
 /// A function of oneDNN's C API: `ONEDNN(dnnl_post_ops_len)(ops)`. Call onednn::enter first.
@@ -25,6 +25,9 @@ namespace backplane::cpu::onednn {
 void* symbol(const char* name);
 /// Throws for a failure; "unimplemented" becomes a refusal. `what` completes "oneDNN cannot ...".
 void check(dnnl_status_t status, const char* what);
+/// Throws unless there is ample memory to load oneDNN and make a kernel. If it runs out in doing
+/// either, it ends the process.
+void require_room();
 /// Readies this thread for describing and making primitives, and returns the engine.
 dnnl_engine_t enter(const Machine& machine);
 
@@ -39,9 +42,8 @@ size_t bytes(const Layout& layout);
 /// Equal for equal layouts: a part of the key for WeightCache::share.
 std::string key(const Layout& layout);
 
-/// Asks for strict arithmetic and for the scratchpad from the caller. The primitive adds to what
-/// the destination holds if `accumulate`, and then applies the activation.
-Attributes attributes(const Activation& activation = {}, bool accumulate = false);
+/// Asks for strict arithmetic and for the scratchpad from the caller.
+Attributes attributes();
 
 /// One operand of Primitive::run.
 struct Argument {
@@ -72,8 +74,7 @@ class Primitive {
   size_t scratch_bytes_ = 0;
 };
 
-/// Copies between layouts or dtypes. It allocates, so it is for packing weights.
-void reorder(const Machine& machine, const Layout& from, const void* source, const Layout& to,
-             void* destination);
+/// Copies from DNNL_ARG_FROM to DNNL_ARG_TO, in another layout or dtype.
+Primitive reorder(const Machine& machine, const Layout& from, const Layout& to);
 
 }  // namespace backplane::cpu::onednn

@@ -233,8 +233,10 @@ HWY_INLINE Floats erf(Floats x) {
 template <class V>
 HWY_INLINE V gelu(V x) {
   const V size = each([](Floats v) CPU_INLINE { return at_most(hn::Abs(v), kTailEnd); }, x);
-  const auto join = [](Floats v, Floats t, Floats tail)
-                        CPU_INLINE { return hn::NegMulAdd(t, tail, at_least(v, 0)); };
+  // A product, not a maximum, so that minus infinity gives NaN as the formula does.
+  const auto join = [](Floats v, Floats t, Floats tail) CPU_INLINE {
+    return hn::NegMulAdd(t, tail, hn::Mul(v, hn::IfThenElseZero(hn::Gt(v, splat(0)), splat(1))));
+  };
   return each(join, x, size, normal_tail(size));
 }
 

@@ -17,6 +17,11 @@ constexpr size_t kLargeBuffer = size_t{64} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kReserve = size_t{64} << 20;
 
+WeightBuffer allocate_on_heap(size_t bytes) {
+  void* memory = std::memset(::operator new(bytes, kAlignment), 0, bytes);
+  return {static_cast<std::byte*>(memory), [](std::byte* p) { ::operator delete(p, kAlignment); }};
+}
+
 }  // namespace
 
 WeightCache::~WeightCache() { drop_reserve(); }
@@ -40,11 +45,7 @@ void WeightCache::reserve(size_t bytes) {
 }
 
 WeightBuffer WeightCache::allocate(size_t bytes) {
-  if (bytes < kLargeBuffer) {
-    void* memory = std::memset(::operator new(bytes, kAlignment), 0, bytes);
-    return {static_cast<std::byte*>(memory),
-            [](std::byte* p) { ::operator delete(p, kAlignment); }};
-  }
+  if (bytes < kLargeBuffer) return allocate_on_heap(bytes);
   // Whole pages, so that each buffer goes back to the system on its own.
   const size_t size = round_up(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
   const std::scoped_lock lock(mutex_);
@@ -55,6 +56,12 @@ WeightBuffer WeightCache::allocate(size_t bytes) {
 
 WeightBuffer WeightCache::share(const std::string& key, size_t bytes,
                                 const std::function<void(std::byte*)>& pack) {
+  if (key.empty()) {
+    // A run may ask for this, so it takes no lock that a forked child could find held.
+    WeightBuffer buffer = allocate_on_heap(bytes);
+    pack(buffer.get());
+    return buffer;
+  }
   return std::static_pointer_cast<std::byte>(find_or_make(key, [&] {
     WeightBuffer buffer = allocate(bytes);
     pack(buffer.get());

@@ -24,8 +24,8 @@ class WeightCache {
   /// Large buffers lie side by side on huge pages, which are quicker to fill and to stream.
   WeightBuffer allocate(size_t bytes);
 
-  /// The buffer that a live kernel holds under this key, or else a new one filled by `pack`.
-  /// The key must name the layout and the `constant_id` of everything that `pack` reads.
+  /// The buffer that a live kernel holds under this key, or else a new one filled by `pack`. A key
+  /// names the layout and the `constant_id` of all that `pack` reads. An empty one shares nothing.
   WeightBuffer share(const std::string& key, size_t bytes,
                      const std::function<void(std::byte*)>& pack);
 

@@ -1,10 +1,90 @@
-// The kernel for convolutions with packed weights, and the pass that finds each one's group.
-#include "conv/general.hpp"
+// The kernels for convolutions, and the pass that finds each one's group.
 #include "conv/separable.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {
 namespace {
+
+/// The quickest method for a layer that is not depthwise.
+std::unique_ptr<Method> make_method(const Machine& machine, const Filter& filter,
+                                    const Window& window) {
+  std::unique_ptr<Method> method = make_narrow_groups(machine, filter);
+  // These two take longer to pack than they save in one run.
+  if (!method && !filter.key.empty()) {
+    method = (filter.transposed ? make_transposed : make_winograd)(machine, filter, window);
+  }
+  if (method) return method;
+  if (filter.transposed) return make_scattered(machine, filter);
+  return std::make_unique<Direct>(machine, filter);
+}
+
+/// Depthwise leaves padding out, but its zeros count where they meet an infinite weight.
+bool can_skip_padding(const Machine& machine, const Filter& filter) {
+  return !filter.scales.empty() || filter.is_finite(machine);
+}
+
+void require_equal_sizes(bp::Value convolved, bp::Value residual, bp::Value y) {
+  if (y.size() != convolved.size() || (residual && residual.size() != y.size())) {
+    bp::refuse("the sum after the convolution broadcasts");
+  }
+}
+
+/// One layer of floats whose weights or bias may change, so that every run packs them.
+class VaryingConvolution {
+ public:
+  static void check(bp::Call& call) {
+    if (call.num_nodes() == 1) Window::check(call);
+  }
+
+  explicit VaryingConvolution(bp::Call& call) {
+    const Convolution layer = match_convolution(Matcher(call), 0).value();
+    const bp::Value residual = layer.residual.value;
+    residual_ = residual.index();
+    y_ = layer.y.value.index();
+    activation_ = layer.activation;
+    if (residual && residual != call.input(0) && residual != call.input(1)) {
+      call.reuse(layer.y.value, residual);
+    }
+  }
+
+  Window specialize(bp::Call& call) const {
+    require_equal_sizes(call.output(0), call.value(residual_), call.value(y_));
+    if (call.input(0).size() == 0 || call.input(1).size() == 0) bp::refuse("an input is empty");
+    return window_of(call, call.input(1));
+  }
+
+  void run(bp::Call& call, const Window& window) const {
+    const Machine& machine = machine_of(call);
+    const Filter filter(call, layer_of(call));
+    const bool depthwise =
+        residual_ < 0 && is_depthwise(call, call.input(1)) && can_skip_padding(machine, filter);
+    const std::unique_ptr<Method> method = depthwise ? std::make_unique<Depthwise>(machine, filter)
+                                                     : make_method(machine, filter, window);
+    // The method, and so its scratch memory, depends on the weights' values.
+    const WeightBuffer scratch =
+        machine.weights().share({}, method->scratch_bytes(window), [](std::byte*) {});
+    method->run(window, {call.input(0).data(), 0, call.value(residual_).data(),
+                         call.value(y_).data(), scratch.get()});
+  }
+
+ private:
+  Convolution layer_of(const bp::Call& call) const {
+    Convolution layer;
+    layer.node = 0;
+    layer.transposed = call.op() == "ConvTranspose";
+    layer.x.value = call.input(0);
+    layer.weights.value = call.input(1);
+    layer.bias = call.input(2);
+    layer.residual.value = call.value(residual_);
+    layer.activation = activation_;
+    layer.y.value = call.value(y_);
+    return layer;
+  }
+
+  int32_t residual_ = -1;
+  int32_t y_ = -1;
+  Activation activation_;
+};
 
 /// One layer, or a depthwise one with a 1 by 1 layer on either side or both.
 class PackedConvolution {
@@ -38,10 +118,8 @@ class PackedConvolution {
   }
 
   Plan specialize(bp::Call& call) const {
-    const size_t size = call.node(stages_.back().node).output(0).size();
-    if (call.value(y_).size() != size || (residual_ >= 0 && call.value(residual_).size() != size)) {
-      bp::refuse("the sum after the convolution broadcasts");
-    }
+    require_equal_sizes(call.node(stages_.back().node).output(0), call.value(residual_),
+                        call.value(y_));
     Plan plan;
     size_t scratch = 0;
     for (const Stage& stage : stages_) {
@@ -94,13 +172,11 @@ class PackedConvolution {
     if (i + 1 < layers.size() && layers[i + 1].depthwise) filter.y_dtype = DType::f32;
     std::unique_ptr<Method> method;
     if (layer.depthwise) {
+      if (!can_skip_padding(machine, filter)) bp::refuse("a weight is not finite");
       middle_ = i;
       method = std::make_unique<Depthwise>(machine, filter);
-    } else if (layer.transposed) {
-      method = make_transposed(machine, filter, window_of(call.node(layer.node), weights));
     } else {
-      method = make_winograd(machine, filter, window_of(call.node(layer.node), weights));
-      if (!method) method = std::make_unique<Direct>(machine, filter);
+      method = make_method(machine, filter, window_of(call.node(layer.node), weights));
     }
     stages_.push_back({layer.node, weights.index(), width_of(filter.y_dtype), std::move(method)});
     if (weights != layers[0].x.value && weights != layers.back().residual.value &&
@@ -178,8 +254,8 @@ std::vector<int32_t> nodes_with(const Matcher& matcher, Convolution layer) {
 
 void declare_convolutions(bp::Plugin& plugin, const Machine& machine) {
   const bp::DTypes bytes = {DType::u8, DType::i8};
-  plugin.op<GeneralConvolution>("Conv", machine.product_dtypes()).channels_last();
-  plugin.op<GeneralConvolution>("ConvTranspose", {DType::f32}).channels_last();
+  plugin.op<VaryingConvolution>("Conv", machine.product_dtypes()).channels_last();
+  plugin.op<VaryingConvolution>("ConvTranspose", {DType::f32}).channels_last();
   plugin.op<PackedConvolution>("ConvInteger", bytes).types(bytes).channels_last();
   plugin.op<PackedConvolution>("QLinearConv", bytes).types(bytes).types(bytes).channels_last();
 }
@@ -191,7 +267,7 @@ void group_convolutions(Matcher& matcher) {
     if (layer && layer->packs) {
       matcher.propose<PackedConvolution>(nodes_with(matcher, *layer));
     } else if (layer && layer->chain.nodes.size() > 1) {
-      matcher.propose<GeneralConvolution>(layer->chain.nodes);
+      matcher.propose<VaryingConvolution>(layer->chain.nodes);
     }
   }
 }

@@ -31,9 +31,7 @@ Depthwise::Depthwise(const Machine& machine, const Filter& filter)
                          filter.x_dtype);
   }
   const size_t channels = filter.weights.rows;
-  std::vector<float> stored(weights_.size());
-  convert(machine, filter.weights.data, filter.weights.dtype, stored.data(), DType::f32,
-          stored.size());
+  const std::vector<float> stored = filter.floats(machine);
   for (size_t channel = 0; channel < channels; ++channel) {
     for (size_t tap = 0; tap < filter.taps; ++tap) {
       float weight = stored[(channel * filter.taps) + tap];

@@ -37,7 +37,9 @@ Direct::Direct(const Machine& machine, const Filter& filter) : machine_(machine)
   WeightBuffer by_tap;
   if (taps > 1) {
     const size_t width = width_of(weights.dtype);
-    by_tap = machine.weights().allocate(weights.rows * depth * width);
+    const size_t bytes = weights.rows * depth * width;
+    by_tap = filter.key.empty() ? machine.weights().share({}, bytes, [](std::byte*) {})
+                                : machine.weights().allocate(bytes);
     StridedCopy({static_cast<int64_t>(weights.rows), taps, depth / taps}, {{depth, 1, taps}}, width)
         .run(machine, weights.data, by_tap.get());
     weights.data = by_tap.get();
@@ -45,7 +47,7 @@ Direct::Direct(const Machine& machine, const Filter& filter) : machine_(machine)
   const size_t outputs = weights.rows / filter.groups;
   for (size_t group = 0; group < filter.groups; ++group) {
     const Matrix b = weights.block(group * outputs, 0, outputs, depth).transposed();
-    const std::string key = filter.key + " " + std::to_string(group);
+    const std::string key = filter.key_with(std::to_string(group));
     if (filter.zero_points.empty()) {
       const Format format = filter.x_dtype == DType::bf16 ? Format::bf16_pairs : Format::f32;
       panels_.push_back(pack_floats(machine, b, format, key));

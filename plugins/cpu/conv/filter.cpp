@@ -2,6 +2,7 @@
 
 #include "conv/method.hpp"
 #include "elementwise/loops.hpp"
+#include "reduce/folds.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -51,6 +52,7 @@ Requantization requantization_of(const bp::Call& call, const Convolution& layer)
 
 Filter::Filter(const bp::Call& call, const Convolution& layer)
     : key("conv " + std::to_string(layer.weights.value.raw().constant_id)),
+      transposed(layer.transposed),
       groups(call.node(layer.node).get_int("group")),
       taps(elements_in(layer.weights.value, 2, layer.weights.value.rank())),
       x_dtype(layer.x.value.dtype()),
@@ -59,8 +61,17 @@ Filter::Filter(const bp::Call& call, const Convolution& layer)
       activation(layer.activation) {
   const bp::Value stored = layer.weights.value;
   const size_t rows = stored.dim(0);
-  const size_t outputs = layer.transposed ? stored.dim(1) : rows;
-  weights = Matrix::dense(call.constant(stored), stored.dtype(), rows, stored.size() / rows);
+  const size_t outputs = layer.transposed ? stored.dim(1) * groups : rows;
+  const void* data = layer.packs ? call.constant(stored) : stored.data();
+  weights = Matrix::dense(data, stored.dtype(), rows, stored.size() / rows);
+  if (!layer.packs) {
+    key.clear();
+    bias.resize(outputs);
+    if (!layer.bias) return;
+    convert(machine_of(call), layer.bias.data(), layer.bias.dtype(), bias.data(), DType::f32,
+            outputs);
+    return;
+  }
   key += " " + std::to_string(groups);
   for (const int64_t size : stored.shape()) key += " " + std::to_string(size);
   bias = read_floats(call, layer.bias, outputs, 0);
@@ -81,6 +92,27 @@ Filter::Filter(const bp::Call& call, const Convolution& layer)
     scales[i] = static_cast<float>(scale);
   }
   if (layer.y.scale) requantization = requantization_of(call, layer);
+}
+
+std::vector<float> Filter::floats(const Machine& machine) const {
+  std::vector<float> all(weights.rows * weights.columns);
+  convert(machine, weights.data, weights.dtype, all.data(), DType::f32, all.size());
+  return all;
+}
+
+bool Filter::is_finite(const Machine& machine) const {
+  constexpr size_t kPiece = 2048;
+  const size_t size = weights.rows * weights.columns;
+  float piece[kPiece];
+  for (size_t at = 0; at < size; at += kPiece) {
+    const size_t count = std::min(kPiece, size - at);
+    convert(machine, static_cast<const char*>(weights.data) + (at * width_of(weights.dtype)),
+            weights.dtype, piece, DType::f32, count);
+    float total = 0;
+    fold_rows(machine, Fold::sum, piece, 1, count, &total);
+    if (!std::isfinite(total)) return false;
+  }
+  return true;
 }
 
 }  // namespace backplane::cpu

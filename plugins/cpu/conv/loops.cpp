@@ -152,6 +152,33 @@ void depthwise(const DepthwiseLine& line) {
   } while (tap < taps.last);
 }
 
+template <size_t kPlaces>
+HWY_INLINE void add_channel_products_at(const ChannelProducts& all, size_t place) {
+  const float* const x = all.x + (place * all.x_step);
+  float* const y = all.sums + (place * all.sums_step);
+  for_each_vector(all.channels, [&](size_t i, size_t lanes) CPU_INLINE {
+    Floats sums[kPlaces];
+    repeat<kPlaces>([&](size_t p) CPU_INLINE { sums[p] = load(y + (p * all.sums_step) + i); });
+    for (size_t term = 0, at = i; term < all.terms; ++term, at += all.channels) {
+      const Floats weight = load(all.weights + at, lanes);
+      repeat<kPlaces>([&](size_t p) CPU_INLINE {
+        sums[p] = hn::MulAdd(load(x + (p * all.x_step) + at, lanes), weight, sums[p]);
+      });
+    }
+    repeat<kPlaces>([&](size_t p) CPU_INLINE { store(sums[p], y + (p * all.sums_step) + i); });
+  });
+}
+
+void add_channel_products(const ChannelProducts& products) {
+  constexpr size_t kTogether = 4;
+  const ChannelProducts all = products;
+  size_t place = 0;
+  for (; place + kTogether <= all.places; place += kTogether) {
+    add_channel_products_at<kTogether>(all, place);
+  }
+  for (; place < all.places; ++place) add_channel_products_at<1>(all, place);
+}
+
 void round_to_codes(const Requantization& given, const float* x, void* y, size_t count) {
   const Requantization how = given;
   auto* const codes = static_cast<uint8_t*>(y);
@@ -244,7 +271,8 @@ void recode(const void* x, DType dtype, void* y, size_t width, size_t count) {
 }
 
 const ConvLoops& conv_loops() {
-  static constexpr ConvLoops kLoops = {depthwise, requantize, round_to_codes, recode};
+  static constexpr ConvLoops kLoops = {add_channel_products, depthwise, requantize, round_to_codes,
+                                       recode};
   return kLoops;
 }
 

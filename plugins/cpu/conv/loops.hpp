@@ -1,4 +1,4 @@
-// The vector loops of depthwise and quantised convolutions.
+// The vector loops of depthwise, narrowly grouped and quantised convolutions.
 #pragma once
 
 #include "base/window.hpp"
@@ -44,7 +44,20 @@ struct DepthwiseLine {
   float* y;  ///< For the place `first`.
 };
 
+/// sums[place][channel] += x[place][term][channel] * weights[term][channel], for every term.
+struct ChannelProducts {
+  const float* x = nullptr;
+  const float* weights = nullptr;
+  float* sums = nullptr;  ///< Each place has room for whole vectors.
+  size_t places = 0;
+  size_t terms = 0;
+  size_t channels = 0;
+  size_t x_step = 0;  ///< From one place to the next, in elements.
+  size_t sums_step = 0;
+};
+
 struct ConvLoops {
+  void (*add_channel_products)(const ChannelProducts& products);
   void (*depthwise)(const DepthwiseLine& line);
   /// For an epilogue with bytes as its result and residual, and a Requantization as its context.
   Finish requantize;

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "base/window.hpp"
 #include "matmul/layer.hpp"
 
 namespace backplane::cpu {
@@ -51,24 +50,7 @@ void take_dequantizers(const Matcher& matcher, Convolution& layer) {
   layer.chain.nodes.push_back(maker);
 }
 
-/// Whether at least half the weights are the model's own, once a ConvTranspose's window is filled
-/// up to whole strides.
-bool has_dense_phases(bp::Node node) {
-  const bp::Value weights = node.input(1);
-  const auto setting = [&](const char* name, int axis) -> double {
-    return node.get_ints(name).empty() ? 1 : node.get_ints(name)[axis];
-  };
-  double growth = 1;
-  for (int axis = 0; axis + 2 < weights.rank(); ++axis) {
-    const double kernel = weights.dim(axis + 2);
-    const double stride = setting("strides", axis);
-    growth *=
-        std::ceil((((kernel - 1) * setting("dilations", axis)) + 1) / stride) * stride / kernel;
-  }
-  return growth <= 2;
-}
-
-/// Reads the operands, and says whether our own methods can take them.
+/// Reads the operands, and says whether they can be packed.
 void match_operands(const Matcher& matcher, Convolution& layer) {
   const bp::Node node = matcher.node(layer.node);
   layer.x = {node.input(0), {}, {}};
@@ -86,19 +68,10 @@ void match_operands(const Matcher& matcher, Convolution& layer) {
   const bp::Value weights = layer.weights.value;
   layer.transposed = node.op() == "ConvTranspose";
   if (!is_fixed(weights) || weights.size() == 0) return;
-  const int64_t groups = node.get_int("group");
-  const int64_t channels = weights.dim(layer.transposed ? 1 : 0);
-  // Sums of more integer products than this are not exact in f32.
-  constexpr size_t kMostExactTaps = 256;
-  layer.depthwise = !layer.transposed && groups > 1 && groups == channels && weights.dim(1) == 1 &&
-                    weights.rank() < 5 &&
-                    (!layer.integer() || weights.size() / channels <= kMostExactTaps);
-  // Narrower groups would leave most of each vector empty.
-  constexpr int64_t kNarrowestGroup = 4;
-  const bool suits = layer.transposed ? groups == 1 && has_dense_phases(node)
-                                      : groups == 1 || layer.depthwise || layer.integer() ||
-                                            channels / groups >= kNarrowestGroup;
-  layer.packs = suits && fits_channels(layer.bias, channels) && fits_channels(layer.x.scale, 1) &&
+  const int64_t channels =
+      layer.transposed ? weights.dim(1) * node.get_int("group") : weights.dim(0);
+  layer.depthwise = is_depthwise(node, weights);
+  layer.packs = fits_channels(layer.bias, channels) && fits_channels(layer.x.scale, 1) &&
                 fits_channels(layer.weights.scale, channels) &&
                 fits_channels(layer.weights.zero_point, channels) &&
                 fits_channels(layer.y.scale, 1) && fits_channels(layer.y.zero_point, 1) &&
@@ -122,7 +95,7 @@ void take_casts(const Matcher& matcher, Convolution& layer) {
 
 bool take_residual(const Matcher& matcher, Convolution& layer) {
   const auto add = matcher.step(layer.chain, "Add");
-  if (!add || layer.depthwise || (layer.transposed && layer.packs)) return false;
+  if (!add || layer.depthwise || layer.transposed) return false;
   const bp::Value own = add->node.input(add->slot);
   const bp::Value other = add->other();
   if (other == own || own.rank() < 0 || other.rank() < 0 ||
@@ -168,6 +141,34 @@ void take_quantized_sum(const Matcher& matcher, Convolution& layer) {
 }
 
 }  // namespace
+
+bool is_depthwise(bp::Node node, bp::Value weights) {
+  // Sums of more integer products than this are not exact in f32.
+  constexpr size_t kMostExactTaps = 256;
+  const int64_t groups = node.get_int("group");
+  return node.op() != "ConvTranspose" && groups > 1 && groups == weights.dim(0) &&
+         weights.dim(1) == 1 && weights.rank() < 5 &&
+         weights.size() / groups <= (bp::bits(weights.dtype()) == 8 ? kMostExactTaps : kLongestSum);
+}
+
+Window window_of(bp::Node node, bp::Value weights) {
+  const Shape x = node.input(0).shape().to_vector();
+  const Shape y = node.output(0).shape().to_vector();
+  const Shape kernel(weights.shape().begin() + 2, weights.shape().end());
+  if (node.op() != "ConvTranspose") return {node, x, y, kernel};
+  Window window(node, y, x, kernel);
+  const std::string_view mode = node.get_string("auto_pad");
+  const bool derived = !node.get_ints("output_shape").empty() || mode.starts_with("SAME");
+  const auto extra = node.get_ints("output_padding");
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    Slide& axis = window.axes[Window::kMaxAxes - kernel.size() + i];
+    const int64_t excess = ((axis.out - 1) * axis.stride) + axis.span() - axis.in;
+    const int64_t total = std::max<int64_t>(0, excess + (extra.empty() ? 0 : extra[i]));
+    if (derived) axis.before = mode == "SAME_UPPER" ? total / 2 : total - (total / 2);
+    axis.after = excess - axis.before;
+  }
+  return window;
+}
 
 bool is_plain_quantizer(const Matcher& matcher, int32_t node, std::string_view op) {
   if (!matcher.is(node, op)) return false;

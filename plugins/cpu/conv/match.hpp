@@ -3,8 +3,12 @@
 
 #include "base/activation.hpp"
 #include "base/matcher.hpp"
+#include "base/window.hpp"
 
 namespace backplane::cpu {
+
+/// A loop that keeps one running f32 sum is given at most this many terms, lest it drift.
+constexpr size_t kLongestSum = 8192;
 
 /// A tensor that stands for (value - zero_point) * scale. Either of those may be left out.
 struct Coded {
@@ -18,7 +22,7 @@ struct Coded {
 struct Convolution {
   int32_t node = -1;
   Chain chain;  ///< All the nodes, and the result.
-  /// Whether the weights are a constant that one of our own methods takes. oneDNN has the others.
+  /// Whether the weights and all that goes with them are constants, which are packed only once.
   bool packs = false;
   bool depthwise = false;
   bool transposed = false;
@@ -37,6 +41,12 @@ struct Convolution {
 
 /// The layer around a free Conv, ConvTranspose, ConvInteger or QLinearConv.
 std::optional<Convolution> match_convolution(const Matcher& matcher, int32_t node);
+
+/// Whether each channel has its own window, of a kind that Depthwise takes.
+bool is_depthwise(bp::Node node, bp::Value weights);
+
+/// The window of a Conv or one of its kin. Sizes that are not known yet are -1.
+Window window_of(bp::Node node, bp::Value weights);
 
 /// Whether the node is a QuantizeLinear or DequantizeLinear between f32 and bytes, with one
 /// constant scale and zero point.

@@ -1,4 +1,4 @@
-// Our own ways to convolve a channels-last image with constant weights.
+// Our own ways to convolve a channels-last image.
 #pragma once
 
 #include <memory>
@@ -13,13 +13,26 @@ namespace backplane::cpu {
 
 constexpr size_t kProductsWorthAThread = size_t{1} << 17;
 
-/// A layer's constants, as `prepare` reads them.
+/// A layer's constants as `prepare` reads them, or if it does not pack, its operands in one run.
 struct Filter {
   Filter(const bp::Call& call, const Convolution& layer);
 
-  /// [outputs][inputs of a group][taps], or as a ConvTranspose has them, until `prepare` returns.
+  size_t group_inputs() const {
+    return transposed ? weights.rows / groups : weights.columns / taps;
+  }
+  /// The key of one form of the weights.
+  std::string key_with(const std::string& form) const {
+    return key.empty() ? key : key + " " + form;
+  }
+  /// The weights, widened.
+  std::vector<float> floats(const Machine& machine) const;
+  /// Whether no weight is NaN or infinite, so that a product with zero can be added or left out.
+  bool is_finite(const Machine& machine) const;
+
+  /// [outputs][inputs of a group][taps], or as a ConvTranspose has them, until the call returns.
   Matrix weights;
-  std::string key;  ///< Names the weights, for WeightCache::share.
+  std::string key;  ///< Names the weights, for WeightCache::share. Empty if they change.
+  bool transposed;
   size_t groups;
   size_t taps;
   DType x_dtype;
@@ -112,8 +125,15 @@ class Depthwise final : public Method {
 std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filter,
                                       const Window& window);
 
-/// For a ConvTranspose of f32 with one group and no residual.
+/// For f32 in groups of a few outputs each, transposed or not. Null for any other layer.
+std::unique_ptr<Method> make_narrow_groups(const Machine& machine, const Filter& filter);
+
+/// For a ConvTranspose of f32 with no residual, as an ordinary convolution. Null unless it has one
+/// group, finite weights, and a dense window of whole strides.
 std::unique_ptr<Method> make_transposed(const Machine& machine, const Filter& filter,
                                         const Window& window);
+
+/// For any ConvTranspose of f32 with no residual.
+std::unique_ptr<Method> make_scattered(const Machine& machine, const Filter& filter);
 
 }  // namespace backplane::cpu

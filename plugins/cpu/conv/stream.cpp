@@ -48,7 +48,8 @@ void aim(Strip& strip, const Filter& filter, const Operands& operands, size_t pl
 
 bool Stream::is_light(const Filter& filter) {
   return filter.x_dtype == DType::f32 && filter.y_dtype == DType::f32 &&
-         weight_bytes(filter) <= filter.groups * kLightBytes;
+         weight_bytes(filter) <= filter.groups * kLightBytes &&
+         filter.weights.columns <= kLongestSum;
 }
 
 bool Stream::pays(const Machine& machine, const Filter& filter, const Window& window) {

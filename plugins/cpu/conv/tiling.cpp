@@ -162,6 +162,13 @@ void Tiling::find_pixels(const Window& window, const Corner& corner, size_t piec
   }
 }
 
+Tiling::Corner Tiling::within(const Window& window, Corner corner, size_t row,
+                              size_t column) const {
+  corner.place[across_] += column * window.axes[across_].dilation;
+  if (row != 0) corner.place[across_ - 1] += row * window.axes[across_ - 1].dilation;
+  return corner;
+}
+
 size_t Tiling::locate_result(const Window& window, const Corner& corner, size_t outputs,
                              TileResult& result) const {
   size_t offset = 0;

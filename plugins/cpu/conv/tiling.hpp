@@ -38,6 +38,8 @@ class Tiling {
   /// Lists the pixels that a piece of a tile reads. Those off the image are `padding`.
   void find_pixels(const Window& window, const Corner& corner, size_t piece, const std::byte* x,
                    const std::byte* padding, TileSource& source) const;
+  /// The place of one of a tile's outputs.
+  Corner within(const Window& window, Corner corner, size_t row, size_t column) const;
   /// Fills in a tile's extents and steps, and returns its offset in the result.
   size_t locate_result(const Window& window, const Corner& corner, size_t outputs,
                        TileResult& result) const;

@@ -174,19 +174,26 @@ HWY_INLINE Floats load_lanes(const float* from, size_t count) {
 }
 
 template <class F, bool kSquare>
-HWY_FLATTEN void transform_input(const TileSource& source, float* points, size_t step) {
+HWY_FLATTEN float transform_input(const TileSource& source, float* points, size_t step) {
   constexpr size_t kEdge = F::kEdge;
   const std::byte* const* pixels = source.pixels;
-  for_each_vector(source.channels, [=](size_t i, size_t lanes) HWY_ATTR {
+  Floats energy = splat(0);
+  for_each_vector(source.channels, [=, &energy](size_t i, size_t lanes) HWY_ATTR {
     transform<kSquare, kEdge, kEdge, F::template input<Floats>>(
         [=](size_t row, size_t column) HWY_ATTR {
           return load_lanes(reinterpret_cast<const float*>(pixels[(row * kEdge) + column]) + i,
                             lanes);
         },
         kEdge,
-        [=](size_t row, const Floats* to)
-            HWY_ATTR { store_points<kEdge>(to, points + (row * kEdge * step) + i, step); });
+        [=, &energy](size_t row, const Floats* to) HWY_ATTR {
+          store_points<kEdge>(to, points + (row * kEdge * step) + i, step);
+          Floats squares = to[0] * to[0];
+          unrolled<kEdge - 1>(
+              [&](size_t j) HWY_ATTR { squares = hn::MulAdd(to[j + 1], to[j + 1], squares); });
+          energy += squares;
+        });
   });
+  return hn::ReduceSum(kF32, energy);
 }
 
 template <class F, bool kSquare>
@@ -247,7 +254,7 @@ void transform_integer_weights(const float* const* taps, float* points, size_t s
   transform_weights<Whole, true, whole_weights>(taps, points, step);
 }
 
-HWY_FLATTEN void transform_codes(const TileSource& source, float* points, size_t step) {
+HWY_FLATTEN float transform_codes(const TileSource& source, float* points, size_t step) {
   constexpr size_t kEdge = Whole::kEdge;
   const hn::ScalableTag<int16_t> shorts;
   const hn::Rebind<uint8_t, decltype(shorts)> bytes;
@@ -269,6 +276,7 @@ HWY_FLATTEN void transform_codes(const TileSource& source, float* points, size_t
           store_points<kEdge>(to, points + (row * kEdge * step), step);
         });
   }
+  return 0;
 }
 
 HWY_FLATTEN void transform_to_codes(const float* points, size_t step, const TileResult& tile) {

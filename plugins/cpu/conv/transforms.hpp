@@ -51,8 +51,8 @@ struct Transforms {
   Filtering across;
   /// Each tap is a panel wide.
   void (*weights)(const float* const* taps, float* points, size_t step);
-  /// It writes whole vectors.
-  void (*input)(const TileSource& source, float* points, size_t step);
+  /// It writes whole vectors, and returns the sum of their squares, or 0 for integers.
+  float (*input)(const TileSource& source, float* points, size_t step);
   void (*output)(const float* points, size_t step, const TileResult& result);
 
   size_t points() const { return down.edge() * across.edge(); }

@@ -13,12 +13,12 @@ Slide ordinary(const Slide& axis) {
   Slide slide;
   slide.in = axis.out;
   slide.out = ((axis.in - 1 + axis.before) / axis.stride) + 1 - skipped;
-  slide.kernel = ceil_div(axis.span(), axis.stride);
+  slide.kernel = axis.kernel / axis.stride;
   slide.before = slide.kernel - 1 - skipped;
   return slide;
 }
 
-/// For each output of a place and each tap of the ordinary window, the model's tap or -1.
+/// For each output of a place and each tap of the ordinary window, the model's tap.
 std::vector<Shape> taps_by_phase(const Window& window) {
   std::vector<Shape> phases = {{0}};
   for (const Slide& axis : window.axes) {
@@ -26,10 +26,8 @@ std::vector<Shape> taps_by_phase(const Window& window) {
     for (size_t i = 0; i < phases.size() * axis.stride; ++i) {
       Shape& taps = longer.emplace_back();
       for (const int64_t outer : phases[i / axis.stride]) {
-        for (int64_t back = ceil_div(axis.span(), axis.stride); back-- > 0;) {
-          const int64_t at = (i % axis.stride) + (back * axis.stride);
-          const bool hits = outer >= 0 && at % axis.dilation == 0 && at < axis.span();
-          taps.push_back(hits ? (outer * axis.kernel) + (at / axis.dilation) : -1);
+        for (int64_t back = axis.kernel / axis.stride; back-- > 0;) {
+          taps.push_back((outer * axis.kernel) + (i % axis.stride) + (back * axis.stride));
         }
       }
     }
@@ -42,9 +40,7 @@ std::vector<Shape> taps_by_phase(const Window& window) {
 std::unique_ptr<Method> make_ordinary(const Machine& machine, Filter filter, const Window& window) {
   const size_t inputs = filter.weights.rows;
   const size_t outputs = filter.bias.size();
-  std::vector<float> stored(inputs * filter.weights.columns);
-  convert(machine, filter.weights.data, filter.weights.dtype, stored.data(), DType::f32,
-          stored.size());
+  const std::vector<float> stored = filter.floats(machine);
   const std::vector<Shape> phases = taps_by_phase(window);
   std::vector<float> weights;
   std::vector<float> bias;
@@ -52,15 +48,12 @@ std::unique_ptr<Method> make_ordinary(const Machine& machine, Filter filter, con
     bias.push_back(filter.bias[i % outputs]);
     for (size_t input = 0; input < inputs; ++input) {
       const float* taps = stored.data() + (((input * outputs) + (i % outputs)) * filter.taps);
-      for (const int64_t tap : phases[i / outputs]) weights.push_back(tap < 0 ? 0 : taps[tap]);
+      for (const int64_t tap : phases[i / outputs]) weights.push_back(taps[tap]);
     }
   }
-  filter.key += " transposed";
-  for (const Slide& axis : window.axes) {
-    for (const int64_t n : {axis.kernel, axis.stride, axis.dilation}) {
-      filter.key += " " + std::to_string(n);
-    }
-  }
+  filter.key = filter.key_with("transposed");
+  for (const Slide& axis : window.axes) filter.key = filter.key_with(std::to_string(axis.stride));
+  filter.transposed = false;
   filter.taps = phases[0].size();
   filter.weights = Matrix::dense(weights.data(), DType::f32, bias.size(), inputs * filter.taps);
   filter.bias = std::move(bias);
@@ -136,6 +129,15 @@ class Transposed final : public Method {
 
 std::unique_ptr<Method> make_transposed(const Machine& machine, const Filter& filter,
                                         const Window& window) {
+  // Any other window would be filled up with zeros, which turn an infinite pixel into NaN. The
+  // zeros around the image would do the same to an infinite weight.
+  const auto fills_strides = [](const Slide& axis) {
+    return axis.kernel == axis.span() && axis.kernel % axis.stride == 0;
+  };
+  if (filter.groups != 1 || !std::ranges::all_of(window.axes, fills_strides) ||
+      !filter.is_finite(machine)) {
+    return nullptr;
+  }
   return std::make_unique<Transposed>(machine, filter, window);
 }
 

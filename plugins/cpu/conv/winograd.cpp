@@ -1,9 +1,13 @@
+// The transforms mix all the pixels of a tile, and rely on those that an output does not read to
+// cancel. NaN, infinity and a huge outlier do not, so a tile that holds one is summed directly.
+#include <bitset>
 #include <cmath>
 
 #include "base/shares.hpp"
 #include "conv/method.hpp"
 #include "conv/tiling.hpp"
 #include "matmul/blocks.hpp"
+#include "reduce/folds.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -17,6 +21,16 @@ constexpr size_t kSmallBlock = 2 * kTileRows;
 constexpr size_t kLargeBlock = 5 * kTileRows;
 /// Narrower panels are multiplied together up to this many columns, and transformed back at once.
 constexpr size_t kStripe = kMaxPanel;
+/// The most places along a row of any tile.
+constexpr size_t kWidestTile = 5;
+
+// Bounds on sums of squares: of a tile's points, under which its pixels need no closer look; of a
+// pixel and of a panel of weights, under which no step can overflow; and on the ratio of two
+// pixels', over which the larger's rounding errors would drown the smaller.
+constexpr float kOrdinaryTile = 0x1p34F;
+constexpr float kLargestPixel = 0x1p110F;
+constexpr float kLargestPanel = 0x1p60F;
+constexpr float kWidestRatio = 0x1p20F;
 
 /// Copies `count` weights of each output of a panel, less their zero points, as [weight][column].
 void read_band(const Machine& machine, const Filter& filter, size_t column, size_t first,
@@ -49,6 +63,26 @@ bool stays_exact(const Machine& machine, const Filter& filter) {
   return true;
 }
 
+/// Copies the pixels under the window at one place as [channel][tap], with zeros for padding.
+void gather_window(const Window& window, const Tiling::Corner& at, const float* x, float* to) {
+  const size_t taps = window.taps();
+  for (size_t tap = 0; tap < taps; ++tap) {
+    int64_t pixel = at.image;
+    bool inside = true;
+    size_t later = taps;
+    for (size_t axis = 0; axis < Window::kMaxAxes; ++axis) {
+      const Slide& slide = window.axes[axis];
+      later /= slide.kernel;
+      const int64_t index = tap / later % slide.kernel;
+      const int64_t along = slide.start(at.place[axis]) + (index * slide.dilation);
+      inside = inside && along >= 0 && along < slide.in;
+      pixel = inside ? (pixel * slide.in) + along : 0;
+    }
+    const float* from = x + (pixel * window.channels);
+    for (size_t i = 0; i < window.channels; ++i) to[(i * taps) + tap] = inside ? from[i] : 0;
+  }
+}
+
 class Winograd final : public Method {
  public:
   Winograd(const Machine& machine, const Filter& filter, const Window& window, Tiling tiling)
@@ -63,12 +97,22 @@ class Winograd final : public Method {
         steps_(inputs_ / per_step_ * tiling_.pieces()),
         panels_(ceil_div(filter.weights.rows, kernels_.panel)),
         slice_(steps_ * kernels_.panel) {
+    plain_.depth = arithmetic_ == Arithmetic::f32 ? filter.weights.columns : 0;
+    plain_.columns = filter.weights.rows;
+    plain_.panel_bytes = plain_.depth * kernels_.panel * sizeof(float);
     const auto pack_all = [&](std::byte* memory) {
-      machine.host().parallel_for(panels_, [&](size_t panel, size_t) {
-        pack(window, panel, reinterpret_cast<float*>(memory) + (panel * points_ * slice_));
-      });
+      machine.host().parallel_for(panels_,
+                                  [&](size_t panel, size_t) { pack(window, panel, memory); });
     };
-    weights_ = machine.weights().share(filter.key + tiling_.key(), weight_bytes(), pack_all);
+    weights_ = machine.weights().share(filter.key + tiling_.key(),
+                                       squares_offset() + (panels_ * sizeof(float)), pack_all);
+    plain_.memory = WeightBuffer(weights_, weights_.get() + weight_bytes());
+  }
+
+  /// False if a weight is NaN, infinite or so large that a transform might overflow.
+  bool has_ordinary_weights() const {
+    const auto* squares = reinterpret_cast<const float*>(weights_.get() + squares_offset());
+    return std::all_of(squares, squares + panels_, [](float sum) { return sum < kLargestPanel; });
   }
 
   size_t scratch_bytes(const Window& window) const override {
@@ -85,6 +129,7 @@ class Winograd final : public Method {
       block.inputs = reinterpret_cast<float*>(operands.scratch) + (worker * chosen.floats);
       block.sums = block.inputs + (points_ * chosen.input_step);
       block.padding = reinterpret_cast<std::byte*>(block.sums + (points_ * chosen.sum_step));
+      block.windows = reinterpret_cast<float*>(block.padding) + round_up(inputs_, kLineFloats);
       const size_t index = piece.begin / panels_;
       const size_t first = chosen.tiles * index / chosen.blocks;
       block.count = (chosen.tiles * (index + 1) / chosen.blocks) - first;
@@ -95,6 +140,13 @@ class Winograd final : public Method {
         last = std::min(panel + (kStripe / kernels_.panel), end);
         multiply_points(chosen, block, panel, last);
         write_tiles(window, operands, chosen, block, panel, last);
+      }
+      Tiling::Corner corner = block.corner;
+      for (size_t i = 0; block.direct.any() && i < block.count; ++i) {
+        if (block.direct[i]) {
+          sum_directly(window, operands, corner, block.windows, piece.begin % panels_, end);
+        }
+        tiling_.advance(window, corner);
       }
     };
     parallel_pieces(machine_, chosen.blocks * panels_, 1, end_of_block, run_piece);
@@ -116,29 +168,47 @@ class Winograd final : public Method {
     size_t count = 0;
     float* inputs = nullptr;
     float* sums = nullptr;
-    std::byte* padding = nullptr;  ///< A pixel.
+    std::byte* padding = nullptr;     ///< A pixel.
+    float* windows = nullptr;         ///< For a row of a tile that is summed directly.
+    std::bitset<kLargeBlock> direct;  ///< Which tiles are.
   };
 
   size_t weight_bytes() const { return panels_ * points_ * slice_ * sizeof(float); }
+  /// After the transformed weights come the plain ones, and then each panel's sum of squares.
+  size_t squares_offset() const { return weight_bytes() + (panels_ * plain_.panel_bytes); }
   /// The last piece's transform also writes whole vectors.
   size_t row_floats() const {
     const size_t piece = inputs_ / per_step_;
     return round_up(steps_ - piece + round_up(piece, kLineFloats), kLineFloats);
   }
 
+  float sum_of_squares(const float* x, size_t count) const {
+    float sum = 0;
+    fold_rows(machine_, Fold::sum_of_squares, x, 1, count, &sum);
+    return sum;
+  }
+
   /// A panel lies as [point][piece][step][column].
-  void pack(const Window& window, size_t panel, float* memory) const {
+  void pack(const Window& window, size_t panel, std::byte* all) const {
     constexpr size_t kInputsAtOnce = 8;
     const size_t width = kernels_.panel;
     std::vector<Shape> pieces;
     for (size_t i = 0; i < tiling_.pieces(); ++i) pieces.push_back(tiling_.taps_of(window, i));
-    std::vector<float> band(kInputsAtOnce * filter_.taps * width);
+    float* const memory = reinterpret_cast<float*>(all) + (panel * points_ * slice_);
+    float& squares = reinterpret_cast<float*>(all + squares_offset())[panel];
+    // Floats are read straight into their plain panel.
+    const bool keeps = plain_.depth != 0;
+    std::vector<float> spare(keeps ? 0 : kInputsAtOnce * filter_.taps * width);
+    auto* const plain =
+        reinterpret_cast<float*>(all + weight_bytes() + (panel * plain_.panel_bytes));
     for (size_t input = 0; input < inputs_; input += per_step_) {
+      float* const own = keeps ? plain + (input * filter_.taps * width)
+                               : spare.data() + (input % kInputsAtOnce * filter_.taps * width);
       if (input % kInputsAtOnce == 0) {
         const size_t count = std::min(kInputsAtOnce, inputs_ - input) * filter_.taps;
-        read_band(machine_, filter_, panel * width, input * filter_.taps, count, band.data());
+        read_band(machine_, filter_, panel * width, input * filter_.taps, count, own);
+        if (keeps) squares += sum_of_squares(own, count * width);
       }
-      const float* own = band.data() + (input % kInputsAtOnce * filter_.taps * width);
       for (size_t piece = 0; piece < pieces.size(); ++piece) {
         pack_step(own, pieces[piece], memory + (((piece * inputs_) + input) / per_step_ * width));
       }
@@ -179,13 +249,14 @@ class Winograd final : public Method {
     const size_t input_step = spread(most * row_floats());
     const size_t sum_step = spread(most * sums_stride());
     return {tiles, blocks, input_step, sum_step,
-            (points_ * (input_step + sum_step)) + round_up(inputs_, kLineFloats)};
+            (points_ * (input_step + sum_step)) + round_up(inputs_, kLineFloats) +
+                round_up(kWidestTile * plain_.depth, kLineFloats)};
   }
 
   size_t sums_stride() const { return std::min(kStripe, panels_ * kernels_.panel); }
 
   void read_tiles(const Window& window, const Operands& operands, const Cut& cut,
-                  const Block& block) const {
+                  Block& block) const {
     std::memset(block.padding, operands.zero_point, inputs_ * width_of(filter_.x_dtype));
     const size_t row = row_floats();
     const size_t piece_floats = inputs_ / per_step_;
@@ -195,9 +266,48 @@ class Winograd final : public Method {
       for (size_t piece = 0; piece < tiling_.pieces(); ++piece) {
         tiling_.find_pixels(window, corner, piece, static_cast<const std::byte*>(operands.x),
                             block.padding, source);
-        tiling_.transforms().input(source, block.inputs + (i * row) + (piece * piece_floats),
-                                   cut.input_step);
+        const float squares = tiling_.transforms().input(
+            source, block.inputs + (i * row) + (piece * piece_floats), cut.input_step);
+        if (!(squares < kOrdinaryTile) && has_outlier(source, block.padding)) block.direct.set(i);
       }
+    }
+  }
+
+  bool has_outlier(const TileSource& source, const std::byte* padding) const {
+    float least = HUGE_VALF;
+    float most = 0;
+    for (const std::byte* pixel : std::span(source.pixels, points_)) {
+      if (pixel == padding) continue;
+      const float squares = sum_of_squares(reinterpret_cast<const float*>(pixel), inputs_);
+      if (!(squares < kLargestPixel)) return true;
+      least = std::min(least, squares);
+      most = std::max(most, squares);
+    }
+    return most / kWidestRatio > least;
+  }
+
+  /// Computes the panels [first, last) of a tile from the plain weights.
+  void sum_directly(const Window& window, const Operands& operands, const Tiling::Corner& corner,
+                    float* windows, size_t first, size_t last) const {
+    const size_t column = first * kernels_.panel;
+    const Panels weights = plain_.some(first, last, kernels_.panel);
+    TileResult tile{};
+    size_t at = tiling_.locate_result(window, corner, plain_.columns, tile) + column;
+    Product product{&weights, {}};
+    Epilogue& epilogue = product.epilogue;
+    epilogue.stride = tile.column_step;
+    epilogue.bias = filter_.bias.data() + column;
+    epilogue.activation = filter_.activation;
+    for (size_t row = 0; row < tile.rows; ++row, at += tile.row_step) {
+      for (size_t i = 0; i < tile.columns; ++i) {
+        gather_window(window, tiling_.within(window, corner, row, i),
+                      static_cast<const float*>(operands.x), windows + (i * plain_.depth));
+      }
+      epilogue.y = static_cast<float*>(operands.y) + at;
+      if (operands.residual != nullptr) {
+        epilogue.residual = static_cast<const float*>(operands.residual) + at;
+      }
+      multiply_here(machine_, {windows, tile.columns, plain_.depth * sizeof(float)}, {&product, 1});
     }
   }
 
@@ -251,6 +361,7 @@ class Winograd final : public Method {
     result.channels = std::min(last * kernels_.panel, filter_.bias.size()) - column;
     Tiling::Corner corner = block.corner;
     for (size_t i = 0; i < block.count; ++i, tiling_.advance(window, corner)) {
+      if (block.direct[i]) continue;
       const size_t at = tiling_.locate_result(window, corner, filter_.bias.size(), result) + column;
       result.y = static_cast<char*>(operands.y) + (at * width);
       if (operands.residual != nullptr) {
@@ -273,6 +384,7 @@ class Winograd final : public Method {
   size_t slice_;  ///< The floats of one panel at one point.
 
   WeightBuffer weights_;
+  Panels plain_;  ///< Rows are [input][tap]. It has none for integers.
 };
 
 }  // namespace
@@ -289,8 +401,11 @@ std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filt
     return nullptr;
   }
   auto tiling = Tiling::choose(machine, window, inputs, outputs, integer);
-  if (!tiling || (integer && !stays_exact(machine, filter))) return nullptr;
-  return std::make_unique<Winograd>(machine, filter, window, std::move(*tiling));
+  if (!tiling) return nullptr;
+  if (integer ? !stays_exact(machine, filter) : inputs * tiling->pieces() > kLongestSum)
+    return nullptr;
+  auto method = std::make_unique<Winograd>(machine, filter, window, std::move(*tiling));
+  return method->has_ordinary_weights() ? std::move(method) : nullptr;
 }
 
 }  // namespace backplane::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <vector>
 
 #include "base/shares.hpp"
 #include "matmul/blocks.hpp"
@@ -21,6 +22,8 @@ constexpr size_t kSliceSteps = 768;
 constexpr size_t kSliceBytes = size_t{96} << 10;
 /// The same for a panel that is first expanded into the L1 cache.
 constexpr size_t kBandBytes = size_t{24} << 10;
+/// Floats are summed in f32 over about this many steps at most, and from there on in f64.
+constexpr size_t kStepsInF32 = size_t{1} << 16;
 /// Steps of a tile that are worth waking a thread for.
 constexpr size_t kStepsWorthAThread = 512;
 /// How far ahead a lone tile fetches, in bytes. It reads as fast as memory delivers.
@@ -52,6 +55,14 @@ void fetch_result(const Epilogue& epilogue, const Patch& patch) {
   }
 }
 
+/// Moves sums into their totals. Before the last slice, it hands the totals back.
+void carry(std::span<double> totals, float* sums, bool last) {
+  for (size_t i = 0; i < totals.size(); ++i) {
+    totals[i] += sums[i];
+    sums[i] = last ? static_cast<float>(totals[i]) : 0;
+  }
+}
+
 /// Numbers the tiles of a product by block of rows, then panel, then row, and computes pieces of
 /// that range. Equal ranges are equal work whatever the shape.
 class Sweep {
@@ -67,7 +78,7 @@ class Sweep {
         tiles_(ceil_div(a.count, kTileRows)),
         blocks_(ceil_div(tiles_, kBlockTiles)),
         shared_(workers > 1),
-        lone_(a.count == 1) {
+        lone_(a.count == 1 && steps_ <= kStepsInF32) {
     for (const Product& product : products) {
       panels_ += panels_of(product);
       lone_ = lone_ && row_kernel(machine, product.b->format, 1) != nullptr;
@@ -185,9 +196,16 @@ class Sweep {
     alignas(kCacheLine) float sums[kBlockTiles * kTileRows * kMaxPanel];
     alignas(kCacheLine) float band[kBandBytes / sizeof(float)];
     const Panels& b = *place.product->b;
-    for (size_t step = 0; step < steps_;) {
+    const bool deep = steps_ > kStepsInF32 && !is_integer(b.arithmetic());
+    std::vector<double> carried(deep ? (first_row(last) - first_row(first)) * kernels_.panel : 0);
+    if (deep) std::fill_n(sums, carried.size(), 0.0F);
+    for (size_t step = 0, carried_steps = 0; step < steps_;) {
       const Slice slice = slice_at(place, step);
       const bool finishes = step + slice.steps == steps_;
+      if (deep && (finishes || step - carried_steps >= kStepsInF32)) {
+        carry(carried, sums, finishes);
+        carried_steps = step;
+      }
       Slice upcoming = finishes ? slice_at(next, 0) : slice_at(place, step + slice.steps);
       if (last - first == 1 && !b.expands())
         upcoming = {slice.data + kLead, slice.steps, slice.bytes};

@@ -18,6 +18,8 @@ constexpr size_t kVectors = panel_vectors(HWY_REGISTERS);
 constexpr size_t kPanel = kVectors * kLanes;
 /// How far ahead each stream is fetched, in bytes.
 constexpr size_t kLead = 512;
+/// A sum starts afresh after this many rows, lest it drift.
+constexpr size_t kLongestChain = 1024;
 
 /// Adds row[0] times one vector of weights, and for nibbles, row[1] times the next.
 template <Format kFormat>
@@ -56,13 +58,18 @@ void multiply_row(const float* row, const Panels& b, size_t panel, float* out) {
   // Near its panel's end, a stream fetches the start of the panel that it will have next.
   const std::byte* const turn = weights + stride - lead;
   std::fill_n(out, kSums * kLanes, 0.0F);
-  for (size_t first = 0; first < depth; first += group, factors += kCoded ? 2 * kPanel : 0) {
+  for (size_t first = 0, last = 0, group_end = group; first < depth; first = last) {
+    if (first == group_end) {
+      group_end += group;
+      factors += 2 * kPanel;
+    }
+    last = std::min({first + kLongestChain, group_end, depth});
     const auto factors_of = [=](size_t i) CPU_INLINE {
       return kCoded ? factors + (i / kVectors * factor_stride) + (i % kVectors * kLanes) : nullptr;
     };
     Floats sums[kSums];
     repeat<kSums>([&](size_t i) CPU_INLINE { sums[i] = splat(0); });
-    for (size_t k = first; k < std::min(first + group, depth); k += kRows) {
+    for (size_t k = first; k < last; k += kRows) {
       const Floats x[2] = {splat(row[k]), splat(kRows == 2 && k + 1 < depth ? row[k + 1] : 0)};
       const size_t ahead = lead + (weights < turn ? 0 : (kPanels - 1) * stride);
       repeat<kSums>([&](size_t i) CPU_INLINE {

@@ -1,5 +1,8 @@
 #include "matmul/packed_layer.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "matmul/blocks.hpp"
 
 namespace backplane::cpu {
@@ -173,6 +176,11 @@ PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers
     packed.scales.resize(layer.columns, 1);
     for (size_t i = 0; i < packed.scales.size(); ++i) packed.scales[i] *= gains[i];
     for (size_t i = 0; i < packed.bias.size(); ++i) packed.bias[i] *= gains[i];
+    // An infinite gain cannot be shared out over a sum, whose terms may have opposite signs.
+    const auto finite = [](float x) { return std::isfinite(x); };
+    if (!std::ranges::all_of(packed.scales, finite) || !std::ranges::all_of(packed.bias, finite)) {
+      bp::refuse("a gain or its product with the bias is not finite");
+    }
   }
   return packed;
 }

@@ -45,7 +45,7 @@ size_t lay_out(const Machine& machine, Panels& panels, Format format, size_t dep
 }
 
 std::string key_of(Format format, const std::string& key) {
-  return "panels " + std::to_string(static_cast<int>(format)) + " " + key;
+  return key.empty() ? key : "panels " + std::to_string(static_cast<int>(format)) + " " + key;
 }
 
 /// Adds `shift` to each value of a band, and stores it in its place.

@@ -50,7 +50,8 @@ std::vector<double> coordinates(const bp::Call& call, const Scaling& axis) {
   double shift = mode == "tf_half_pixel_for_nn" ? 0.5 : 0;
   if (mode == "half_pixel_symmetric") shift = (axis.in - (axis.out / axis.scale())) / 2;
   // An f32 scale such as 1/3 is a little off, which must not change the pixel that is picked.
-  const bool rounds = !corners && call.get_string("mode") == "nearest";
+  const bool rounds =
+      !corners && call.get_string("mode") == "nearest" && call.input_ints(kSizes).empty();
   for (int64_t i = 0; i < axis.out; ++i) {
     const double quotient = (i + half) * denominator / numerator;
     at[i] = (rounds ? static_cast<float>(quotient) : quotient) - half + shift;

@@ -1,5 +1,6 @@
 #include "norm/rows.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -15,6 +16,8 @@ namespace backplane::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr float kLowest = -std::numeric_limits<float>::infinity();
+/// A running f32 sum takes at most this many terms, and is then added to a total in f64.
+constexpr size_t kLongestChain = 256;
 
 /// Sums exp(x - largest). The ones from the largest elements are counted apart, since they would
 /// swamp the small terms that a logarithm near zero depends on.
@@ -35,9 +38,30 @@ struct Powers {
   Floats ties;
 };
 
-/// The sum of `term(x)` over a row, in four chains that hide the latency of addition.
+/// A sum in f64 for each lane.
+class LaneTotals {
+ public:
+  HWY_INLINE explicit LaneTotals(Floats first) { add(first); }
+
+  HWY_INLINE void add(Floats x) {
+    float lanes[kLanes];
+    store(x, lanes);
+    for (size_t i = 0; i < kLanes; ++i) totals_[i] += lanes[i];
+  }
+
+  HWY_INLINE Floats rounded() const {
+    float lanes[kLanes];
+    for (size_t i = 0; i < kLanes; ++i) lanes[i] = static_cast<float>(totals_[i]);
+    return load(lanes);
+  }
+
+ private:
+  double totals_[kLanes] = {};
+};
+
+/// The sum of `term(x)` over a part of a row, in four chains that hide the latency of addition.
 template <class Term>
-HWY_INLINE float sum_of(const float* x, size_t width, const Term& term) {
+HWY_INLINE float sum_of_part(const float* x, size_t width, const Term& term) {
   Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
   size_t i = 0;
   for (; i + (4 * kLanes) <= width; i += 4 * kLanes) {
@@ -51,6 +75,17 @@ HWY_INLINE float sum_of(const float* x, size_t width, const Term& term) {
   return hn::ReduceSum(kF32, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
+template <class Term>
+HWY_INLINE float sum_of(const float* x, size_t width, const Term& term) {
+  constexpr size_t kPart = 4 * kLongestChain * kLanes;
+  if (width <= kPart) return sum_of_part(x, width, term);
+  double total = 0;
+  for (size_t i = 0; i < width; i += kPart) {
+    total += sum_of_part(x + i, std::min(kPart, width - i), term);
+  }
+  return static_cast<float>(total);
+}
+
 void softmax_rows(const float* x, float* y, size_t rows, size_t width, bool logarithm) {
   for (size_t row = 0; row < rows; ++row, x += width, y += width) {
     Floats largest = splat(kLowest);
@@ -59,14 +94,20 @@ void softmax_rows(const float* x, float* y, size_t rows, size_t width, bool loga
           hn::IfThenElse(hn::FirstN(kF32, lanes), hn::Max(largest, load(x + i, lanes)), largest);
     });
     largest = hn::MaxOfLanes(kF32, largest);
-    Powers powers(largest);
-    for_each_vector(width, [&](size_t i, size_t lanes) CPU_INLINE {
-      const Floats value = load(x + i, lanes);
-      const Floats power = powers.add(value, hn::FirstN(kF32, lanes));
-      store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
-    });
-    const float excess =
-        hn::ReduceSum(kF32, powers.smaller) + (hn::ReduceSum(kF32, powers.ties) - 1);
+    double smaller = 0;
+    double ties = -1;
+    for (size_t first = 0; first < width; first += kLongestChain * kLanes) {
+      Powers powers(largest);
+      const size_t count = std::min(kLongestChain * kLanes, width - first);
+      for_each_vector(count, [&](size_t i, size_t lanes) CPU_INLINE {
+        const Floats value = load(x + first + i, lanes);
+        const Floats power = powers.add(value, hn::FirstN(kF32, lanes));
+        store(logarithm ? hn::Sub(value, largest) : power, y + first + i, lanes);
+      });
+      smaller += hn::ReduceSum(kF32, powers.smaller);
+      ties += hn::ReduceSum(kF32, powers.ties);
+    }
+    const auto excess = static_cast<float>(smaller + ties);
     const Floats factor = splat(logarithm ? 1 : 1 / (1 + excess));
     const Floats shift = splat(logarithm ? std::log1p(excess) : 0);
     for_each_vector(width, [&](size_t i, size_t lanes) CPU_INLINE {
@@ -82,13 +123,28 @@ void softmax_columns(const float* x, float* y, size_t height, size_t stride, siz
     const size_t end = column + (height * stride);
     Floats largest = splat(kLowest);
     for (size_t i = column; i < end; i += stride) largest = hn::Max(largest, load(x + i, lanes));
-    Powers powers(largest);
-    for (size_t i = column; i < end; i += stride) {
-      const Floats value = load(x + i, lanes);
-      const Floats power = powers.add(value, hn::FirstN(kF32, kLanes));
-      store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
+    const auto sum_part = [&](size_t first) CPU_INLINE {
+      Powers powers(largest);
+      for (size_t i = first; i < std::min(end, first + (kLongestChain * stride)); i += stride) {
+        const Floats value = load(x + i, lanes);
+        const Floats power = powers.add(value, hn::FirstN(kF32, kLanes));
+        store(logarithm ? hn::Sub(value, largest) : power, y + i, lanes);
+      }
+      return powers;
+    };
+    Powers whole = sum_part(column);
+    if (height > kLongestChain) {
+      LaneTotals smaller(whole.smaller);
+      LaneTotals ties(whole.ties);
+      for (size_t row = kLongestChain; row < height; row += kLongestChain) {
+        const Powers part = sum_part(column + (row * stride));
+        smaller.add(part.smaller);
+        ties.add(part.ties);
+      }
+      whole.smaller = smaller.rounded();
+      whole.ties = ties.rounded();
     }
-    const Floats excess = hn::Add(powers.smaller, hn::Sub(powers.ties, splat(1)));
+    const Floats excess = hn::Add(whole.smaller, hn::Sub(whole.ties, splat(1)));
     float shifts[kLanes] = {};
     if (logarithm) {
       store(excess, shifts);

@@ -1,7 +1,7 @@
 // MaxPool, AveragePool and LpPool.
 #include "conv/match.hpp"
 #include "families.hpp"
-#include "reduce/folds.hpp"
+#include "reduce/wide_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -25,15 +25,24 @@ struct Pool {
 
   Pooling specialize(bp::Call& call) const {
     const bp::Node node = pool_of(call);
-    return {Window(node, node.input(0).shape().to_vector(), node.output(0).shape().to_vector(),
-                   node.get_ints("kernel_shape").to_vector()),
-            kind_of(node), call.input(0).dtype()};
+    const Pooling pooling{
+        Window(node, node.input(0).shape().to_vector(), node.output(0).shape().to_vector(),
+               node.get_ints("kernel_shape").to_vector()),
+        kind_of(node), call.input(0).dtype()};
+    if (is_wide(pooling)) {
+      call.reserve_scratch(wide_pool_scratch_bytes(machine_of(call), pooling.window));
+    }
+    return pooling;
   }
 
   void run(bp::Call& call, const Pooling& pooling) const {
     const Machine& machine = machine_of(call);
     const Window& window = pooling.window;
     void* y = call.node(call.num_nodes() - 1).output(0).data();
+    if (is_wide(pooling)) {
+      return wide_pool(machine, pooling, call.input(0).data<float>(), static_cast<float*>(y),
+                       call.scratch<float>());
+    }
     const size_t grain = 2 * grain_for(window.width().out * window.channels * window.taps());
     machine.parallel_ranges(window.lines(), grain, [&](size_t begin, size_t end, size_t) {
       pool_lines(machine, pooling, call.input(0).data(), y, begin, end);

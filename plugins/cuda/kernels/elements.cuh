@@ -198,6 +198,24 @@ BP_DEVICE float across_lanes(float value, int lanes, const Combine& combine) {
   return value;
 }
 
+/// A running sum that does not drift, however long: each term makes up for the last one's rounding.
+template <class T>
+struct Total {
+  T value = 0;
+  T excess = 0;
+
+  BP_DEVICE void add(T term) {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      const T corrected = term - excess;
+      const T next = value + corrected;
+      excess = fabsf(next) < INFINITY ? (next - value) - corrected : 0;
+      value = next;
+    } else {
+      value = plus(value, term);
+    }
+  }
+};
+
 struct Sum {
   BP_DEVICE float operator()(float a, float b) const { return a + b; }
 };

@@ -35,10 +35,14 @@ BP_DEVICE void softmax(const LineParams& p) {
   each([&](int64_t, float x) { peak = fmaxf(peak, x); });
   peak = across_block(peak, 0, Largest{});
   // The peak's own term of 1 is kept apart, so that the logarithm keeps what is tiny beside it.
-  float sum = 0;
+  Total<float> own;
   float peaks = 0;
-  each([&](int64_t, float x) { (p.log && x - peak == 0 ? peaks : sum) += expf(x - peak); });
-  sum = across_block(sum, 1, Sum{});
+  each([&](int64_t, float x) {
+    const bool apart = p.log && x - peak == 0;
+    peaks += apart ? 1.0F : 0.0F;
+    own.add(apart ? 0.0F : expf(x - peak));
+  });
+  const float sum = across_block(own.value, 1, Sum{});
   const float factor = p.log ? log1pf(sum + (across_block(peaks, 2, Sum{}) - 1)) : 1.0F / sum;
   each([&](int64_t at, float x) {
     store(p.out, at, p.log ? x - peak - factor : expf(x - peak) * factor);
@@ -82,17 +86,20 @@ BP_DEVICE void norm(const NormParams& p) {
   const auto length = static_cast<float>(p.length);
   float mean = 0;
   if (p.centre) {
-    each([&](int64_t, const Quad& x) { mean += (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]); });
-    mean = across_block(mean, 0, Sum{}) / length;
+    Total<float> sum;
+    each([&](int64_t, const Quad& x) { sum.add((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])); });
+    mean = across_block(sum.value, 0, Sum{}) / length;
   }
-  float squares = 0;
+  Total<float> squares;
   each([&](int64_t column, const Quad& x) {
+    float four = 0;
     BP_UNROLL
     for (int j = 0; j < 4; ++j) {
-      if (column + j < p.length) squares += (x.at[j] - mean) * (x.at[j] - mean);
+      if (column + j < p.length) four += (x.at[j] - mean) * (x.at[j] - mean);
     }
+    squares.add(four);
   });
-  const float inverse = 1.0F / sqrtf((across_block(squares, 1, Sum{}) / length) + p.epsilon);
+  const float inverse = 1.0F / sqrtf((across_block(squares.value, 1, Sum{}) / length) + p.epsilon);
 
   each([&](int64_t column, const Quad& x) {
     const Quad scale = norm_weights(p, p.scale, column);

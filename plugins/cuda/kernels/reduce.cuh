@@ -38,6 +38,11 @@ BP_DEVICE Partial<T> merge(const ReduceParams& p, Partial<T> a, Partial<T> b) {
   }
 }
 
+BP_DEVICE bool is_sum(ReduceOp op) {
+  return op != ReduceOp::max && op != ReduceOp::min && op != ReduceOp::prod &&
+         op != ReduceOp::arg_max && op != ReduceOp::arg_min;
+}
+
 template <class T>
 BP_DEVICE T term(ReduceOp op, T x) {
   if (op == ReduceOp::l1) return x < 0 ? times(x, T{-1}) : x;
@@ -78,10 +83,14 @@ BP_DEVICE void reduce(const ReduceParams& p) {
   if (output < p.kept.count) {
     int64_t base[1];
     locate(p.kept, output, base);
+    const bool sums = is_sum(p.op);
+    Total<T> sum;
     for (int64_t i = part; i < p.reduced.count; i += p.parts) {
       int64_t offset[1];
       locate(p.reduced, i, offset);
-      total = merge<T>(p, total, {term(p.op, load<T>(p.in, base[0] + offset[0])), i});
+      const T next = term(p.op, load<T>(p.in, base[0] + offset[0]));
+      if (sums) sum.add(next);
+      total = sums ? Partial<T>{sum.value, 0} : merge<T>(p, total, {next, i});
     }
   }
   Partial<T>* partials = shared<Partials<T>>().of;
@@ -118,17 +127,17 @@ BP_DEVICE void scan(const LineParams& p) {
   const int64_t end = lesser(begin + stretch, p.length);
 
   Partial<T>* partials = shared<Partials<T>>().of;
-  T sum = 0;
-  for (int64_t i = begin; i < end; ++i) sum = plus(sum, load<T>(p.in, start + (i * step)));
-  partials[thread].value = sum;
+  Total<T> sum;
+  for (int64_t i = begin; i < end; ++i) sum.add(load<T>(p.in, start + (i * step)));
+  partials[thread].value = sum.value;
   sync_block();
-  sum = 0;
-  for (int before = 0; before < thread; ++before) sum = plus(sum, partials[before].value);
+  sum = {};
+  for (int before = 0; before < thread; ++before) sum.add(partials[before].value);
   BP_NO_UNROLL
   for (int64_t i = begin; i < end; ++i) {
-    const T next = plus(sum, load<T>(p.in, start + (i * step)));
-    store(p.out, start + (i * step), p.exclusive ? sum : next);
-    sum = next;
+    const T before = sum.value;
+    sum.add(load<T>(p.in, start + (i * step)));
+    store(p.out, start + (i * step), p.exclusive ? before : sum.value);
   }
 }
 

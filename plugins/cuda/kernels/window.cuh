@@ -36,15 +36,17 @@ BP_DEVICE int for_each_tap(const Window& w, int64_t pixel, const Body& body) {
 BP_DEVICE void pool(const PoolParams& p) {
   for_each(p.count, [&](int64_t i) {
     const int64_t channel = i % p.channels;
-    float total = p.average ? 0.0F : -INFINITY;
+    Total<float> sum;
+    float peak = -INFINITY;
     int seen = 0;
     const int covered = for_each_tap(p.window, i / p.channels, [&](int64_t pixel, int) {
       const float x = load_real(p.in, (pixel * p.channels) + channel);
-      total = p.average ? total + x : maximum(total, x);
+      sum.add(x);
+      peak = maximum(peak, x);
       ++seen;
     });
-    if (p.average) total /= static_cast<float>(p.count_padding ? covered : seen);
-    store(p.out, i, total);
+    const auto count = static_cast<float>(p.count_padding ? covered : seen);
+    store(p.out, i, p.average ? sum.value / count : peak);
   });
 }
 
@@ -56,15 +58,16 @@ BP_DEVICE void convolve(const ConvParams& p) {
   for_each(p.count, [&](int64_t i) {
     const int64_t filter = i % p.filters;
     const int64_t first_channel = filter / group_filters * depth;
-    float total = 0;
+    Total<float> sum;
     for_each_tap(p.window, i / p.filters, [&](int64_t pixel, int tap) {
       const int64_t in = (pixel * p.channels) + first_channel;
       const int64_t weight = ((filter * taps) + tap) * depth;
       BP_NO_UNROLL
       for (int64_t c = 0; c < depth; ++c) {
-        total += load_real(p.in, in + c) * load_real(p.weights, weight + c);
+        sum.add(load_real(p.in, in + c) * load_real(p.weights, weight + c));
       }
     });
+    float total = sum.value;
     if (p.bias.data != nullptr) total += load_real(p.bias, filter);
     if (p.residual.data != nullptr) total += load_real(p.residual, i);
     store(p.out, i, activate(p.activation, total));

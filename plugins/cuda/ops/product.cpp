@@ -6,8 +6,9 @@ namespace bp_cuda {
 namespace {
 
 /// cuBLASLt's GELU is the tanh form, to an accuracy that is not documented; so f32 does without.
+/// Nor is it documented that its ReLU keeps a NaN.
 bool library_applies(Activation activation, bp_dtype type) {
-  return activation == Activation::relu || (activation == Activation::gelu_tanh && type != BP_F32);
+  return activation == Activation::gelu_tanh && type != BP_F32;
 }
 
 }  // namespace

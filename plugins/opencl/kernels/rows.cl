@@ -3,6 +3,32 @@
 
 #define EACH_OF_LANE(i, row) for (int i = get_local_id(0); i < row.count; i += LANES)
 
+// A running sum that does not drift, however long: each term makes up for the last one's rounding.
+typedef struct {
+  float value;
+  float excess;
+} Total;
+
+static void add_to(Total* total, float term) {
+  const float corrected = term - total->excess;
+  const float next = total->value + corrected;
+  total->excess = isfinite(next) ? (next - total->value) - corrected : 0.0f;
+  total->value = next;
+}
+
+static Total start_fold(int op) {
+  const Total total = {op == kMax ? -INFINITY : 0.0f, 0.0f};
+  return total;
+}
+
+static void fold_into(int op, Total* total, float x) {
+  if (op == kMax) {
+    total->value = larger(total->value, x);
+  } else {
+    add_to(total, x);
+  }
+}
+
 static float fold(int op, float a, float b) { return op == kMax ? larger(a, b) : a + b; }
 
 // Gives every lane the fold of all lanes' values.
@@ -21,9 +47,9 @@ static float fold_lanes(int op, float value, local float* shared) {
 kernel void reduce(Walk rows, Walk row, int op, TENSOR(float, x), TENSOR(float, y)) {
   local float shared[LANES];
   x_offset += locate(&rows, get_group_id(0)).of[0];
-  float part = op == kMax ? -INFINITY : 0.0f;
-  EACH_OF_LANE(i, row) part = fold(op, part, AT(x, locate(&row, i).of[0]));
-  const float whole = fold_lanes(op, part, shared);
+  Total part = start_fold(op);
+  EACH_OF_LANE(i, row) fold_into(op, &part, AT(x, locate(&row, i).of[0]));
+  const float whole = fold_lanes(op, part.value, shared);
   if (get_local_id(0) == 0) AT(y, get_group_id(0)) = op == kMean ? whole / row.count : whole;
 }
 
@@ -35,13 +61,13 @@ kernel void softmax(Walk rows, Walk row, TENSOR(float, x), TENSOR(float, y)) {
   float most = -INFINITY;
   EACH_OF_LANE(i, row) most = larger(most, AT(x, first + i * step));
   most = fold_lanes(kMax, most, shared);
-  float sum = 0.0f;
+  Total part = start_fold(kSum);
   EACH_OF_LANE(i, row) {
     const float power = exp(AT(x, first + i * step) - most);
     AT(y, first + i * step) = power;
-    sum += power;
+    add_to(&part, power);
   }
-  sum = fold_lanes(kSum, sum, shared);
+  const float sum = fold_lanes(kSum, part.value, shared);
   EACH_OF_LANE(i, row) AT(y, first + i * step) /= sum;
 }
 
@@ -53,12 +79,12 @@ kernel void normalize_rows(Walk rows, Walk row, int centered, float epsilon, TEN
   local float shared[LANES];
   const int number = get_group_id(0);
   const int first = number * row.count;
-  float sum = 0.0f;
-  if (centered) EACH_OF_LANE(i, row) sum += AT(x, first + i);
-  const float mean = fold_lanes(kSum, sum, shared) / row.count;
-  float squares = 0.0f;
-  EACH_OF_LANE(i, row) squares += (AT(x, first + i) - mean) * (AT(x, first + i) - mean);
-  const float inverse = rsqrt(fold_lanes(kSum, squares, shared) / row.count + epsilon);
+  Total sum = start_fold(kSum);
+  if (centered) EACH_OF_LANE(i, row) add_to(&sum, AT(x, first + i));
+  const float mean = fold_lanes(kSum, sum.value, shared) / row.count;
+  Total squares = start_fold(kSum);
+  EACH_OF_LANE(i, row) add_to(&squares, (AT(x, first + i) - mean) * (AT(x, first + i) - mean));
+  const float inverse = rsqrt(fold_lanes(kSum, squares.value, shared) / row.count + epsilon);
 
   const Offsets start = locate(&rows, number);
   EACH_OF_LANE(i, row) {

@@ -45,26 +45,27 @@ kernel void convolve(int count, Window window, int groups, int filters, int chan
   const int plane = i / window.outputs;
   x_offset += plane / filters * channels * window.inputs;
   weights_offset += plane % (groups * filters) * channels * window.taps;
-  float sum = 0.0f;
+  Total sum = start_fold(kSum);
   for (int tap = 0; tap < window.taps; ++tap) {
     const int offset = tap_offset(&window, i % window.outputs, tap);
     for (int c = 0; c < channels && offset >= 0; ++c) {
-      sum += AT(x, c * window.inputs + offset) * AT(weights, c * window.taps + tap);
+      add_to(&sum, AT(x, c * window.inputs + offset) * AT(weights, c * window.taps + tap));
     }
   }
-  AT(y, i) += sum;
+  AT(y, i) += sum.value;
 }
 
 kernel void pool(int count, Window window, int op, TENSOR(float, x), TENSOR(float, y)) {
   const int i = get_global_id(0);
   if (i >= count) return;
   x_offset += i / window.outputs * window.inputs;
-  float result = op == kLargest ? -INFINITY : 0.0f;
+  const int how = op == kLargest ? kMax : kSum;
+  Total result = start_fold(how);
   int counted = 0;
   for (int tap = 0; tap < window.taps; ++tap) {
     const int offset = tap_offset(&window, i % window.outputs, tap);
-    if (offset >= 0) result = fold(op == kLargest ? kMax : kSum, result, AT(x, offset));
+    if (offset >= 0) fold_into(how, &result, AT(x, offset));
     counted += offset >= 0 || (offset == kInPadding && op == kAverageWithPads);
   }
-  AT(y, i) = op == kLargest ? result : result / counted;
+  AT(y, i) = op == kLargest ? result.value : result.value / counted;
 }

@@ -159,18 +159,24 @@ void dequantize_linear(const Task& task) {
 
 /// In f32 throughout, as the op defines it: a wider type would round some ties the other way.
 void dynamic_quantize_linear(const Task& task) {
-  Reals values = reals(task.input(0));
+  const Value x = task.input(0);
   float low = 0;
   float high = 0;
-  for (const double value : values) {
-    if (value < low) low = static_cast<float>(value);
-    if (value > high) high = static_cast<float>(value);
-  }
+  for_pieces<double>(count(x), [&](Index first, Reals& piece) {
+    load(x, first, std::ssize(piece), piece.data());
+    for (const double value : piece) {
+      if (value < low) low = static_cast<float>(value);
+      if (value > high) high = static_cast<float>(value);
+    }
+  });
   const float scale = high == low ? 1 : (high - low) / UINT8_MAX;
   const Quantizer quantize(DType::u8);
   const double zero = quantize(-low / scale, 0);
-  for (double& value : values) value = quantize(static_cast<float>(value) / scale, zero);
-  write(task.output(0), values);
+  for_pieces<double>(count(x), [&](Index first, Reals& piece) {
+    load(x, first, std::ssize(piece), piece.data());
+    for (double& value : piece) value = quantize(static_cast<float>(value) / scale, zero);
+    store(task.output(0), first, std::ssize(piece), piece.data());
+  });
   write(task.output(1), Reals{scale});
   write(task.output(2), Reals{zero});
 }

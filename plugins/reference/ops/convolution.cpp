@@ -25,7 +25,9 @@ void convolve(const Task& task, const Reals& weights,
                    m,
                    n,
                    k,
-                   [&](Index batch) { return weights.data() + batch % groups * m * k; },
+                   [&](Index batch, Index first, Index, Reals&) {
+                     return weights.data() + (batch % groups * m + first) * k;
+                   },
                    std::move(gather),
                    [&](const Panel& panel, Index row, double* sums) {
                      const Index channel = panel.batch % groups * m + row;
@@ -46,20 +48,24 @@ Reals less_zero_point(Value value, Value zero_point) {
 }
 
 void convolve_pixels(const Task& task, Value w, Value x_zero, Value w_zero, const Finish& finish) {
-  const Reals x = less_zero_point(task.input(0), x_zero);
+  const Reals zeros = reals(x_zero);
+  const Index groups = task.get_int("group", 1);
   const Window window(task, dims(task.input(0), 2), dims(task.output(0), 2), dims(w, 2));
   const Index channels = w.dim(1);
   const Index plane = product(window.image);
   const Index kernel = product(window.kernel);
   const auto gather = [&](const Panel& panel, double* columns) {
     std::fill_n(columns, channels * kernel * panel.width, 0);
+    const Index first = panel.batch * channels * plane;
+    const double zero = zeros.empty() ? 0 : zeros[panel.batch / groups % zeros.size()];
     std::vector<Tap> taps;
+    Reals pixel(channels);
     for (Index j = 0; j < panel.width; ++j) {
       window.taps(panel.first + j, taps);
-      for (Index c = 0; c < channels; ++c) {
-        const Index image = (panel.batch * channels + c) * plane;
-        for (const Tap& tap : taps) {
-          columns[(c * kernel + tap.weight) * panel.width + j] = x[image + tap.pixel];
+      for (const Tap& tap : taps) {
+        load(task.input(0), first + tap.pixel, channels, pixel.data(), plane);
+        for (Index c = 0; c < channels; ++c) {
+          columns[(c * kernel + tap.weight) * panel.width + j] = pixel[c] - zero;
         }
       }
     }

@@ -1,10 +1,10 @@
 // The ops of object detectors: suppressing boxes, and pooling over regions.
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "reference/kernels.hpp"
 #include "reference/ops/sampling.hpp"
-#include "reference/ops/selection.hpp"
 #include "reference/view.hpp"
 
 namespace reference {
@@ -35,6 +35,36 @@ struct Box {
   float high[2];
 };
 
+/// The boxes kept so far, by where they start, so that a new one meets only its neighbours.
+class KeptBoxes {
+ public:
+  explicit KeptBoxes(double most_overlap) : most_overlap_(most_overlap) {}
+
+  Index size() const { return size_; }
+
+  /// Keeps the box, unless one that is kept hides it.
+  bool add(const Box& box) {
+    if (most_overlap_ < 0 && size_ > 0) return false;
+    // Any other box overlaps nothing.
+    if (std::isfinite(box.area()) && box.area() > 0) {
+      for (auto other = boxes_.lower_bound(box.low[0] - longest_);
+           other != boxes_.end() && other->first < box.high[0]; ++other) {
+        if (box.overlap(other->second) > most_overlap_) return false;
+      }
+      boxes_.emplace(box.low[0], box);
+      longest_ = std::max(longest_, double{box.high[0]} - box.low[0]);
+    }
+    ++size_;
+    return true;
+  }
+
+ private:
+  double most_overlap_;
+  std::multimap<double, Box> boxes_;
+  double longest_ = 0;
+  Index size_ = 0;
+};
+
 void non_max_suppression(const Task& task) {
   const Value scores = task.input(1);
   const Index classes = scores.dim(1);
@@ -43,20 +73,21 @@ void non_max_suppression(const Task& task) {
   const double most_overlap = real_scalar(task.input(3));
   const bool has_floor = count(task.input(4)) > 0;
   const double floor = real_scalar(task.input(4));
-  const Ints keys = order_keys(scores);
+  const bool centred = task.flag("center_point_box");
+  Ints keys(boxes);
   Ints selected;
   for (Index line = 0; line * boxes < count(scores); ++line) {
-    std::vector<Box> kept;
-    const auto first = keys.begin() + line * boxes;
-    for (const Index i : largest_keys({first, first + boxes}, boxes)) {
-      if (std::ssize(kept) >= most) break;
-      if (has_floor && !(scores.data<float>()[line * boxes + i] > floor)) continue;
-      const Box box(task.input(0).data<float>() + (line / classes * boxes + i) * 4,
-                    task.flag("center_point_box"));
-      const auto hides = [&](const Box& other) { return box.overlap(other) > most_overlap; };
-      if (std::any_of(kept.begin(), kept.end(), hides)) continue;
-      kept.push_back(box);
-      selected.insert(selected.end(), {line / classes, line % classes, i});
+    load_keys(scores, line * boxes, boxes, keys.data());
+    Ints order;
+    for (Index i = 0; i < boxes; ++i) {
+      if (!has_floor || scores.data<float>()[line * boxes + i] > floor) order.push_back(i);
+    }
+    std::ranges::stable_sort(order, [&](Index a, Index b) { return keys[a] > keys[b]; });
+    KeptBoxes kept(most_overlap);
+    for (const Index i : order) {
+      if (kept.size() >= most) break;
+      const Box box(task.input(0).data<float>() + (line / classes * boxes + i) * 4, centred);
+      if (kept.add(box)) selected.insert(selected.end(), {line / classes, line % classes, i});
     }
   }
   write(task.shaped_output(0, {std::ssize(selected) / 3, 3}), selected);

@@ -1,5 +1,6 @@
 // Ops that read or write at positions which another tensor holds. Every index is checked.
 #include <algorithm>
+#include <numeric>
 
 #include "reference/kernels.hpp"
 #include "reference/view.hpp"
@@ -84,42 +85,50 @@ int64_t reduce_pair(std::string_view how, DType dtype, int64_t a, int64_t b) {
   return precedes(dtype, a, b) == (how == "max") ? b : a;
 }
 
-template <class T>
-void scatter_reducing(const Task& task, const Places& places, std::string_view how) {
-  std::vector<T> y = read<T>(task.input(0));
-  const std::vector<T> updates = read<T>(task.input(2));
-  const T* update = updates.data();
-  for (const Index start : places.starts) {
-    for (Index i = start; i < start + places.length; ++i) {
-      y[i] = reduce_pair(how, task.input(0).dtype(), y[i], *update++);
+/// Replaces each element that has updates with `combine(values)`, of itself and then those.
+template <class T, class Combine>
+void scatter_combining(const Task& task, const Places& places, const Combine& combine) {
+  const Ints& starts = places.starts;
+  Ints order(starts.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](Index i) { return starts[i]; });
+  std::vector<T> values;
+  for (size_t first = 0, last = 0; first < order.size(); first = last) {
+    const Index start = starts[order[first]];
+    while (last < order.size() && starts[order[last]] == start) ++last;
+    values.resize(1 + last - first);
+    for (Index i = 0; i < places.length; ++i) {
+      load(task.input(0), start + i, 1, values.data());
+      for (size_t j = first; j < last; ++j) {
+        load(task.input(2), order[j] * places.length + i, 1, &values[1 + j - first]);
+      }
+      const T result = combine(values);
+      store(task.output(0), start + i, 1, &result);
     }
   }
-  write(task.output(0), y);
+}
+
+template <class T>
+void scatter_reducing(const Task& task, const Places& places, std::string_view how) {
+  const DType dtype = task.input(0).dtype();
+  scatter_combining<T>(task, places, [&](const std::vector<T>& values) {
+    return std::accumulate(values.begin() + 1, values.end(), values[0],
+                           [&](T a, T b) { return reduce_pair(how, dtype, a, b); });
+  });
 }
 
 /// The mean of each element and its updates. `Sum` cannot overflow; integers round down.
 template <class T, class Sum>
 void scatter_mean(const Task& task, const Places& places) {
-  const auto widen = [unsigned64 = task.input(0).dtype() == DType::u64](T value) {
-    return unsigned64 ? static_cast<Sum>(static_cast<uint64_t>(value)) : static_cast<Sum>(value);
-  };
-  std::vector<T> y = read<T>(task.input(0));
-  const std::vector<T> updates = read<T>(task.input(2));
-  std::vector<Sum> sums(y.size());
-  std::transform(y.begin(), y.end(), sums.begin(), widen);
-  Ints counts(y.size(), 1);
-  const T* update = updates.data();
-  for (const Index start : places.starts) {
-    for (Index i = start; i < start + places.length; ++i) {
-      sums[i] += widen(*update++);
-      ++counts[i];
+  const bool unsigned64 = task.input(0).dtype() == DType::u64;
+  scatter_combining<T>(task, places, [&](const std::vector<T>& values) {
+    Sum sum = 0;
+    for (const T value : values) {
+      sum += unsigned64 ? static_cast<Sum>(static_cast<uint64_t>(value)) : static_cast<Sum>(value);
     }
-  }
-  for (size_t i = 0; i < y.size(); ++i) {
-    if constexpr (std::is_integral_v<T>) sums[i] -= sums[i] < 0 ? counts[i] - 1 : 0;
-    y[i] = static_cast<T>(sums[i] / counts[i]);
-  }
-  write(task.output(0), y);
+    if constexpr (std::is_integral_v<T>) sum -= sum < 0 ? std::ssize(values) - 1 : 0;
+    return static_cast<T>(sum / std::ssize(values));
+  });
 }
 
 void scatter_places(const Task& task, const Places& places) {
@@ -128,6 +137,7 @@ void scatter_places(const Task& task, const Places& places) {
   if (count(task.input(2)) != std::ssize(places.starts) * places.length) {
     invalid("the updates' shape does not fit the indices'");
   }
+  move_elements(y, 0, task.input(0), 0, count(y));
   if (how == "mean") {
     if (y.dtype() == DType::boolean) invalid("bool tensors have no mean");
     if (is_integer(y.dtype())) return scatter_mean<int64_t, __int128_t>(task, places);
@@ -137,7 +147,6 @@ void scatter_places(const Task& task, const Places& places) {
     if (is_integer(y.dtype())) return scatter_reducing<int64_t>(task, places, how);
     return scatter_reducing<double>(task, places, how);
   }
-  move_elements(y, 0, task.input(0), 0, count(y));
   for (Index i = 0; i < std::ssize(places.starts); ++i) {
     move_elements(y, places.starts[i], task.input(2), i * places.length, places.length);
   }
@@ -165,10 +174,11 @@ void tensor_scatter(const Task& task) {
 void one_hot(const Task& task) {
   const Value y = task.output(0);
   const Lanes lanes(y, wrap_index("axis", task.get_int("axis"), y.rank()));
-  const Ints indices = ints(task.input(0));
   move_elements(y, 0, task.input(2), 0, count(y), 1, 0);
   for (Index i = 0; i < lanes.count(); ++i) {
-    const Index hot = indices[i] < 0 ? indices[i] + lanes.length : indices[i];
+    Index hot = 0;
+    load(task.input(0), i, 1, &hot);
+    if (hot < 0) hot += lanes.length;
     if (hot < 0 || hot >= lanes.length) continue;
     move_elements(y, lanes.start(i) + hot * lanes.step, task.input(2), 1, 1);
   }

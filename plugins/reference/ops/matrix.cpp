@@ -10,6 +10,14 @@
 namespace reference {
 namespace {
 
+/// Widens `count` elements of a view into `spare`, for Products::left.
+template <class T>
+const T* widened(Value value, const View& view, Index first, Index count, std::vector<T>& spare) {
+  spare.resize(count);
+  load(value, view, first, count, spare.data());
+  return spare.data();
+}
+
 /// The sizes of a MatMul. A vector is a row on the left, and a column on the right.
 struct MatMulShape {
   MatMulShape(Value a, Value b, Value y)
@@ -20,14 +28,17 @@ struct MatMulShape {
         left(View(dims(a, 0, a.rank() - 2)).broadcast(batch)),
         right(View(dims(b, 0, b.rank() - 2)).broadcast(batch)) {}
 
-  /// The products of `a`, already widened, with the tensor `b`, stored in `y`.
+  /// The products of `a` and `b`, stored in `y`.
   template <class T>
-  Products<T> products(const std::vector<T>& a, Value b, Value y) const {
+  Products<T> products(Value a, Value b, Value y) const {
     return {product(batch),
             m,
             n,
             k,
-            [this, &a](Index i) { return a.data() + left.at(i) * m * k; },
+            [this, a, flat = View(a).merged()](Index i, Index first, Index rows,
+                                               std::vector<T>& spare) {
+              return widened(a, flat, (left.at(i) * m + first) * k, rows * k, spare);
+            },
             [this, b](const Panel& panel, T* columns) {
               const Index first = right.at(panel.batch) * k * n + panel.first;
               for (Index p = 0; p < k; ++p) {
@@ -50,8 +61,7 @@ struct MatMulShape {
 template <class T>
 void matmul(const Task& task) {
   const MatMulShape shape(task.input(0), task.input(1), task.output(0));
-  const std::vector<T> a = read<T>(task.input(0));
-  shape.products(a, task.input(1), task.output(0)).run(task);
+  shape.products<T>(task.input(0), task.input(1), task.output(0)).run(task);
 }
 
 /// A scale or zero point for each row of each product.
@@ -73,17 +83,18 @@ Reals for_each_column(const MatMulShape& shape, Value value) {
 void quantized_matmul(const Task& task, Value b, Value a_zero, Value b_zero,
                       const std::function<void(const Panel&, Index, double*)>& finish) {
   const MatMulShape shape(task.input(0), b, task.output(0));
-  const Index size = shape.m * shape.k;
   const Reals row_zeros = for_each_row(shape, a_zero);
   const Reals column_zeros = for_each_column(shape, b_zero);
-  Reals a(product(shape.batch) * size);
-  for (Index i = 0; i < product(shape.batch); ++i) {
-    load(task.input(0), shape.left.at(i) * size, size, a.data() + i * size);
-  }
-  for (Index i = 0; i < std::ssize(a); ++i) a[i] -= row_zeros[i / shape.k];
-  const Products<double> plain = shape.products(a, b, task.output(0));
+  const Products<double> plain = shape.products<double>(task.input(0), b, task.output(0));
   Products<double> products = plain;
-  products.left = [&](Index i) { return a.data() + i * size; };
+  products.left = [&](Index batch, Index first, Index rows, Reals& spare) {
+    plain.left(batch, first, rows, spare);
+    for (Index row = 0; row < rows; ++row) {
+      const double zero = row_zeros[batch * shape.m + first + row];
+      for (Index p = 0; p < shape.k; ++p) spare[row * shape.k + p] -= zero;
+    }
+    return spare.data();
+  };
   products.right = [&](const Panel& panel, double* columns) {
     plain.right(panel, columns);
     const double* zeros = &column_zeros[panel.batch * shape.n + panel.first];
@@ -146,13 +157,13 @@ void gemm_as(const Task& task) {
   const Index k = a_view.shape.back();
   const auto alpha = static_cast<T>(task.get_float("alpha"));
   const auto beta = static_cast<T>(task.get_float("beta"));
-  std::vector<T> a(count(task.input(0)));
-  load(task.input(0), a_view, 0, std::ssize(a), a.data());
   Products<T>{1,
               count(y) / n,
               n,
               k,
-              [&](Index) { return a.data(); },
+              [&](Index, Index first, Index rows, std::vector<T>& spare) {
+                return widened(task.input(0), a_view, first * k, rows * k, spare);
+              },
               [&](const Panel& panel, T* columns) {
                 load_panel(task.input(1), 0, task.flag("transB"), k, n, panel, columns);
               },
@@ -182,7 +193,7 @@ void grouped_matmul(const Task& task) {
   const Value y = task.output(0);
   const Index n = y.dim(2);
   const Index k = task.input(0).dim(1);
-  const Reals x = reals(task.input(0));
+  const View x = View(task.input(0)).merged();
   const Ints groups = ints(task.input(2));
   const Reals bias = reals(task.input(3));
   for (const Index group : groups) check_range("group", group, 0, task.input(1).dim(0) - 1);
@@ -190,7 +201,9 @@ void grouped_matmul(const Task& task) {
                    1,
                    n,
                    k,
-                   [&](Index i) { return x.data() + i / y.dim(1) * k; },
+                   [&](Index i, Index, Index, Reals& spare) {
+                     return widened(task.input(0), x, i / y.dim(1) * k, k, spare);
+                   },
                    [&](const Panel& panel, double* columns) {
                      load_panel(task.input(1), groups[panel.batch] * k * n, task.flag("transB"), k,
                                 n, panel, columns);
@@ -264,14 +277,16 @@ void matmul_nbits(const Task& task) {
   const Value y = task.output(0);
   const Index n = y.dim(-1);
   const Index k = task.input(0).dim(-1);
-  const Reals a = reals(task.input(0));
+  const View a = View(task.input(0)).merged();
   const Reals bias = reals_or(task.input(5), n, 0);
   const PackedColumns weights(task, k, n);
   Products<double>{1,
                    count(y) / n,
                    n,
                    k,
-                   [&](Index) { return a.data(); },
+                   [&](Index, Index first, Index rows, Reals& spare) {
+                     return widened(task.input(0), a, first * k, rows * k, spare);
+                   },
                    [&](const Panel& panel, double* columns) { weights.fill(panel, columns); },
                    [&](const Panel& panel, Index row, double* sums) {
                      for (Index j = 0; j < panel.width; ++j) sums[j] += bias[panel.first + j];

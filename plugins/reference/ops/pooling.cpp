@@ -18,27 +18,24 @@ struct Patch {
   Reals values;
 };
 
-/// A global pool has no kernel_shape, and one window over the whole image.
 void pool(const Task& task, const std::function<double(const Patch&)>& reduce) {
   const Value x = task.input(0);
   const Value y = task.output(0);
-  const Shape kernel = task.list("kernel_shape");
-  const Window window(task, dims(x, 2), dims(y, 2), kernel.empty() ? dims(x, 2) : kernel);
+  const Window window(task, dims(x, 2), dims(y, 2), task.list("kernel_shape"));
   const Index plane = product(window.image);
   const Index places = product(window.places);
   task.for_ranges(extent(y, 0, 2), plane, [&](Index begin, Index end) {
-    Reals image(plane);
-    Reals result(places);
     Patch patch{window, begin, 0, {}, {}};
     for (; patch.channel < end; ++patch.channel) {
-      load(x, patch.channel * plane, plane, image.data());
       for (patch.place = 0; patch.place < places; ++patch.place) {
         window.taps(patch.place, patch.taps);
-        patch.values.clear();
-        for (const Tap& tap : patch.taps) patch.values.push_back(image[tap.pixel]);
-        result[patch.place] = reduce(patch);
+        patch.values.resize(patch.taps.size());
+        for (size_t i = 0; i < patch.taps.size(); ++i) {
+          load(x, patch.channel * plane + patch.taps[i].pixel, 1, &patch.values[i]);
+        }
+        const double result = reduce(patch);
+        store(y, patch.channel * places + patch.place, 1, &result);
       }
-      store(y, patch.channel * places, places, result.data());
     }
   });
 }
@@ -87,6 +84,40 @@ void max_pool(const Task& task) {
   });
 }
 
+/// Folds each channel's whole image. `finish` gets the total and the number of pixels.
+template <class Fold, class Finish>
+void global_pool(const Task& task, double identity, const Fold& fold, const Finish& finish) {
+  const Index plane = extent(task.input(0), 2);
+  task.for_ranges(count(task.output(0)), plane, [&](Index begin, Index end) {
+    for (Index channel = begin; channel < end; ++channel) {
+      double total = identity;
+      for_pieces<double>(plane, [&](Index first, Reals& piece) {
+        load(task.input(0), channel * plane + first, std::ssize(piece), piece.data());
+        for (const double value : piece) total = fold(total, value);
+      });
+      total = finish(total, static_cast<double>(plane));
+      store(task.output(0), channel, 1, &total);
+    }
+  });
+}
+
+void global_average_pool(const Task& task) {
+  global_pool(task, 0, std::plus<>(), std::divides<>());
+}
+
+void global_lp_pool(const Task& task) {
+  const auto p = static_cast<double>(task.get_int("p"));
+  global_pool(
+      task, 0, [p](double sum, double value) { return sum + std::pow(std::fabs(value), p); },
+      [p](double sum, double) { return std::pow(sum, 1 / p); });
+}
+
+void global_max_pool(const Task& task) {
+  const double least = lowest(task.input(0).dtype());
+  global_pool(task, -HUGE_VAL, larger,
+              [least](double top, double pixels) { return pixels == 0 ? least : top; });
+}
+
 void max_unpool(const Task& task) {
   const Value y = task.output(0);
   const Ints indices = ints(task.input(1));
@@ -101,9 +132,9 @@ void max_unpool(const Task& task) {
 
 void add_pooling(Kernels& kernels) {
   kernels.add("AveragePool", average_pool);
-  kernels.add("GlobalAveragePool", average_pool);
-  kernels.add("GlobalLpPool", lp_pool);
-  kernels.add("GlobalMaxPool", max_pool);
+  kernels.add("GlobalAveragePool", global_average_pool);
+  kernels.add("GlobalLpPool", global_lp_pool);
+  kernels.add("GlobalMaxPool", global_max_pool);
   kernels.add("LpPool", lp_pool);
   kernels.add("MaxPool", max_pool);
   kernels.add("MaxUnpool", max_unpool);

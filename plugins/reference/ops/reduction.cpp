@@ -75,11 +75,9 @@ I integer_sum(const Ints& values, DType /*dtype*/) {
   return fold<I>(values, 0, [](I total, I x) { return plus(total, x); });
 }
 
-I integer_mean(const Ints& values, DType dtype) {
-  if (values.empty()) return 0;
-  const I sum = integer_sum(values, dtype);
-  return is_signed(dtype) ? sum / std::ssize(values)
-                          : static_cast<I>(static_cast<uint64_t>(sum) / values.size());
+I integer_mean(I sum, Index size, DType dtype) {
+  if (size == 0) return 0;
+  return is_signed(dtype) ? sum / size : static_cast<I>(static_cast<uint64_t>(sum) / size);
 }
 
 I integer_l1(const Ints& values, DType dtype) {
@@ -98,32 +96,47 @@ I integer_min(const Ints& values, DType dtype) {
               [dtype](I low, I x) { return precedes(dtype, x, low) ? x : low; });
 }
 
-struct Reduction {
-  const char* op;
-  double (*real)(const Reals&, DType);
-  I (*integer)(const Ints&, DType) = nullptr;
+/// A long group is reduced a piece at a time, and the pieces' results are then joined.
+template <class T>
+struct Steps {
+  T (*reduce)(const std::vector<T>&, DType) = nullptr;
+  T (*join)(const std::vector<T>&, DType) = reduce;
+  T (*finish)(T total, Index size, DType) = nullptr;
 };
 
+struct Reduction {
+  const char* op;
+  Steps<double> real;
+  Steps<I> integer = {};
+};
+
+double real_sum(const Reals& values, DType /*dtype*/) { return sum_of(values); }
+
+double real_l1(const Reals& values, DType /*dtype*/) {
+  return fold(values, 0.0, [](double total, double x) { return total + std::fabs(x); });
+}
+
 constexpr Reduction kReductions[] = {
-    {"ReduceL1",
-     [](const Reals& v, DType) {
-       return fold(v, 0.0, [](double total, double x) { return total + std::fabs(x); });
-     },
-     integer_l1},
-    {"ReduceL2", [](const Reals& v, DType dtype) { return std::sqrt(sum_of_squares(v, dtype)); }},
-    {"ReduceLogSum", [](const Reals& v, DType) { return std::log(sum_of(v)); }},
-    {"ReduceLogSumExp", [](const Reals& v, DType) { return log_sum_exp(v); }},
-    {"ReduceMax", [](const Reals& v, DType) { return max_of(v); }, integer_max},
-    {"ReduceMean", [](const Reals& v, DType) { return sum_of(v) / static_cast<double>(v.size()); },
-     integer_mean},
-    {"ReduceMin", [](const Reals& v, DType) { return fold(v, HUGE_VAL, smaller); }, integer_min},
-    {"ReduceProd", product_of<double>, product_of<I>},
-    {"ReduceSum", [](const Reals& v, DType) { return sum_of(v); }, integer_sum},
-    {"ReduceSumSquare", sum_of_squares<double>, sum_of_squares<I>},
+    {"ReduceL1", {real_l1, real_sum}, {integer_l1, integer_sum}},
+    {"ReduceL2",
+     {sum_of_squares<double>, real_sum, [](double sum, Index, DType) { return std::sqrt(sum); }}},
+    {"ReduceLogSum", {real_sum, real_sum, [](double sum, Index, DType) { return std::log(sum); }}},
+    {"ReduceLogSumExp", {[](const Reals& v, DType) { return log_sum_exp(v); }}},
+    {"ReduceMax", {[](const Reals& v, DType) { return max_of(v); }}, {integer_max}},
+    {"ReduceMean",
+     {real_sum, real_sum,
+      [](double sum, Index size, DType) { return sum / static_cast<double>(size); }},
+     {integer_sum, integer_sum, integer_mean}},
+    {"ReduceMin",
+     {[](const Reals& v, DType) { return fold(v, HUGE_VAL, smaller); }},
+     {integer_min}},
+    {"ReduceProd", {product_of<double>}, {product_of<I>}},
+    {"ReduceSum", {real_sum}, {integer_sum}},
+    {"ReduceSumSquare", {sum_of_squares<double>, real_sum}, {sum_of_squares<I>, integer_sum}},
 };
 
 template <class T>
-void reduce(const Task& task, T (*function)(const std::vector<T>&, DType)) {
+void reduce(const Task& task, const Steps<T>& steps) {
   const Value x = task.input(0);
   Shape axes = ints(task.input(1));
   if (axes.empty() && !task.flag("noop_with_empty_axes")) {
@@ -132,10 +145,15 @@ void reduce(const Task& task, T (*function)(const std::vector<T>&, DType)) {
   const auto groups = group_axes(x, axes);
   const Index size = groups.second;
   task.for_ranges(count(task.output(0)), size, [&](Index begin, Index end) {
-    std::vector<T> group(size);
+    std::vector<T> parts;
     for (Index i = begin; i < end; ++i) {
-      load(x, groups.first, i * size, size, group.data());
-      const T result = function(group, x.dtype());
+      parts.clear();
+      for_pieces<T>(size, [&](Index first, std::vector<T>& piece) {
+        load(x, groups.first, i * size + first, std::ssize(piece), piece.data());
+        parts.push_back(steps.reduce(piece, x.dtype()));
+      });
+      T result = parts.size() == 1 ? parts[0] : steps.join(parts, x.dtype());
+      if (steps.finish != nullptr) result = steps.finish(result, size, x.dtype());
       store(task.output(0), i, 1, &result);
     }
   });
@@ -149,18 +167,20 @@ void accumulate(const Task& task) {
   const bool multiplies = task.op() == "CumProd";
   const bool exclusive = task.flag("exclusive");
   const bool reverse = task.flag("reverse");
-  std::vector<T> values = read<T>(x);
+  const Index step = reverse ? -lanes.step : lanes.step;
   for (Index lane = 0; lane < lanes.count(); ++lane) {
-    T* first = &values[lanes.start(lane)];
+    const Index start = lanes.start(lane) + (reverse ? (lanes.length - 1) * lanes.step : 0);
     T total = multiplies ? 1 : 0;
-    for (Index i = 0; i < lanes.length; ++i) {
-      T& value = first[(reverse ? lanes.length - 1 - i : i) * lanes.step];
-      const T before = total;
-      total = multiplies ? times(total, value) : plus(total, value);
-      value = exclusive ? before : total;
-    }
+    for_pieces<T>(lanes.length, [&](Index first, std::vector<T>& piece) {
+      load(x, start + first * step, std::ssize(piece), piece.data(), step);
+      for (T& value : piece) {
+        const T before = total;
+        total = multiplies ? times(total, value) : plus(total, value);
+        value = exclusive ? before : total;
+      }
+      store(task.output(0), start + first * step, std::ssize(piece), piece.data(), step);
+    });
   }
-  write(task.output(0), values);
 }
 
 void log_cum_sum_exp(const Task& task) {
@@ -174,7 +194,8 @@ void log_cum_sum_exp(const Task& task) {
 void add_reduction(Kernels& kernels) {
   for (const Reduction& row : kReductions) {
     kernels.add({row.op, [&row](const Task& task) {
-                   const bool exact = row.integer != nullptr && is_integer(task.input(0).dtype());
+                   const bool exact =
+                       row.integer.reduce != nullptr && is_integer(task.input(0).dtype());
                    exact ? reduce(task, row.integer) : reduce(task, row.real);
                  }});
   }

@@ -46,6 +46,7 @@ struct Stretch {
   double under = 1;
   double roi_start = 0;
   double roi_end = 1;
+  bool exact = false;  ///< Whether the scale comes from sizes.
 
   double scale() const { return over / under; }
   bool changes() const { return in != out || over != under || roi_start != 0 || roi_end != 1; }
@@ -53,7 +54,7 @@ struct Stretch {
   /// A scale such as 1/3 is an f32 that is a little off, which would make `nearest` take the pixel
   /// before the one that is meant. Rounding the quotient to f32 undoes that.
   double unscaled(double x, bool nearest) const {
-    return nearest ? round_to(DType::f32, x * under / over) : x * under / over;
+    return nearest && !exact ? round_to(DType::f32, x * under / over) : x * under / over;
   }
 
   double source(double x, std::string_view mode, bool nearest) const {
@@ -92,6 +93,7 @@ std::vector<Stretch> stretches_of(const Task& task) {
     Stretch& stretch = all[axes[i]];
     stretch.over = sizes.empty() ? scales.at(i) : sizes.at(i);
     stretch.under = sizes.empty() ? 1 : stretch.in;
+    stretch.exact = !sizes.empty();
     if (i == 0 || (stretch.scale() < common.scale()) == (policy == "not_larger")) common = stretch;
     if (roi.empty()) continue;
     stretch.roi_start = roi[i];
@@ -135,17 +137,102 @@ Blend resize_blend(const Task& task, const Stretch& stretch, Index x) {
   return blend;
 }
 
-/// Resizes one axis of `values`, which are [outer, axis, inner].
-Reals resize_axis(const Task& task, const Reals& values, const Stretch& stretch, Index inner) {
-  const Index in = to_int(stretch.in);
-  const Index out = to_int(stretch.out);
-  const Index outer = std::ssize(values) / (in * inner);
-  const double outside = task.get_float("extrapolation_value");
-  std::vector<Blend> blends;
-  for (Index x = 0; x < out; ++x) blends.push_back(resize_blend(task, stretch, x));
-  Reals result(outer * out * inner);
-  task.for_ranges(outer * out, inner, [&](Index begin, Index end) {
-    for (Index line = begin; line < end; ++line) {
+/// Interpolates one axis after another, from the innermost, on blocks of a bounded size.
+class Interpolation {
+ public:
+  Interpolation(const Task& task, const std::vector<Stretch>& stretches)
+      : task_(task), x_(task.input(0)), y_(task.output(0)), stretches_(stretches) {}
+
+  void run() const {
+    std::vector<Span> whole;
+    for (const Index size : y_.shape) whole.push_back({0, size});
+    std::vector<std::vector<Span>> blocks;
+    cut(whole, blocks);
+    task_.for_ranges(std::ssize(blocks), kBlock, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) compute(blocks[i]);
+    });
+  }
+
+ private:
+  static constexpr Index kBlock = Index{1} << 16;
+
+  struct Span {
+    Index first;
+    Index count;
+  };
+
+  /// Halves a block of the output until it, and the part of the input that it reads, are small.
+  void cut(std::vector<Span> block, std::vector<std::vector<Span>>& blocks) const {
+    double size = 1;
+    double longest = 0;
+    Span* halved = nullptr;
+    for (size_t axis = 0; axis < block.size(); ++axis) {
+      const double length = static_cast<double>(block[axis].count) *
+                            std::max(1.0, stretches_[axis].in / stretches_[axis].out);
+      size *= length;
+      if (block[axis].count == 1 || length <= longest) continue;
+      longest = length;
+      halved = &block[axis];
+    }
+    if (size <= kBlock || halved == nullptr) return blocks.push_back(std::move(block));
+    const Span both = *halved;
+    *halved = {both.first, both.count / 2};
+    cut(block, blocks);
+    *halved = {both.first + both.count / 2, both.count - both.count / 2};
+    cut(block, blocks);
+  }
+
+  void compute(const std::vector<Span>& block) const {
+    View from = x_;
+    View to = y_;
+    std::vector<std::vector<Blend>> blends(block.size());
+    for (Index axis = 0; axis < y_.rank(); ++axis) {
+      const Span read = blend_span(axis, block[axis], blends[axis]);
+      from = from.sliced(axis, read.first, read.count);
+      to = to.sliced(axis, block[axis].first, block[axis].count);
+    }
+    Reals values(product(from.shape));
+    load(task_.input(0), from.merged(), 0, std::ssize(values), values.data());
+    for (Index axis = y_.rank() - 1, inner = 1; axis >= 0; inner *= to.shape[axis--]) {
+      if (stretches_[axis].changes())
+        values = blended(values, blends[axis], from.shape[axis], inner);
+    }
+    const Value y = task_.output(0);
+    if (is_integer(y.dtype())) {
+      const Quantizer quantize(y.dtype());
+      for (double& value : values) value = quantize(value, 0);
+    }
+    to = to.merged();
+    for (Index i = 0; i < std::ssize(values); i += to.shape.back()) {
+      store(y, to.at(i), to.shape.back(), &values[i], to.strides.back());
+    }
+  }
+
+  /// Returns the input's span that some outputs read, and counts their blends from its start.
+  Span blend_span(Index axis, Span outputs, std::vector<Blend>& blends) const {
+    Index low = x_.shape[axis] - 1;
+    Index high = 0;
+    for (Index i = 0; i < outputs.count; ++i) {
+      blends.push_back(resize_blend(task_, stretches_[axis], outputs.first + i));
+      for (const Weighted& part : blends.back()) {
+        low = std::min(low, part.at);
+        high = std::max(high, part.at);
+      }
+    }
+    for (Blend& blend : blends) {
+      for (Weighted& part : blend) part.at -= low;
+    }
+    return {low, std::max<Index>(1, high - low + 1)};
+  }
+
+  /// Resizes the middle axis of `values`, which are [outer, in, inner].
+  Reals blended(const Reals& values, const std::vector<Blend>& blends, Index in,
+                Index inner) const {
+    const Index out = std::ssize(blends);
+    const Index outer = std::ssize(values) / (in * inner);
+    const double outside = task_.get_float("extrapolation_value");
+    Reals result(outer * out * inner);
+    for (Index line = 0; line < outer * out; ++line) {
       double* target = &result[line * inner];
       if (blends[line % out].empty()) std::fill_n(target, inner, outside);
       for (const auto& [at, weight] : blends[line % out]) {
@@ -153,9 +240,14 @@ Reals resize_axis(const Task& task, const Reals& values, const Stretch& stretch,
         for (Index i = 0; i < inner; ++i) target[i] += weight * source[i];
       }
     }
-  });
-  return result;
-}
+    return result;
+  }
+
+  const Task& task_;
+  View x_;
+  View y_;
+  const std::vector<Stretch>& stretches_;
+};
 
 void resize(const Task& task) {
   const Value y = task.output(0);
@@ -170,16 +262,7 @@ void resize(const Task& task) {
     }
     return move_by_coordinates(task, sources);
   }
-  Reals values = reals(task.input(0));
-  for (Index axis = y.rank() - 1; axis >= 0; --axis) {
-    if (stretches[axis].changes())
-      values = resize_axis(task, values, stretches[axis], extent(y, axis + 1));
-  }
-  if (is_integer(y.dtype())) {
-    const Quantizer quantize(y.dtype());
-    for (double& value : values) value = quantize(value, 0);
-  }
-  write(y, values);
+  Interpolation(task, stretches).run();
 }
 
 /// Mirrors a pixel about the outer pixels' centres, or else about their outer edges.
@@ -211,21 +294,25 @@ Blend grid_blend(const Task& task, double coordinate, Index size) {
 
 void grid_sample(const Task& task) {
   const Value y = task.output(0);
-  const Reals x = reals(task.input(0));
-  const Reals grid = reals(task.input(1));
   const Shape image = dims(task.input(0), 2);
   const Index plane = product(image);
   const Index places = extent(y, 2);
   task.for_ranges(y.dim(0) * places, y.dim(1), [&](Index begin, Index end) {
     Reals channels(y.dim(1));
+    Reals pixel(y.dim(1));
     for (Index i = begin; i < end; ++i) {
       Blend blend{{0, 1}};
       for (size_t axis = 0; axis < image.size(); ++axis) {
-        const double coordinate = grid[(i + 1) * image.size() - 1 - axis];
+        double coordinate = 0;
+        load(task.input(1), (i + 1) * image.size() - 1 - axis, 1, &coordinate);
         blend = add_axis(blend, grid_blend(task, coordinate, image[axis]), image[axis]);
       }
       const Index first = i / places * y.dim(1);
-      for (Index c = 0; c < y.dim(1); ++c) channels[c] = mix(blend, x.data() + (first + c) * plane);
+      std::ranges::fill(channels, 0);
+      for (const auto& [at, weight] : blend) {
+        load(task.input(0), first * plane + at, y.dim(1), pixel.data(), plane);
+        for (Index c = 0; c < y.dim(1); ++c) channels[c] += weight * pixel[c];
+      }
       store(y, first * places + i % places, y.dim(1), channels.data(), places);
     }
   });

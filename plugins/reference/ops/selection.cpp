@@ -1,86 +1,96 @@
 // Ops that pick elements by their values.
-#include "reference/ops/selection.hpp"
-
-#include <algorithm>
 #include <map>
+#include <queue>
 
 #include "reference/kernels.hpp"
 #include "reference/view.hpp"
 
 namespace reference {
-
-Ints largest_keys(const Ints& keys, Index k) {
-  Ints order(keys.size());
-  for (Index i = 0; i < std::ssize(order); ++i) order[i] = i;
-  std::partial_sort(order.begin(), order.begin() + k, order.end(), [&](Index a, Index b) {
-    return keys[a] != keys[b] ? keys[a] > keys[b] : a < b;
-  });
-  order.resize(k);
-  return order;
-}
-
 namespace {
+
+/// Calls `body(place, key)` for each element of a lane.
+template <class Body>
+void for_each_key(Value x, const Lanes& lanes, Index lane, const Body& body) {
+  for_pieces<int64_t>(lanes.length, [&](Index first, Ints& keys) {
+    load_keys(x, lanes.start(lane) + first * lanes.step, std::ssize(keys), keys.data(), lanes.step);
+    for (const int64_t key : keys) body(first++, key);
+  });
+}
 
 /// ArgMax and ArgMin. Both pick a NaN if there is one.
 void arg_extreme(const Task& task) {
   const Value x = task.input(0);
   const Lanes lanes(x, task.axis());
   const bool last = task.flag("select_last_index");
+  const bool smallest = task.op() == "ArgMin";
+  const bool has_nan = !is_integer(x.dtype());
   if (lanes.length == 0) invalid("an empty axis has no largest or smallest element");
-  Ints keys = order_keys(x);
-  if (task.op() == "ArgMin") {
-    const bool has_nan = !is_integer(x.dtype());
-    for (int64_t& key : keys) key = has_nan && key == INT64_MAX ? key : ~key;
-  }
-  Ints best(lanes.count());
-  for (Index lane = 0; lane < lanes.count(); ++lane) {
-    const int64_t* first = &keys[lanes.start(lane)];
-    for (Index i = 1; i < lanes.length; ++i) {
-      const int64_t top = first[best[lane] * lanes.step];
-      if (first[i * lanes.step] > top || (last && first[i * lanes.step] == top)) best[lane] = i;
+  task.for_ranges(lanes.count(), lanes.length, [&](Index begin, Index end) {
+    for (Index lane = begin; lane < end; ++lane) {
+      Index best = 0;
+      int64_t top = INT64_MIN;
+      for_each_key(x, lanes, lane, [&](Index place, int64_t key) {
+        if (smallest && !(has_nan && key == INT64_MAX)) key = ~key;
+        if (key < top || (key == top && !last)) return;
+        top = key;
+        best = place;
+      });
+      store(task.output(0), lane, 1, &best);
     }
-  }
-  write(task.output(0), best);
+  });
 }
 
 void top_k(const Task& task) {
   const Value x = task.input(0);
   const Lanes from(x, task.axis());
   const Lanes to(task.output(0), task.axis());
-  const int64_t flip = task.flag("largest") ? 0 : -1;
-  const Ints keys = order_keys(x);
+  const int64_t flip = task.flag("largest") ? -1 : 0;
+  if (to.length == 0) return;
   task.for_ranges(from.count(), from.length, [&](Index begin, Index end) {
-    Ints line(from.length);
+    // Keys and places. The smaller is the better, so the worst so far is on top.
+    std::priority_queue<std::pair<int64_t, Index>> best;
     for (Index lane = begin; lane < end; ++lane) {
-      const Index first = from.start(lane);
-      for (Index i = 0; i < from.length; ++i) line[i] = keys[first + i * from.step] ^ flip;
-      const Ints order = largest_keys(line, to.length);
-      store(task.output(1), to.start(lane), to.length, order.data(), to.step);
-      for (Index i = 0; i < to.length; ++i) {
-        move_elements(task.output(0), to.start(lane) + i * to.step, x, first + order[i] * from.step,
-                      1);
+      for_each_key(x, from, lane, [&](Index place, int64_t key) {
+        if (place >= to.length) {
+          if ((key ^ flip) >= best.top().first) return;
+          best.pop();
+        }
+        best.emplace(key ^ flip, place);
+      });
+      for (; !best.empty(); best.pop()) {
+        const Index at = to.start(lane) + (std::ssize(best) - 1) * to.step;
+        const Index place = best.top().second;
+        store(task.output(1), at, 1, &place);
+        move_elements(task.output(0), at, x, from.start(lane) + place * from.step, 1);
       }
     }
   });
 }
 
-Ints nonzero_places(Value value) {
-  const Reals values = reals(value);
-  Ints places;
-  for (Index i = 0; i < std::ssize(values); ++i) {
-    if (values[i] != 0) places.push_back(i);
-  }
-  return places;
+/// Calls `body(place)` for each element that is not zero.
+template <class Body>
+void for_each_nonzero(Value value, const Body& body) {
+  for_pieces<double>(count(value), [&](Index first, Reals& piece) {
+    load(value, first, std::ssize(piece), piece.data());
+    for (Index i = 0; i < std::ssize(piece); ++i) {
+      if (piece[i] != 0) body(first + i);
+    }
+  });
 }
 
 void non_zero(const Task& task) {
-  const Shape shape = shape_of(task.input(0));
-  const Ints places = nonzero_places(task.input(0));
-  const Index found = std::ssize(places);
-  const Value y = task.shaped_output(0, {std::ssize(shape), found});
-  for (Index i = 0; i < found; ++i) {
-    store(y, i, std::ssize(shape), unravel(places[i], shape).data(), found);
-  }
+  const Value x = task.input(0);
+  Index found = 0;
+  for_each_nonzero(x, [&](Index) { ++found; });
+  auto* y = task.shaped_output(0, {x.rank(), found}).data<int64_t>();
+  const Shape shape = shape_of(x);
+  Index next = 0;
+  for_each_nonzero(x, [&](Index place) {
+    for (Index axis = std::ssize(shape); axis-- > 0; place /= shape[axis]) {
+      y[axis * found + next] = place % shape[axis];
+    }
+    ++next;
+  });
 }
 
 /// Input 0 as slices along its `axis`, or as single elements without that attribute.
@@ -93,16 +103,29 @@ struct Slices {
         length(shape[axis]),
         inner(View(shape).strides[axis]) {}
 
-  /// Makes output 0 of the chosen slices.
-  void take(const Task& task, const Ints& chosen) const {
+  /// Output 0, with room for so many slices.
+  Value shaped_output(const Task& task, Index slices) const {
     Shape taken = shape;
-    taken[axis] = std::ssize(chosen);
-    const Value y = task.shaped_output(0, taken);
-    for (Index next = 0, o = 0; next < count(y); ++o) {
-      for (const Index slice : chosen) {
-        move_elements(y, next, task.input(0), (o * length + slice) * inner, inner);
-        next += inner;
+    taken[axis] = slices;
+    return task.shaped_output(0, taken);
+  }
+
+  /// Copies a slice of `x` to a place in `y`.
+  void move(Value y, Index place, Value x, Index slice) const {
+    for (Index o = 0; inner > 0 && o < outer; ++o) {
+      move_elements(y, (o * y.dim(axis) + place) * inner, x, (o * length + slice) * inner, inner);
+    }
+  }
+
+  /// Calls `body(slice, keys)` for each slice.
+  template <class Body>
+  void for_each(Value x, const Body& body) const {
+    Ints keys(outer * inner);
+    for (Index slice = 0; slice < length; ++slice) {
+      for (Index o = 0; inner > 0 && o < outer; ++o) {
+        load_keys(x, (o * length + slice) * inner, inner, &keys[o * inner]);
       }
+      body(slice, keys);
     }
   }
 
@@ -115,41 +138,45 @@ struct Slices {
 
 void compress(const Task& task) {
   const Slices slices(task);
-  const Ints chosen = nonzero_places(task.input(1));
-  if (!chosen.empty()) check_range("selected index", chosen.back(), 0, slices.length - 1);
-  slices.take(task, chosen);
+  Index found = 0;
+  for_each_nonzero(task.input(1), [&](Index slice) {
+    if (slice >= slices.length) check_range("selected index", slice, 0, slices.length - 1);
+    ++found;
+  });
+  const Value y = slices.shaped_output(task, found);
+  Index next = 0;
+  for_each_nonzero(task.input(1),
+                   [&](Index slice) { slices.move(y, next++, task.input(0), slice); });
 }
 
 void unique(const Task& task) {
+  struct Group {
+    Index first;
+    Index place;  ///< In the result.
+    Index size;
+  };
+  const Value x = task.input(0);
   const Slices slices(task);
-  const Ints keys = order_keys(task.input(0));
-  std::map<Ints, Ints> equal;
-  for (Index slice = 0; slice < slices.length; ++slice) {
-    Ints key;
-    for (Index o = 0; o < slices.outer; ++o) {
-      const auto first = keys.begin() + (o * slices.length + slice) * slices.inner;
-      key.insert(key.end(), first, first + slices.inner);
-    }
-    equal[std::move(key)].push_back(slice);
+  std::map<Ints, Group> groups;
+  slices.for_each(x, [&](Index slice, const Ints& keys) {
+    ++groups.try_emplace(keys, Group{slice, std::ssize(groups), 0}).first->second.size;
+  });
+  const Index found = std::ssize(groups);
+  const Value y = slices.shaped_output(task, found);
+  const Value firsts = task.shaped_output(1, {found});
+  const Value inverse = task.shaped_output(2, {slices.length});
+  const Value sizes = task.shaped_output(3, {found});
+  const bool sorted = task.flag("sorted");
+  Index rank = 0;
+  for (auto& [keys, group] : groups) {
+    if (sorted) group.place = rank++;
+    slices.move(y, group.place, x, group.first);
+    store(firsts, group.place, 1, &group.first);
+    store(sizes, group.place, 1, &group.size);
   }
-  std::vector<const Ints*> groups;
-  Ints earliness;
-  for (const auto& [key, members] : equal) {
-    groups.push_back(&members);
-    earliness.push_back(task.flag("sorted") ? 0 : -members[0]);
-  }
-  Ints firsts;
-  Ints counts;
-  Ints inverse(slices.length);
-  for (const Index group : largest_keys(earliness, std::ssize(groups))) {
-    for (const Index member : *groups[group]) inverse[member] = std::ssize(firsts);
-    firsts.push_back(groups[group]->front());
-    counts.push_back(std::ssize(*groups[group]));
-  }
-  slices.take(task, firsts);
-  write(task.shaped_output(1, {std::ssize(firsts)}), firsts);
-  write(task.shaped_output(2, {slices.length}), inverse);
-  write(task.shaped_output(3, {std::ssize(counts)}), counts);
+  if (!inverse) return;
+  slices.for_each(
+      x, [&](Index slice, const Ints& keys) { store(inverse, slice, 1, &groups.at(keys).place); });
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Fourier transforms, their windows and the mel filter bank.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <numbers>
@@ -15,17 +16,20 @@ using Signal = std::vector<Complex>;
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// A mixed-radix transform of one length. It costs the length times the sum of its prime factors.
-class Fourier {
+/// A fraction of a turn, clockwise unless `inverse`. Whole quarter turns are exact, so that a sum
+/// that should cancel does.
+Complex root_of_unity(Index part, Index whole, bool inverse) {
+  constexpr Complex kQuarters[] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
+  const double rest = static_cast<double>(4 * part % whole) / static_cast<double>(4 * whole);
+  const Complex root = kQuarters[4 * part / whole] * std::polar(1.0, kTurn * rest);
+  return inverse ? root : std::conj(root);
+}
+
+/// A transform of one length. It costs the length times the sum of its prime factors.
+class MixedRadix {
  public:
-  Fourier(Index length, bool inverse) : roots_(length) {
-    for (Index i = 0; i < length; ++i) {
-      // Whole quarter turns are taken exactly, so that a sum that should cancel does.
-      constexpr Complex kQuarters[] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
-      const double rest = static_cast<double>(4 * i % length) / static_cast<double>(4 * length);
-      const Complex root = kQuarters[4 * i / length] * std::polar(1.0, kTurn * rest);
-      roots_[i] = inverse ? root : std::conj(root);
-    }
+  MixedRadix(Index length, bool inverse) : roots_(length) {
+    for (Index i = 0; i < length; ++i) roots_[i] = root_of_unity(i, length, inverse);
   }
 
   Signal operator()(const Signal& x) const {
@@ -47,13 +51,63 @@ class Fourier {
     while (n % radix != 0) ++radix;
     const Index m = n / radix;
     for (Index r = 0; r < radix; ++r) transform(x + r * step, step * radix, spare + r * m, y);
-    for (Index k = 0; k < n; ++k) {
+    for (Index k = 0; radix == 2 && k < m; ++k) {
+      const Complex odd = spare[m + k] * roots_[k * step];
+      y[k] = spare[k] + odd;
+      y[m + k] = spare[k] - odd;
+    }
+    for (Index k = 0; radix != 2 && k < n; ++k) {
       y[k] = spare[k % m];
       for (Index r = 1; r < radix; ++r) y[k] += spare[r * m + k % m] * roots_[r * k % n * step];
     }
   }
 
   Signal roots_;
+};
+
+/// A transform of any length in n log n. If that has a large prime factor, it is Bluestein's: since
+/// 2jk = j^2 + k^2 - (k - j)^2, it is a convolution with a chirp, which is padded to a power of
+/// two.
+class Fourier {
+ public:
+  Fourier(Index length, bool inverse) : transform_(padded(length), inverse) {
+    if (padded(length) == length) return;
+    Signal filter(padded(length));
+    for (Index k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
+      chirp_.push_back(root_of_unity(square, 2 * length, inverse));
+      filter[k] = filter[(filter.size() - k) % filter.size()] = std::conj(chirp_[k]);
+    }
+    spectrum_ = transform_(filter);
+  }
+
+  Signal operator()(const Signal& x) const {
+    if (chirp_.empty()) return transform_(x);
+    Signal y(spectrum_.size());
+    for (size_t k = 0; k < x.size(); ++k) y[k] = x[k] * chirp_[k];
+    y = transform_(y);
+    // Between two conjugations, the transform is its own inverse.
+    for (size_t k = 0; k < y.size(); ++k) y[k] = std::conj(y[k] * spectrum_[k]);
+    y = transform_(y);
+    y.resize(x.size());
+    const auto size = static_cast<double>(spectrum_.size());
+    for (size_t k = 0; k < y.size(); ++k) y[k] = std::conj(y[k]) / size * chirp_[k];
+    return y;
+  }
+
+ private:
+  static Index padded(Index length) {
+    constexpr Index kLargestRadix = 61;
+    Index rest = length;
+    for (Index factor = 2; factor <= kLargestRadix && rest > 1; ++factor) {
+      while (rest % factor == 0) rest /= factor;
+    }
+    return rest <= 1 ? length
+                     : static_cast<Index>(std::bit_ceil(2 * static_cast<uint64_t>(length)));
+  }
+
+  MixedRadix transform_;
+  Signal chirp_;
+  Signal spectrum_;  ///< Of the chirp's conjugate.
 };
 
 /// `given` numbers that are `step` apart in a tensor whose last axis is (real) or (real,
@@ -83,7 +137,7 @@ void dft(const Task& task) {
   const bool onesided = task.flag("onesided");
   const Index length = onesided && !inverse ? int_scalar(task.input(1), x.dim(axis)) : y.dim(axis);
   const Index step = extent(x, axis + 1, x.rank() - 1);
-  check_range("dft_length", length, y.dim(axis), INT64_MAX);
+  check_range("dft_length", length, y.dim(axis), INT64_MAX / 16);
   const Fourier transform(length, inverse);
   task.for_ranges(extent(x, 0, axis) * step, length, [&](Index begin, Index end) {
     for (Index lane = begin; lane < end; ++lane) {

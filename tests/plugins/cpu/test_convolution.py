@@ -59,8 +59,11 @@ SHAPES: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
     ((3, 9, 11, 8), (9, 1, 2, 3), {"group": 9, "strides": [3, 1], "pads": [3, 1, 4, 1]}),
     ((1, 6, 25, 4), (6, 1, 19, 2), {"group": 6, "pads": [2, 3, 2, 3], "dilations": [1, 2]}),
     ((2, 70, 400), (70, 1, 7), {"group": 70, "dilations": [3], "pads": [9, 9]}),
+    # Narrow groups.
+    ((2, 11, 5, 6, 7), (11, 1, 3, 2, 3), {"group": 11, "strides": [2, 1, 2], "pads": [1] * 6}),
+    ((1, 5, 900), (10, 1, 4), {"group": 5, "dilations": [3], "pads": [11, 2]}),
+    ((1, 34, 6, 9), (2, 17, 2, 3), {"group": 2, "strides": [1, 3], "pads": [3, 4, 0, 1]}),
 ]
-#: So narrow that floats run on oneDNN.
 GROUPED = ((2, 12, 9, 8), (18, 2, 3, 3), {"group": 6, "pads": [1, 1, 1, 1]})
 
 
@@ -116,7 +119,7 @@ def test_winograd_takes_other_windows_in_pieces(
 
 
 @pytest.mark.parametrize("kernel", [1, 3])
-@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("groups", [1, 4, 40])
 def test_a_residual_that_is_also_the_input_is_not_overwritten(kernel: int, groups: int) -> None:
     c = Case()
     x = c.input(1, 80, 12, 13)
@@ -246,15 +249,44 @@ def test_a_quantised_block_rounds_where_the_model_does(dtype: Any, w_dtype: Any)
         ((1, 6, 5, 4), (6, 5, 3, 3), {"strides": [2, 3], "output_padding": [1, 2], "group": 2}),
         ((1, 7, 5, 4), (7, 5, 3, 2), {"strides": [2, 3], "output_shape": [10, 11]}),
         ((1, 3, 3, 4, 5), (3, 4, 2, 3, 2), {"dilations": [2, 1, 2], "auto_pad": "SAME_UPPER"}),
+        ((2, 8, 50, 47), (8, 24, 3, 3), {"strides": [2, 2], "dilations": [2, 2], "pads": [1] * 4}),
+        ((1, 3, 9000), (3, 16, 5), {"strides": [7], "output_padding": [6]}),
+        ((2, 19, 6, 150), (19, 1, 4, 4), {"strides": [2, 2], "pads": [1, 2, 3, 0], "group": 19}),
+        (
+            (1, 9, 3, 4, 5),
+            (9, 2, 2, 3, 2),
+            {"strides": [3, 1, 2], "dilations": [2] * 3, "group": 3},
+        ),
     ],
 )
+@pytest.mark.parametrize("constant", [True, False])
 def test_transposed_convolutions(
-    image: tuple[int, ...], weights: tuple[int, ...], attributes: dict[str, Any]
+    image: tuple[int, ...], weights: tuple[int, ...], attributes: dict[str, Any], constant: bool
 ) -> None:
     c = Case()
     bias = c.weight(weights[1] * attributes.get("group", 1))
-    y = c.op("ConvTranspose", c.input(*image), c.weight(*weights), bias, **attributes)
+    w = c.weight(*weights) if constant else c.input(*weights)
+    c.check(c.op("Relu", c.op("ConvTranspose", c.input(*image), w, bias, **attributes)))
+
+
+@pytest.mark.parametrize(("image", "weights", "attributes"), [*SHAPES, GROUPED])
+def test_weights_may_be_inputs(
+    image: tuple[int, ...], weights: tuple[int, ...], attributes: dict[str, Any]
+) -> None:
+    c = Case()
+    y = c.op("Conv", c.input(*image), c.input(*weights), c.input(weights[0]), **attributes)
     c.check(c.op("Relu", y))
+
+
+@pytest.mark.parametrize("choice", ["auto", "onednn"])
+def test_a_depthwise_input_of_weights_takes_a_residual_of_any_width(choice: str) -> None:
+    c = Case()
+    x = c.input(1, 29, 8, 8)
+    y = c.op("Conv", x, c.input(29, 1, 3, 3), group=29, pads=[1] * 4)
+    model = c.model(c.op("Add", y, x))
+    flags = "--device", "cpu", "--set", "cpu.isa=portable", "--set", f"cpu.library={choice}"
+    actual = cli.run(model, dict(zip(["input0", "input1"], c.inputs, strict=True)), *flags)
+    assert_close(actual[0], library.run(model, c.inputs, device="reference")[0], 1e-5, choice)
 
 
 def test_weights_that_change_are_read_on_every_run() -> None:
@@ -272,5 +304,5 @@ def test_onednn_keeps_to_a_narrower_instruction_set(setup: dict[str, str]) -> No
     y = conv(c, c.input(*GROUPED[0]), *GROUPED[1], **GROUPED[2])
     model = c.model(c.op("ConvTranspose", y, c.weight(18, 2, 3, 3), strides=[2, 2], group=2))
     flags = "--device", "cpu", "--strict", "--set", f"cpu.isa={setup['cpu.isa']}"
-    actual = cli.run(model, {"input0": c.inputs[0]}, *flags)
+    actual = cli.run(model, {"input0": c.inputs[0]}, *flags, "--set", "cpu.library=onednn")
     assert_close(actual[0], library.run(model, c.inputs, device="reference")[0], 1e-5, str(setup))

@@ -1,8 +1,9 @@
 """The plugin as a whole."""
 
+import onnx
 import pytest
 from models import zoo
-from plugins.cpu.case import SETUPS, assert_close
+from plugins.cpu.case import SETUPS, Case, assert_close
 from support import cli, library
 
 TRANSFORMERS = [name for name in zoo.tiny_names() if "sdpa" in name and name.endswith("dynamo")]
@@ -30,8 +31,18 @@ def test_an_unknown_instruction_set_is_named():
     assert "cpu.isa must be auto, avx512, avx2 or portable, not 'mmx'" in result.stderr
 
 
-def test_a_text_model_does_not_load_onednn(tmp_path):
-    name = "tiny-bert-sdpa-dynamo"
-    flags = [*cli.input_flags(zoo.inputs(name), tmp_path), "--device", "cpu"]
-    trace = cli.backplane("run", zoo.path(name), *flags, env={"LD_DEBUG": "files"}).stderr
-    assert "cpu.so" in trace and "dnnl" not in trace
+def test_an_unknown_library_is_named():
+    result = cli.backplane("ops", "cpu", "--set", "cpu.library=mkl", expect=1)
+    assert "cpu.library must be auto or onednn, not 'mkl'" in result.stderr
+
+
+@pytest.mark.parametrize("choice", ["auto", "onednn"])
+def test_onednn_is_loaded_only_when_asked_for(tmp_path, choice):
+    c = Case()
+    y = c.op("Conv", c.input(1, 4, 5, 5), c.input(4, 2, 3, 3), group=2)
+    y = c.op("ConvTranspose", y, c.weight(4, 1, 3, 3), group=4, dilations=[3, 3])
+    onnx.save(c.model(y), tmp_path / "model.onnx")
+    flags = cli.input_flags({"input0": c.inputs[0], "input1": c.inputs[1]}, tmp_path)
+    flags = [*flags, "--device", "cpu", "--strict", "--set", f"cpu.library={choice}"]
+    trace = cli.backplane("run", tmp_path / "model.onnx", *flags, env={"LD_DEBUG": "files"}).stderr
+    assert "cpu.so" in trace and ("dnnl" in trace) == (choice == "onednn")

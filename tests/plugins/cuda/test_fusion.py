@@ -5,6 +5,7 @@ import pytest
 from plugins.cuda.host_build import BF16, F16, F32, model_of, randoms, run_like_reference
 from support import cli
 
+from plugins import long_sums
 from plugins.cuda import host_build
 
 pytestmark = host_build.needed
@@ -18,7 +19,7 @@ DECLINES = ["", "fused", "conv"]
     ("tail", "launches"),
     [
         ("y = Add(r, h)", 1),
-        ("s = Add(h, r); y = Relu(s)", 1),
+        ("s = Add(h, r); y = Relu(s)", 2),
         ("y = Gelu(h)", 2),
         ('y = Gelu<approximate="tanh">(h)', None),
     ],
@@ -70,7 +71,27 @@ def test_a_convolution_takes_its_residual_and_relu(dtype, declines, weights, att
         call = "launch bp_convolve"
     assert sum(count for name, count in calls.items() if name.startswith(call)) == 1
     assert calls["launch bp_map_floats"] == 0
-    assert calls["launch bp_epilogue"] == (declines == "fused" and "launch" not in call)
+    assert calls["launch bp_epilogue"] == (
+        call == "matmul" or (declines == "fused" and "launch" not in call)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [("MatMul(x, w)", (5, 4)), ("Conv(x, w)", (4, 8, 1, 1)), ("Conv(x, w)", (4, 8, 3, 3))],
+)
+def test_a_fused_relu_keeps_nan(text, shape):
+    inputs = randoms(F32, x=(1, 8, 6, 5))
+    inputs["x"][0, 1, 2, 3] = np.nan
+    model = model_of(f"p = {text}; y = Relu(p)", inputs, randoms(F32, w=shape))
+    assert np.isnan(run_like_reference(model, inputs).outputs[0]).any()
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in long_sums.NAMES if n not in ("product", "convolution")]
+)
+def test_a_long_sum_in_our_own_kernels_does_not_drift(name):
+    long_sums.check(name, 2_000_001, lambda *case: host_build.run(*case, "--strict").outputs)
 
 
 @pytest.mark.parametrize(

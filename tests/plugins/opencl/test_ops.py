@@ -10,6 +10,7 @@ from support import cli, model_text
 from support.build import shell
 from support.model_text import noise
 
+from plugins import long_sums
 from plugins.opencl import pocl
 
 TINY = ["bert-sdpa-traced", "bert-sdpa-traced-f16", "llama-sdpa-dynamo", "resnet-dynamo"]
@@ -75,6 +76,11 @@ def test_what_is_beyond_the_kernels_is_rerouted_with_the_reason(node, shape, rea
     (y,), report = run(model, inputs)
     np.testing.assert_array_equal(y, cli.run(model, inputs, "--device", "reference")[0])
     assert report["nodes"][0]["how"] == "rerouted" and reason in report["nodes"][0]["reason"]
+
+
+@pytest.mark.parametrize("name", long_sums.NAMES)
+def test_a_long_sum_does_not_drift(name):
+    long_sums.check(name, 1_000_001, lambda model, inputs: run(model, inputs)[0])
 
 
 @pytest.mark.parametrize("index", [4, -5])

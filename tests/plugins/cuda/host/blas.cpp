@@ -112,7 +112,8 @@ struct Product {
 
   float finish(float x, int64_t row) const {
     if (has_bias()) x += host_cuda::read(d.type, operation.bias, row);
-    if ((operation.epilogue & CUBLASLT_EPILOGUE_RELU) != 0) return x < 0 ? 0 : x;
+    // Nothing promises that a NaN is kept.
+    if ((operation.epilogue & CUBLASLT_EPILOGUE_RELU) != 0) return x > 0 ? x : 0;
     if ((operation.epilogue & CUBLASLT_EPILOGUE_GELU) == 0) return x;
     return 0.5F * x * (1 + std::tanh(0.7978845608F * (x + (0.044715F * x * x * x))));
   }

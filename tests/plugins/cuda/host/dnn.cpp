@@ -264,22 +264,23 @@ cudnnStatus_t cudnnSetActivationDescriptor(cudnnActivationDescriptor_t activatio
   return CUDNN_STATUS_SUCCESS;
 }
 
-// The first result cannot be used, and which comes second depends on the shape.
+// The first result cannot be used, the second must not be, and the third depends on the shape.
 cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(
     cudnnHandle_t handle, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
     cudnnConvolutionDescriptor_t how, cudnnTensorDescriptor_t y, int wanted, int* count,
     cudnnConvolutionFwdAlgoPerf_t* ranked) {
-  if (handle->context != host_cuda::current_context() || wanted < 2 ||
+  if (handle->context != host_cuda::current_context() || wanted < 3 ||
       !Convolution{x->array, w->array, y->array, *how}.is_valid()) {
     host_cuda::violation("cuDNN's heuristics got descriptors that do not agree");
   }
-  ranked[0] = ranked[1] = {};
+  ranked[0] = ranked[1] = ranked[2] = {};
   ranked[0].algo = CUDNN_CONVOLUTION_FWD_ALGO_FFT;
   ranked[0].status = CUDNN_STATUS_NOT_SUPPORTED;
-  ranked[1].algo = w->array.outer % 2 == 0 ? CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
+  ranked[1].algo = CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD;
+  ranked[2].algo = w->array.outer % 2 == 0 ? CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
                                            : CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
-  ranked[1].mathType = CUDNN_TENSOR_OP_MATH;
-  *count = host_cuda::setting("HOST_CUDA_DECLINES") == "conv" ? 1 : 2;
+  ranked[2].mathType = CUDNN_TENSOR_OP_MATH;
+  *count = host_cuda::setting("HOST_CUDA_DECLINES") == "conv" ? 2 : 3;
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -299,6 +300,9 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha,
                                       size_t workspace_bytes, const void* beta,
                                       cudnnTensorDescriptor_t y, void* y_data) {
   if (algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD) {
+    host_cuda::violation("Winograd's method would spread a NaN over its tile");
+  }
   return enqueue(handle,
                  {x->array, w->array, y->array, *how, x_data, w_data, y_data, nullptr, y_data,
                   scalar(alpha), scalar(beta), false},

@@ -1,4 +1,7 @@
-#include "conv/general.hpp"
+#include "conv/onednn.hpp"
+
+#include "base/onednn.hpp"
+#include "conv/match.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -27,45 +30,34 @@ std::pair<Shape, Shape> weight_dims_and_strides(bp::Node node) {
   return {dims, strides};
 }
 
-}  // namespace
+struct OnednnConvolution {
+  struct Plan {
+    onednn::Primitive primitive;
+    onednn::Primitive packing;  ///< From `stored` to `weights`.
+    onednn::Layout x;
+    onednn::Layout stored;  ///< Of the weights, as ONNX has them.
+    onednn::Layout weights;
+    onednn::Layout bias;
+    onednn::Layout y;
+    WeightBuffer packed;  ///< Null if the weights are packed into scratch memory on each run.
+    size_t weights_scratch = 0;
+    size_t scratch = 0;
+  };
 
-Window window_of(bp::Node node, bp::Value weights) {
-  const Shape x = node.input(0).shape().to_vector();
-  const Shape y = node.output(0).shape().to_vector();
-  const Shape kernel(weights.shape().begin() + 2, weights.shape().end());
-  if (!is_transposed(node)) return {node, x, y, kernel};
-  Window window(node, y, x, kernel);
-  const std::string_view mode = node.get_string("auto_pad");
-  const bool derived = !node.get_ints("output_shape").empty() || mode.starts_with("SAME");
-  const auto extra = node.get_ints("output_padding");
-  for (size_t i = 0; i < kernel.size(); ++i) {
-    Slide& axis = window.axes[Window::kMaxAxes - kernel.size() + i];
-    const int64_t excess = ((axis.out - 1) * axis.stride) + axis.span() - axis.in;
-    const int64_t total = std::max<int64_t>(0, excess + (extra.empty() ? 0 : extra[i]));
-    if (derived) axis.before = mode == "SAME_UPPER" ? total / 2 : total - (total / 2);
-    axis.after = excess - axis.before;
-  }
-  return window;
+  static void check(bp::Call& call) { Window::check(call); }
+  Plan specialize(bp::Call& call) const;
+  void run(bp::Call& call, const Plan& plan) const;
+};
+
+using Plan = OnednnConvolution::Plan;
+
+void pack(const Machine& machine, const Plan& plan, const void* from, void* to, void* scratch) {
+  plan.packing.run(machine, {{DNNL_ARG_FROM, plan.stored, from}, {DNNL_ARG_TO, plan.weights, to}},
+                   scratch);
 }
 
-void GeneralConvolution::check(bp::Call& call) {
-  if (call.num_nodes() == 1) Window::check(call);
-}
-
-GeneralConvolution::GeneralConvolution(bp::Call& call) {
-  const Matcher matcher(call);
-  const Convolution layer = match_convolution(matcher, 0).value();
-  residual_ = layer.residual.value.index();
-  y_ = layer.y.value.index();
-  activation_ = layer.activation;
-  const bp::Value residual = layer.residual.value;
-  if (residual && residual != call.input(0) && residual != call.input(1)) {
-    call.reuse(layer.y.value, residual);
-  }
-}
-
-onednn::Primitive GeneralConvolution::make_primitive(const bp::Call& call, const Plan& plan,
-                                                     const onednn::Layout& weights) const {
+onednn::Primitive make_primitive(const bp::Call& call, const Plan& plan,
+                                 const onednn::Layout& weights) {
   const Window window = window_of(call, call.input(1));
   dnnl_dims_t strides = {};
   dnnl_dims_t gaps = {};
@@ -84,20 +76,17 @@ onednn::Primitive GeneralConvolution::make_primitive(const bp::Call& call, const
   onednn::check(create(&description, onednn::enter(machine_of(call)), dnnl_forward_inference,
                        is_transposed(call) ? dnnl_deconvolution_direct : dnnl_convolution_direct,
                        plan.x.get(), weights.get(), plan.bias.get(), plan.y.get(), strides, gaps,
-                       before, after, onednn::attributes(activation_, residual_ >= 0).get()),
+                       before, after, onednn::attributes().get()),
                 "do this convolution");
   return onednn::Primitive(description);
 }
 
-GeneralConvolution::Plan GeneralConvolution::specialize(bp::Call& call) const {
+Plan OnednnConvolution::specialize(bp::Call& call) const {
   const Machine& machine = machine_of(call);
   const bp::Value weights = call.input(1);
-  const size_t size = call.output(0).size();
-  if (call.value(y_).size() != size || (residual_ >= 0 && call.value(residual_).size() != size)) {
-    bp::refuse("the sum after the convolution broadcasts");
-  }
   if (!call.channels_last()) bp::refuse("the rank was not known while planning");
   if (call.input(0).size() == 0) bp::refuse("the input is empty");
+  onednn::require_room();
   onednn::enter(machine);
   const auto [dims, strides] = weight_dims_and_strides(call);
   Plan plan;
@@ -108,7 +97,9 @@ GeneralConvolution::Plan GeneralConvolution::specialize(bp::Call& call) const {
   plan.primitive =
       make_primitive(call, plan, onednn::layout(dims, weights.dtype(), dnnl_format_tag_any));
   plan.weights = plan.primitive.layout(DNNL_ARG_WEIGHTS);
-  plan.scratch = call.reserve_scratch(plan.primitive.scratch_bytes());
+  plan.packing = onednn::reorder(machine, plan.stored, plan.weights);
+  plan.scratch =
+      call.reserve_scratch(std::max(plan.primitive.scratch_bytes(), plan.packing.scratch_bytes()));
   const void* constant = call.constant(weights);
   if (constant == nullptr) {
     plan.weights_scratch = call.reserve_scratch(onednn::bytes(plan.weights));
@@ -117,25 +108,29 @@ GeneralConvolution::Plan GeneralConvolution::specialize(bp::Call& call) const {
   const std::string key = "onednn " + std::to_string(weights.raw().constant_id) + " " +
                           onednn::key(plan.stored) + onednn::key(plan.weights);
   plan.packed = machine.weights().share(key, onednn::bytes(plan.weights), [&](std::byte* to) {
-    onednn::reorder(machine, plan.stored, constant, plan.weights, to);
+    std::vector<std::byte> scratch(plan.packing.scratch_bytes());
+    pack(machine, plan, constant, to, scratch.data());
   });
   return plan;
 }
 
-void GeneralConvolution::run(bp::Call& call, const Plan& plan) const {
+void OnednnConvolution::run(bp::Call& call, const Plan& plan) const {
   const Machine& machine = machine_of(call);
   void* weights = plan.packed ? plan.packed.get() : call.scratch(plan.weights_scratch);
-  if (!plan.packed)
-    onednn::reorder(machine, plan.stored, call.input(1).data(), plan.weights, weights);
-  const bp::Value y = call.value(y_);
-  const void* residual = call.value(residual_).data();
-  if (residual != nullptr && residual != y.data()) std::memcpy(y.data(), residual, y.bytes());
+  if (!plan.packed) pack(machine, plan, call.input(1).data(), weights, call.scratch(plan.scratch));
   plan.primitive.run(machine,
                      {{DNNL_ARG_SRC, plan.x, call.input(0).data()},
                       {DNNL_ARG_WEIGHTS, plan.weights, weights},
                       {DNNL_ARG_BIAS, plan.bias, call.input(2).data()},
-                      {DNNL_ARG_DST, plan.y, y.data()}},
+                      {DNNL_ARG_DST, plan.y, call.output(0).data()}},
                      call.scratch(plan.scratch));
+}
+
+}  // namespace
+
+void declare_onednn_convolutions(bp::Plugin& plugin, const Machine& machine) {
+  plugin.op<OnednnConvolution>("Conv", machine.product_dtypes()).channels_last();
+  plugin.op<OnednnConvolution>("ConvTranspose", {DType::f32}).channels_last();
 }
 
 }  // namespace backplane::cpu
