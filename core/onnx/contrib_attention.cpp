@@ -1,6 +1,7 @@
-// ONNX Runtime's attention ops, as ONNX's Attention and RotaryEmbedding.
-#include <limits>
+// ONNX Runtime's attention ops, as Attention, GroupQueryAttention and RotaryEmbedding.
+#include <algorithm>
 
+#include "graph/op_table.hpp"
 #include "onnx/lowering.hpp"
 
 namespace bp::onnx {
@@ -80,9 +81,7 @@ Values attend(Builder& b, const Node& node, const Operands& in, int64_t heads, b
     set(attention, {"kv_num_heads", heads});
   }
   set(attention, {"is_causal", node.get_int("unidirectional") != 0});
-  for (const char* name : {"scale", "softcap"}) {
-    if (node.get_float(name) != 0) set(attention, {name, node.get_float(name)});
-  }
+  if (node.get_float("scale") != 0) set(attention, {"scale", node.get_float("scale")});
   return b.add(std::move(attention));
 }
 
@@ -171,15 +170,6 @@ Values lower_multi_head(Builder& b, Node& node) {
   return out;
 }
 
-/// Rotates as much of each head as the tables cover. `heads` is 0 for a 4-D input.
-ValueId rotate(Builder& b, ValueId x, ValueId cos, ValueId sin, ValueId positions, int64_t heads,
-               int64_t interleaved) {
-  const int64_t half = std::min(b.fixed_extent(cos, 1, "cos_cache"), kMaxElements);
-  return b.op(
-      "RotaryEmbedding", {x, cos, sin, positions},
-      {{"interleaved", interleaved}, {"num_heads", heads}, {"rotary_embedding_dim", 2 * half}});
-}
-
 Values lower_rotary(Builder& b, Node& node) {
   require_inputs(node, {0, 1, 2, 3});
   if (node.get_float("scale", 1) != 1) fail(BP_UNSUPPORTED, "a scale is not supported");
@@ -202,92 +192,35 @@ Values lower_rotary(Builder& b, Node& node) {
   const ValueId shape =
       b.op("Concat", {b.op("Shape", {x}, {{"end", 1}}), b.unsqueeze(length, {0})}, {{"axis", 0}});
   positions = b.op("Expand", {positions, shape});
-  return {rotate(b, x, cos, sin, positions, heads, node.get_int("interleaved"))};
+  const int64_t pairs = std::min(b.fixed_extent(cos, 1, "cos_cache"), kMaxElements);
+  return {b.op("RotaryEmbedding", {x, cos, sin, positions},
+               {{"interleaved", node.get_int("interleaved")},
+                {"num_heads", heads},
+                {"rotary_embedding_dim", 2 * pairs}})};
 }
 
-/// GroupQueryAttention keeps each row's keys at the front of a cache that may have room to spare.
-class GroupQuery {
- public:
-  GroupQuery(Builder& builder, const Node& node)
-      : b(builder),
-        node_(node),
-        heads_(head_count(node)),
-        kv_heads_(head_count(node, "kv_num_heads")) {}
-
-  Values lower() {
-    Operands in = projections();
-    total_ = b.reshape(b.cast(node_.input(kTotal), DType::i64), b.ints({}));
-    const ValueId length = b.extent(in.q, 1);
-    const ValueId last = b.reshape(b.cast(node_.input(kLastKey), DType::i64), b.ints({-1, 1}));
-    // A first prompt is padded at its end, and starts at 0 however short the row is.
-    starts_ = b.op("Max", {b.op("Sub", {b.plus(last, b.index(1)), length}), b.index(0)});
-    const ValueId positions = b.plus(starts_, b.range(length));
-    if (node_.get_int("do_rotary") != 0) {
-      require_inputs(node_, {kCos, kSin});
-      const ValueId given = node_.input(kPositions);
-      const auto turn = [&](ValueId x, int64_t heads) {
-        return rotate(b, x, node_.input(kCos), node_.input(kSin),
-                      given == kAbsent ? positions : given, heads,
-                      node_.get_int("rotary_interleaved"));
-      };
-      in.q = turn(in.q, heads_);
-      in.k = turn(in.k, kv_heads_);
-    }
-    in.q = split_heads(b, in.q, heads_);
-    in.k = cached(node_.input(kPastKey), split_heads(b, in.k, kv_heads_));
-    in.v = cached(node_.input(kPastValue), split_heads(b, in.v, kv_heads_));
-    in.mask = mask(positions, in);
-    return {merge_heads(b, attend(b, node_, in, 0, false)[0]), in.k, in.v};
-  }
-
-  enum : size_t { kPastKey = 3, kPastValue, kLastKey, kTotal, kCos, kSin, kPositions, kBias, kEnd };
-
- private:
-  Operands projections() {
-    if (node_.input(1) != kAbsent) {
-      require_inputs(node_, {2});
-      return {node_.input(0), node_.input(1), node_.input(2)};
-    }
-    const int64_t size = b.fixed_extent(node_.input(0), 2, "query") / (heads_ + (2 * kv_heads_));
-    const ValueId sizes = b.ints({heads_ * size, kv_heads_ * size, kv_heads_ * size});
-    const Values parts = b.ops("Split", {node_.input(0), sizes}, {{"axis", 2}}, 3);
-    return {parts[0], parts[1], parts[2]};
-  }
-
-  /// Lengthens one axis with zeros, if it is shorter than `length`.
-  ValueId grown(ValueId x, int64_t axis, ValueId length) {
-    const ValueId more = b.op("Max", {b.op("Sub", {length, b.extent(x, axis)}), b.ints({0})});
-    const ValueId pads = b.op("Concat", {b.ints({0}), more}, {{"axis", 0}});
-    return b.op("Pad", {x, pads, kAbsent, b.ints({axis})});
-  }
-
-  ValueId cached(ValueId past, ValueId fresh) {
-    if (past == kAbsent) return fresh;
-    return b.op("TensorScatter", {grown(past, 2, total_), fresh, b.reshape(starts_, b.ints({-1}))});
-  }
-
-  ValueId mask(ValueId positions, const Operands& in) {
-    const ValueId capacity = b.extent(in.k, 2);
-    const ValueId age = b.op("Sub", {b.unsqueeze(positions, {1, 3}), b.range(capacity)});
-    ValueId visible = b.op("GreaterOrEqual", {age, b.index(0)});
-    if (const int64_t window = node_.get_int("local_window_size", -1); window >= 0) {
-      visible = b.op("And", {visible, b.op("Less", {age, b.index(window)})});
-    }
-    if (node_.input(kBias) == kAbsent) return visible;
-    const ValueId never = b.scalar_like(-std::numeric_limits<double>::infinity(), in.q);
-    return b.op("Where", {visible, grown(node_.input(kBias), 3, capacity), never});
-  }
-
-  Builder& b;
-  const Node& node_;
-  int64_t heads_, kv_heads_;
-  ValueId total_ = kAbsent;   ///< The longest row, with the new tokens.
-  ValueId starts_ = kAbsent;  ///< [batch, 1]: where each row's new tokens go.
-};
+/// A cache of no tokens, for a GroupQueryAttention that has no past.
+ValueId empty_cache(Builder& b, const Node& node) {
+  const int64_t kv_heads = head_count(node, "kv_num_heads");
+  const int64_t heads = head_count(node) + (node.input(1) == kAbsent ? 2 * kv_heads : 0);
+  const int64_t size = b.fixed_extent(node.inputs[0], 2, "query") / heads;
+  const ValueId batch = b.op("Shape", {node.inputs[0]}, {{"end", 1}});
+  const ValueId shape = b.op("Concat", {batch, b.ints({kv_heads, 0, size})}, {{"axis", 0}});
+  return b.op("Expand", {b.scalar_like(0, node.inputs[0]), shape});
+}
 
 Values lower_group_query(Builder& b, Node& node) {
-  require_inputs(node, {0, GroupQuery::kLastKey, GroupQuery::kTotal});
-  return GroupQuery(b, node).lower();
+  enum : size_t { kPastKey = 3, kPastValue, kLastKey, kTotal };
+  require_inputs(node, {0, kLastKey, kTotal});
+  if (node.inputs[kPastKey] == kAbsent && node.inputs[kPastValue] == kAbsent)
+    node.inputs[kPastKey] = node.inputs[kPastValue] = empty_cache(b, node);
+  node.op = "GroupQueryAttention";
+  node.outputs.assign(3, 0);
+  const OpDef& def = *find_op(node.op);
+  std::erase_if(node.attributes, [&](const auto& attribute) {
+    return std::ranges::count(def.attributes, attribute.first, &AttributeDef::name) == 0;
+  });
+  return b.add(std::move(node));
 }
 
 #define BP_SELF_ATTENTION \
@@ -295,9 +228,9 @@ Values lower_group_query(Builder& b, Node& node) {
 
 constexpr Contrib kOps[] = {
     {"Attention", lower_attention, 6, BP_SELF_ATTENTION "qkv_hidden_sizes rotary_embedding_dim"},
-    {"GroupQueryAttention", lower_group_query, GroupQuery::kEnd,
+    {"GroupQueryAttention", lower_group_query, 11,
      "causal=1 do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale softcap "
-     "kv_cache_bit_width=0 qk_output=0 sliding_window_cache=0 smooth_softmax=0 "
+     "kv_cache_bit_width=0 qk_output=0 sliding_window_cache smooth_softmax=0 "
      // These have no effect without the later inputs.
      "k_norm_epsilon k_quant_type q_norm_epsilon qk_norm_epsilon v_quant_type"},
     {"MultiHeadAttention", lower_multi_head, 8, "mask_filter_value num_heads scale unidirectional"},

@@ -35,7 +35,7 @@ void check_mask(const Inference& in, Dims scores) {
 }
 
 void attention(Inference& in) {
-  enum : size_t { kPastKey = 4, kPastValue, kLengths };
+  enum : size_t { kPastKey = 4, kPastValue, kLengths, kProductMask };
   in.require(in.at_least("qk_matmul_output_mode", 0) <= 3, "qk_matmul_output_mode must be 0 to 3");
   in.require(
       in.node.get_int("left_window_size") >= -1 && in.node.get_int("right_window_size") >= -1,
@@ -64,12 +64,55 @@ void attention(Inference& in) {
   in.expect(kLengths, {batch});
   const Dims scores{batch, q.count, q.length, total};
   check_mask(in, scores);
+  in.expect_broadcasts_to(kProductMask, scores);
   in.set(0, rank == 4 ? Dims{batch, q.count, q.length, v.size}
                       : Dims{batch, q.length, q.count * v.size});
   if (in.num_outputs() == 1) return;
   in.set(1, {batch, kv_heads, total, size});
   in.set(2, {batch, kv_heads, total, v.size});
   in.set(3, scores);
+}
+
+/// The cache's length after a step.
+Dim present_length(const Inference& in, const Dim& past, const Dim& total, bool has_bias) {
+  const int64_t window = in.node.get_int("local_window_size");
+  in.require(window != 0, "local_window_size is 0, so no key would be seen");
+  if (!in.flag("sliding_window_cache")) return maximum(past, total);
+  in.require(window > 0 && !has_bias, "a sliding cache needs a window, and takes no bias");
+  in.require(!always_less(past, window), "the sliding cache holds {} tokens, and the window is {}",
+             past, window);
+  return past;
+}
+
+void group_query_attention(Inference& in) {
+  enum : size_t { kPastKey = 3, kPastValue, kLastKey, kTotal, kCos, kSin, kPositions, kBias };
+  const int64_t heads = in.at_least("num_heads", 1);
+  const int64_t kv_heads = in.at_least("kv_num_heads", 1);
+  in.divide(heads, kv_heads, "the number of query heads");
+  in.require(in.has(1) == in.has(2), "key and value go together");
+  const Dims& query = in.shape(0, 3);
+  const Dim &batch = query[0], &length = query[1];
+  const Dim size = in.divide(query[2], heads + (in.has(1) ? 0 : 2 * kv_heads), "the hidden size");
+  in.require(size != 0, "the heads are empty");
+  const Dim past = in.shape(kPastKey, 4)[2];
+  for (const size_t i : {0, 1}) {
+    in.expect(1 + i, {batch, length, kv_heads * size});
+    in.expect(kPastKey + i, {batch, kv_heads, past, size});
+  }
+  in.same(product(in.shape(kLastKey)), batch, "the length of seqlens_k and the batch");
+  if (in.flag("do_rotary")) {
+    in.require(in.has(kCos) && in.has(kSin), "do_rotary needs cos_cache and sin_cache");
+    const Dims& table = in.shape(kCos, 2);
+    in.expect(kSin, table);
+    in.require(!always_less(size, 2 * table[1]),
+               "cos_cache turns {} pairs, and a head has {} values", table[1], size);
+    in.expect_broadcasts_to(kPositions, Dims{batch, length});
+  }
+  if (in.has(kBias))
+    in.expect_broadcasts_to(kBias, Dims{batch, heads, length, in.shape(kBias, 4)[3]});
+  const Dim present = present_length(in, past, in.scalar(kTotal), in.has(kBias));
+  in.set(0, {batch, length, heads * size});
+  for (const size_t i : {1, 2}) in.set(i, {batch, kv_heads, present, size});
 }
 
 /// Requires an input of shape [batch, length, either of two widths].
@@ -125,12 +168,20 @@ void rotary_embedding(Inference& in) {
 
 constexpr Row kRows[] = {
     {"Attention",
-     "Q:T K:T V:U attn_mask:V? past_key:T? past_value:U? nonpad_kv_seqlen:i64? -> "
-     "Y:T present_key:T? present_value:U? qk_matmul_output:T?; T=float U=float V=plain",
-     "is_causal:flag=0 kv_num_heads:int left_window_size:int=-1 q_num_heads:int "
+     "Q:T K:T V:U attn_mask:V? past_key:T? past_value:U? nonpad_kv_seqlen:i64? "
+     "product_mask:V? -> Y:T present_key:T? present_value:U? qk_matmul_output:T?; "
+     "T=float U=float V=plain",
+     "is_causal:flag=0 kv_num_heads:int left_window_size:int=-1 nan_if_hidden:flag q_num_heads:int "
      "qk_matmul_output_mode:int=0 right_window_size:int=-1 scale:float softcap:float=0 "
-     "softmax_precision:int",
+     "softmax_precision:int zero_if_nan:flag",
      kHeavy, attention},
+    {"GroupQueryAttention",
+     "query:T key:T? value:T? past_key:T past_value:T seqlens_k:i32 total_sequence_length:i32! "
+     "cos_cache:T? sin_cache:T? position_ids:i64? attention_bias:T? -> "
+     "output:T present_key:T present_value:T; T=f32|half",
+     "do_rotary:flag=0 kv_num_heads:int! local_window_size:int=-1 num_heads:int! "
+     "rotary_interleaved:flag=0 scale:float=0 sliding_window_cache:flag=0 softcap:float=0",
+     kHeavy, group_query_attention},
     {"LinearAttention",
      "query:T key:T value:T past_state:U? decay:T? beta:T? -> output:T present_state:U states:U?; "
      "T=f32|half U=f32|half",

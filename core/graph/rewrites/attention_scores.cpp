@@ -11,9 +11,12 @@ namespace {
 
 using Kind = ScoreStep::Kind;
 
-/// In f32, adding this to a score leaves nothing of the score, just as replacing the score does.
+// A kernel that ignores `product_mask` adds a Where's fill to the score that it should replace. So
+// a Where is raised only if, for ordinary scores, that comes to the same.
+
+/// In f32, adding this to a score leaves nothing of the score.
 constexpr double kAbsorbing = -1e30;
-/// A score that is replaced by this or less gets no weight, unless its whole row is hidden.
+/// A score with this added gets no weight, unless its whole row is hidden.
 constexpr double kHiding = -1e9;
 /// How many nodes one search for the product may look at.
 constexpr int kSearchBudget = 4 * kMaxLookBack;
@@ -36,22 +39,27 @@ bool find_product(const Editor& editor, ValueId value, Scores& scores, int& budg
     scores.product = node;
     return editor.rank(node->inputs[1]) > 2;
   }
-  if (keeps_scores(editor, *node)) return find_product(editor, node->inputs[0], scores, budget);
+  if (is_view(node) && keeps_scores(editor, *node)) {
+    if (!find_product(editor, node->inputs[0], scores, budget)) return false;
+    scores.reshaped = true;
+    return true;
+  }
 
   const auto follow = [&](ValueId inner, Kind kind, ValueId operand, double number) {
     if (editor.rank(inner) != editor.rank(value) || !find_product(editor, inner, scores, budget)) {
       return false;
     }
-    scores.steps.push_back({kind, operand, number, editor.dims(inner)});
+    scores.steps.push_back({kind, operand, number, editor.dims(inner), editor.dtype(value)});
     return true;
   };
   const ValueIds& in = node->inputs;
+  if (keeps_scores(editor, *node)) return follow(in[0], Kind::cast, kAbsent, 0);
   if (const auto part = scaled(editor, node)) {
     return follow(part->value, Kind::scale, kAbsent, part->number);
   }
   if (node->op == "Tanh") {
     // Attention caps the scores before it masks them.
-    const auto scales = [](const ScoreStep& step) { return step.kind == Kind::scale; };
+    const auto scales = [](const ScoreStep& step) { return step.kind <= Kind::cast; };
     if (!follow(in[0], Kind::tanh, kAbsent, 0)) return false;
     if (std::all_of(scores.steps.begin(), scores.steps.end() - 1, scales)) return true;
     scores.steps.clear();
@@ -75,9 +83,18 @@ ValueId behind_guard(const Editor& editor, const Node& node) {
   return guards ? node.inputs[2] : kAbsent;
 }
 
-ValueId behind_expands(const Editor& editor, ValueId value) {
+/// Steps back over each Expand that does no more than broadcasting to `scores` would.
+ValueId behind_expands(const Editor& editor, ValueId value, const Dims& scores) {
   for (int step = 0; step < kMaxLookBack && editor.producer(value, "Expand"); ++step) {
-    value = editor.producer(value)->inputs[0];
+    const ValueId narrow = editor.producer(value)->inputs[0];
+    const Dims from = editor.dims(narrow);
+    const Dims to = editor.dims(value);
+    for (int64_t i = 1; i <= std::ssize(to); ++i) {
+      const Dim& extent = to.end()[-i];
+      const bool kept = i <= std::ssize(from) ? extent == from.end()[-i] : extent == 1;
+      if (!kept && extent != scores.end()[-i] && scores.end()[-i].lowest() <= 1) return value;
+    }
+    value = narrow;
   }
   return value;
 }
@@ -89,10 +106,10 @@ ValueId aligned(Editor& editor, const ScoreStep& step, const Dims& shape) {
   if (editor.rank(step.operand) < 0 || widest.size() > rank) return kAbsent;
   widest.insert(widest.begin(), rank - widest.size(), 1);
   for (size_t i = 0; i < rank; ++i) {
-    // Extents that cannot be compared here are checked when Attention runs.
+    // Extents that cannot be compared here are checked when Attention is scheduled.
     if (step.shape[i] == 1 && widest[i] != 1) return kAbsent;
   }
-  const ValueId operand = behind_expands(editor, step.operand);
+  const ValueId operand = behind_expands(editor, step.operand, step.shape);
   if (editor.rank(operand) < 0) return kAbsent;
   if (rank == 4) return step.shape[0] == shape[0] && step.shape[1] == shape[1] ? operand : kAbsent;
 
@@ -102,30 +119,38 @@ ValueId aligned(Editor& editor, const ScoreStep& step, const Dims& shape) {
   return editor.reshape(operand, {shape[0], shape[1], dims[1], dims[2]});
 }
 
-/// Where(condition, 0, -infinity) says no more than its condition.
-ValueId as_condition(Editor& editor, ValueId bias) {
-  const Node* where = editor.producer(bias, "Where");
-  if (where == nullptr) return bias;
-  const auto if_true = editor.number(where->inputs[1]);
-  const auto if_false = editor.number(where->inputs[2]);
-  const ValueId condition = behind_expands(editor, where->inputs[0]);
-  if (if_true == 0 && if_false == -HUGE_VAL) return condition;
-  return if_true == -HUGE_VAL && if_false == 0 ? editor.op("Not", {condition}) : bias;
+bool is_where(const ScoreStep& step) { return step.kind >= Kind::keep_where; }
+
+/// Attention pads a mask's last axis instead of broadcasting it.
+ValueId with_every_key(Editor& editor, ValueId mask, const Dim& keys) {
+  const Dims dims = editor.dims(mask);
+  if (dims.size() >= 2 && dims.back() == keys) return mask;
+  const ValueId shape = editor.shape({1, keys});
+  return shape == kAbsent ? kAbsent : editor.op("Expand", {mask, shape});
 }
 
-/// The bias after a Where; kAbsent if adding a bias cannot do what the Where does. The fill may be
-/// lowered only if the Where is `alone`: in a row that is wholly hidden, it competes with any other
-/// mask.
-ValueId after_where(Editor& editor, const ScoreStep& step, ValueId condition, ValueId bias,
-                    bool alone) {
-  double fill = step.number;
-  if (fill <= kHiding && alone) fill = std::min(fill, kAbsorbing);
-  const DType dtype = editor.dtype(bias);
-  if (!(fill <= kAbsorbing) || (dtype == DType::f16 && fill != step.number)) return kAbsent;
-  const ValueId hidden = editor.scalar(dtype, fill);
-  return step.kind == Kind::keep_where ? editor.op("Where", {condition, bias, hidden})
-                                       : editor.op("Where", {condition, hidden, bias});
-}
+/// What the steps so far have done to the scores: score = (kept ? score : 0) + bias.
+struct Masking {
+  ValueId kept = kAbsent;
+  ValueId bias = kAbsent;
+
+  /// `operand` is the step's, aligned.
+  void apply(Editor& editor, const ScoreStep& step, ValueId operand) {
+    // A wider dtype changes no value, so the bias follows only when it must.
+    const bool narrows = step.kind == Kind::cast && step.dtype != DType::f32;
+    if (bias != kAbsent && (narrows || step.kind != Kind::cast))
+      bias = editor.cast(bias, step.dtype);
+    const auto number = [&](double value) { return editor.scalar(step.dtype, value); };
+    if (step.kind == Kind::scale && bias != kAbsent)
+      bias = editor.op("Mul", {bias, number(step.number)});
+    if (step.kind == Kind::add)
+      bias = bias == kAbsent ? operand : editor.op("Add", {bias, operand});
+    if (!is_where(step)) return;
+    if (step.kind == Kind::hide_where) operand = editor.op("Not", {operand});
+    bias = editor.op("Where", {operand, bias == kAbsent ? number(0) : bias, number(step.number)});
+    kept = kept == kAbsent ? operand : editor.op("And", {kept, operand});
+  }
+};
 
 }  // namespace
 
@@ -145,50 +170,45 @@ std::optional<double> Scores::cap() const {
 }
 
 std::optional<Scores> match_scores(const Editor& editor, ValueId weights) {
+  Scores scores;
   const Node* node = editor.producer(weights);
   for (int step = 0; node != nullptr && node->op != "Softmax" && step < kMaxLookBack; ++step) {
-    node = editor.producer(keeps_scores(editor, *node) ? node->inputs[0]
-                                                       : behind_guard(editor, *node));
+    const bool passes = keeps_scores(editor, *node);
+    scores.guarded = scores.guarded || !passes;
+    scores.reshaped = scores.reshaped || is_view(node);
+    node = editor.producer(passes ? node->inputs[0] : behind_guard(editor, *node));
   }
   if (node == nullptr || node->op != "Softmax") return std::nullopt;
   const int rank = editor.rank(node->inputs[0]);
   if (rank < 3 || from_front(node->get_int("axis", -1), rank) != rank - 1) return std::nullopt;
-  Scores scores;
   int budget = kSearchBudget;
   if (!find_product(editor, node->inputs[0], scores, budget)) return std::nullopt;
   return scores;
 }
 
-std::optional<ValueId> build_mask(Editor& editor, const Scores& scores, const Dims& shape) {
-  const DType dtype = editor.dtype(scores.product->outputs[0]);
-  ValueId bias = kAbsent;
+std::optional<Masks> build_masks(Editor& editor, const Scores& scores, const Dims& shape) {
+  const auto masks = [](const ScoreStep& step) { return step.kind >= Kind::add; };
+  const bool alone = std::ranges::count_if(scores.steps, masks) == 1;
+  Masking masking;
+  bool only_hides = true;
   for (const ScoreStep& step : scores.steps) {
-    if (step.kind == Kind::tanh) continue;
-    if (step.kind == Kind::scale) {
-      if (bias != kAbsent) bias = editor.op("Mul", {bias, editor.scalar(dtype, step.number)});
-      continue;
-    }
-    const ValueId operand = aligned(editor, step, shape);
-    if (operand == kAbsent) return std::nullopt;
-    if (step.kind == Kind::add) {
-      if (editor.dtype(operand) != dtype) return std::nullopt;
-      bias = bias == kAbsent ? operand : editor.op("Add", {bias, operand});
-    } else {
-      const bool alone = bias == kAbsent && &step == &scores.steps.back();
-      if (bias == kAbsent) bias = editor.scalar(dtype, 0);
-      bias = after_where(editor, step, operand, bias, alone);
-      if (bias == kAbsent) return std::nullopt;
-    }
+    const ValueId operand = masks(step) ? aligned(editor, step, shape) : kAbsent;
+    if (masks(step) && operand == kAbsent) return std::nullopt;
+    const double highest_fill = alone && &step == &scores.steps.back() ? kHiding : kAbsorbing;
+    if (is_where(step) && !(step.number <= highest_fill)) return std::nullopt;
+    masking.apply(editor, step, operand);
+    if (masking.bias == kAbsent) continue;
+    if (step.dtype == DType::f64 || (step.kind == Kind::scale && step.number < 0)) return {};
+    only_hides = only_hides && (!masks(step) || (is_where(step) && step.number == -HUGE_VAL));
   }
-  if (bias == kAbsent) return kAbsent;
+  if (masking.bias == kAbsent) return Masks{};
 
-  // Attention pads a mask's last axis instead of broadcasting it.
-  const ValueId mask = as_condition(editor, bias);
-  const Dims dims = editor.dims(mask);
-  if (dims.size() >= 2 && dims.back() == shape[3]) return mask;
-  const ValueId keys = editor.shape({1, shape[3]});
-  if (keys == kAbsent) return std::nullopt;
-  return editor.op("Expand", {mask, keys});
+  Masks result{with_every_key(editor, only_hides ? masking.kept : masking.bias, shape[3])};
+  if (result.attn_mask == kAbsent) return std::nullopt;
+  if (only_hides || masking.kept == kAbsent) return result;
+  result.product_mask =
+      with_every_key(editor, editor.cast(masking.kept, editor.dtype(masking.bias)), shape[3]);
+  return result.product_mask == kAbsent ? std::nullopt : std::optional(result);
 }
 
 }  // namespace bp

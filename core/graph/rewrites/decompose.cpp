@@ -83,6 +83,7 @@ ValueIds simpler(Builder& builder, const Node& node) {
   if (!contains(kFloats, builder.dtype(node.inputs[0]))) return {};
   if (node.op == "Einsum") return decompose_einsum(builder, node);
   if (node.op == "Attention") return decompose_attention(builder, node);
+  if (node.op == "GroupQueryAttention") return decompose_group_query(builder, node);
   if (node.op == "RotaryEmbedding") return decompose_rotary(builder, node);
   ValueIds results = decompose_activation(builder, node);
   return results.empty() ? decompose_norm(builder, node) : results;

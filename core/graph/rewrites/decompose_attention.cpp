@@ -1,30 +1,23 @@
 #include <cmath>
 
-#include "graph/rewrites/decompositions.hpp"
+#include "graph/rewrites/heads.hpp"
 
 namespace bp {
 namespace {
 
-enum Input : size_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
+enum Input : size_t {
+  kQueries,
+  kKeys,
+  kValues,
+  kMask,
+  kPastKeys,
+  kPastValues,
+  kKeyCounts,
+  kProductMask
+};
 
 ValueId join(Builder& builder, ValueIds parts, int64_t axis = 0) {
   return builder.op("Concat", std::move(parts), {{"axis", axis}});
-}
-
-ValueId swap_heads(Builder& builder, ValueId value) {
-  return builder.op("Transpose", {value}, {{"perm", Shape{0, 2, 1, 3}}});
-}
-
-/// [batch, length, heads * size] as [batch, length, heads, size].
-ValueId split_heads(Builder& builder, ValueId value, int64_t heads) {
-  const ValueId count = builder.list({heads});
-  const ValueId size = builder.op("Div", {builder.extent(value, 2), count});
-  return reshape(builder, value, {builder.extent(value, 0), builder.extent(value, 1), count, size});
-}
-
-ValueId merge_heads(Builder& builder, ValueId value) {
-  const ValueId width = builder.op("Mul", {builder.extent(value, 2), builder.extent(value, 3)});
-  return reshape(builder, value, {builder.extent(value, 0), builder.extent(value, 1), width});
 }
 
 /// Repeats each head of keys or values for its group of query heads.
@@ -38,10 +31,9 @@ ValueId repeated(Builder& builder, ValueId value, int64_t group) {
       {builder.extent(value, 0), heads, builder.extent(value, 2), builder.extent(value, 3)});
 }
 
-/// 0, 1, ... along an axis of the value.
-ValueId positions(Builder& builder, ValueId value, int64_t axis) {
-  const ValueId count = builder.op("Squeeze", {builder.extent(value, axis)});
-  return builder.op("Range", {builder.scalar(DType::i64, 0), count, builder.scalar(DType::i64, 1)});
+/// [batch, 1, 1, 1]
+ValueId key_counts(Builder& builder, const Node& node) {
+  return builder.op("Unsqueeze", {node.input(kKeyCounts), builder.list({1, 2, 3})});
 }
 
 /// The conditions on positions that a key must meet to be seen.
@@ -52,16 +44,17 @@ ValueIds position_limits(Builder& builder, const Node& node, ValueId queries, Va
   if (node.input(kPastKeys) != kAbsent) {
     query = builder.op("Add", {query, builder.extent(node.inputs[kPastKeys], 2)});
   } else if (node.input(kKeyCounts) != kAbsent) {
-    const ValueId counts =
-        builder.op("Unsqueeze", {node.input(kKeyCounts), builder.list({1, 2, 3})});
+    const ValueId counts = key_counts(builder, node);
     query = builder.op("Add", {query, builder.op("Sub", {counts, builder.extent(queries, 2)})});
     limits.push_back(builder.op("Less", {key, counts}));
   }
-  const ValueId ahead = builder.op("Sub", {key, query});
+  const auto within = [&](const char* test, int64_t offset) {
+    limits.push_back(builder.op(test, {key, builder.op("Add", {query, builder.list({offset})})}));
+  };
   const int64_t right = node.get_int("is_causal") != 0 ? 0 : node.get_int("right_window_size", -1);
   const int64_t left = node.get_int("left_window_size", -1);
-  if (right >= 0) limits.push_back(builder.op("LessOrEqual", {ahead, builder.list({right})}));
-  if (left >= 0) limits.push_back(builder.op("GreaterOrEqual", {ahead, builder.list({-left})}));
+  if (right >= 0) within("LessOrEqual", std::min(right, INT64_MAX / 2));
+  if (left >= 0) within("GreaterOrEqual", -std::min(left, INT64_MAX / 2));
   return limits;
 }
 
@@ -75,24 +68,47 @@ ValueId padded_mask(Builder& builder, ValueId mask, ValueId keys) {
               builder.scalar(dtype, dtype == DType::boolean ? 0 : -HUGE_VAL), builder.list({-1})});
 }
 
-/// All that is added to the scores; kAbsent if nothing is.
-ValueId bias(Builder& builder, const Node& node, ValueId queries, ValueId keys) {
-  const DType dtype = builder.dtype(queries);
-  ValueIds limits = position_limits(builder, node, queries, keys);
-  ValueId sum = kAbsent;
-  if (node.input(kMask) != kAbsent) {
-    const ValueId mask = node.inputs[kMask];
+/// The scores with the masks applied.
+ValueId masked(Builder& builder, const Node& node, ValueId queries, ValueId keys, ValueId scores) {
+  const auto keep = [&](ValueId where, double otherwise) {
+    scores = builder.op("Where", {where, scores, builder.scalar(builder.dtype(scores), otherwise)});
+  };
+  if (node.input(kProductMask) != kAbsent)
+    keep(builder.cast(node.inputs[kProductMask], DType::boolean), 0);
+  if (const ValueId mask = node.input(kMask); mask != kAbsent) {
     if (builder.dtype(mask) == DType::boolean) {
-      limits.push_back(padded_mask(builder, mask, keys));
+      keep(padded_mask(builder, mask, keys), -HUGE_VAL);
     } else {
-      sum = padded_mask(builder, builder.cast(mask, dtype), keys);
+      // A finite f32 mask must not become a half's infinity.
+      if (builder.dtype(mask) == DType::f32) scores = widened(builder, scores);
+      const ValueId bias = builder.cast(mask, builder.dtype(scores));
+      scores = builder.op("Add", {scores, padded_mask(builder, bias, keys)});
     }
   }
-  for (const ValueId limit : limits) {
-    const ValueId kept = sum == kAbsent ? builder.scalar(dtype, 0) : sum;
-    sum = builder.op("Where", {limit, kept, builder.scalar(dtype, -HUGE_VAL)});
-  }
-  return sum;
+  for (const ValueId limit : position_limits(builder, node, queries, keys)) keep(limit, -HUGE_VAL);
+  return scores;
+}
+
+ValueId weights_of(Builder& builder, const Node& node, ValueId scores) {
+  const DType dtype = builder.dtype(scores);
+  const DType precision = dtype_from_number(node.get_int("softmax_precision")).value_or(dtype);
+  const ValueId weights = builder.op(
+      "Softmax", {builder.cast(scores, contains(kFloats, precision) ? precision : dtype)});
+  const auto zero_where = [&](ValueId condition) {
+    return builder.op("Where", {condition, builder.scalar(builder.dtype(weights), 0), weights});
+  };
+  if (node.get_int("zero_if_nan") != 0) return zero_where(builder.op("IsNaN", {weights}));
+  if (node.get_int("nan_if_hidden") != 0) return weights;
+  const ValueId most = builder.op("ReduceMax", {scores, builder.list({-1})});
+  return zero_where(builder.op("Equal", {most, builder.scalar(dtype, -HUGE_VAL)}));
+}
+
+/// Values past a row's length may hold anything, and a weight of 0 does not cancel NaN.
+ValueId without_padding(Builder& builder, const Node& node, ValueId values) {
+  if (node.input(kKeyCounts) == kAbsent) return values;
+  const ValueId key = builder.op("Unsqueeze", {positions(builder, values, 2), builder.list({1})});
+  return builder.op("Where", {builder.op("Less", {key, key_counts(builder, node)}), values,
+                              builder.scalar(builder.dtype(values), 0)});
 }
 
 /// The scores after each stage, in the order of `qk_matmul_output_mode`. The last are the weights.
@@ -109,21 +125,9 @@ ValueIds score_stages(Builder& builder, const Node& node, ValueId queries, Value
     const ValueId cap = builder.scalar(dtype, node.get_float("softcap"));
     capped = builder.op("Mul", {builder.op("Tanh", {builder.op("Div", {product, cap})}), cap});
   }
-  const ValueId added = bias(builder, node, queries, keys);
-  const ValueId biased = added == kAbsent ? capped : builder.op("Add", {capped, added});
-
-  const DType precision = dtype_from_number(node.get_int("softmax_precision")).value_or(dtype);
-  const ValueId softmax = builder.op(
-      "Softmax", {builder.cast(biased, contains(kFloats, precision) ? precision : dtype)});
-  ValueId weights = builder.cast(softmax, dtype);
-  if (added != kAbsent) {
-    // A row in which every key is hidden gives zeros.
-    const ValueId most =
-        builder.rank(added) == 0 ? added : builder.op("ReduceMax", {added, builder.list({-1})});
-    const ValueId hidden = builder.op("Equal", {most, builder.scalar(dtype, -HUGE_VAL)});
-    weights = builder.op("Where", {hidden, builder.scalar(dtype, 0), weights});
-  }
-  return {product, capped, biased, weights};
+  const ValueId biased = masked(builder, node, queries, keys, capped);
+  return {product, capped, builder.cast(biased, dtype),
+          builder.cast(weights_of(builder, node, biased), dtype)};
 }
 
 }  // namespace
@@ -152,7 +156,8 @@ ValueIds decompose_attention(Builder& builder, const Node& node) {
   const int64_t group = ungrouped ? 1 : dims[1].value() / key_heads;
 
   const ValueIds stages = score_stages(builder, node, queries, repeated(builder, keys, group));
-  const ValueId weighed = builder.cast(repeated(builder, values, group), builder.dtype(queries));
+  const ValueId weighed = builder.cast(
+      repeated(builder, without_padding(builder, node, values), group), builder.dtype(queries));
   ValueId result = builder.op("MatMul", {stages.back(), weighed});
   if (builder.rank(node.inputs[kQueries]) == 3) {
     result = merge_heads(builder, swap_heads(builder, result));

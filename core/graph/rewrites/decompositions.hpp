@@ -24,6 +24,7 @@ ValueIds decompose_activation(Builder& builder, const Node& node);
 /// Softmax, the norms, and global pooling.
 ValueIds decompose_norm(Builder& builder, const Node& node);
 ValueIds decompose_attention(Builder& builder, const Node& node);
+ValueIds decompose_group_query(Builder& builder, const Node& node);
 ValueIds decompose_rotary(Builder& builder, const Node& node);
 ValueIds decompose_einsum(Builder& builder, const Node& node);
 

@@ -141,6 +141,8 @@ std::optional<Block> match_operands(const Editor& editor, const Scores& scores, 
   const Dims v = logical(ids[2]);
   if (q.empty() || k.empty() || v.empty()) return std::nullopt;
   if (editor.rank(ids[1]) != rank || editor.rank(ids[2]) != editor.rank(node.inputs[0])) return {};
+  // After a view, the last product could pair the weights of one head with the values of another.
+  if (scores.reshaped && logical(node.inputs[0]).empty()) return std::nullopt;
   if (q[1].value() < 1 || q[3].value() < 1 || v[3].value() < 1 || k[2] != q[3]) return std::nullopt;
   Block block = {{ids[0], q}, {ids[1], {k[0], k[1], k[3], k[2]}}, {ids[2], v}};
   block.keys.layout.transpose(block.keys.extents, {0, 1, 3, 2});
@@ -176,7 +178,7 @@ bool prefers_tokens(const Block& block) {
   return saved > 0;
 }
 
-bool replace(Editor& editor, const Node& node, const Block& block, ValueId mask,
+bool replace(Editor& editor, const Node& node, const Block& block, const Masks& masks,
              Settings settings) {
   const bool by_token = prefers_tokens(block);
   Node attention;
@@ -187,11 +189,11 @@ bool replace(Editor& editor, const Node& node, const Block& block, ValueId mask,
     attention.inputs.push_back(arranged(editor, *operand, by_token));
     if (attention.inputs.back() == kAbsent) return false;
   }
-  attention.inputs.push_back(mask);
-  if (block.key_cache != nullptr) {
-    attention.inputs.push_back(block.key_cache->inputs[0]);
-    attention.inputs.push_back(block.value_cache->inputs[0]);
-  }
+  const auto past = [](const Node* cache) { return cache == nullptr ? kAbsent : cache->inputs[0]; };
+  attention.inputs.insert(attention.inputs.end(),
+                          {masks.attn_mask, past(block.key_cache), past(block.value_cache), kAbsent,
+                           masks.product_mask});
+  while (attention.inputs.back() == kAbsent) attention.inputs.pop_back();
   Dims extents = block.queries.extents;
   extents[3] = block.values.extents[3];
   if (by_token) {
@@ -228,13 +230,15 @@ bool raise_attention(Editor& editor, const Node& node) {
 
   Dims shape = block->queries.extents;
   shape[3] = block->keys.extents[2];
-  const auto mask = build_mask(editor, *scores, shape);
+  const auto masks = build_masks(editor, *scores, shape);
   follow_all(editor, *block);
   const auto scale = static_cast<float>(scores->scale() * block->queries.scale * block->keys.scale);
   const auto cap = static_cast<float>(scores->cap().value_or(0));
   const auto usable = [](float factor) { return std::isnormal(factor) && factor > 0; };
-  return mask && usable(scale) && (!scores->cap() || usable(cap)) &&
-         replace(editor, node, *block, *mask, {{"scale", scale}, {"softcap", cap}});
+  const char* rows = scores->guarded ? "zero_if_nan" : "nan_if_hidden";
+  return masks && usable(scale) && (!scores->cap() || usable(cap)) &&
+         replace(editor, node, *block, *masks,
+                 {{"scale", scale}, {"softcap", cap}, {rows, int64_t{1}}});
 }
 
 }  // namespace bp

@@ -4,50 +4,17 @@
 #include <cstring>
 #include <numeric>
 
+#include "attention/group_query.hpp"
 #include "attention/head.hpp"
+#include "attention/operands.hpp"
 #include "base/shares.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {
 namespace {
 
-enum Input : size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
+enum Input : size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths, kProductMask };
 enum Output : size_t { kResult, kPresentKey, kPresentValue, kScores };
-
-/// A tensor as [batch, head, token, size], whichever form it is stored in.
-struct Heads {
-  Matrix first;
-  size_t count = 0;
-  size_t batch_stride = 0;
-  size_t head_stride = 0;
-
-  Heads() = default;
-  Heads(void* data, DType dtype, size_t heads, size_t tokens, size_t size)
-      : first(Matrix::dense(data, dtype, tokens, size)),
-        count(heads),
-        batch_stride(heads * tokens * size),
-        head_stride(tokens * size) {}
-  Heads(bp::Value value, size_t heads)
-      : Heads(value.data(), value.dtype(), heads, value.dim(-2),
-              value.dim(-1) / (value.rank() == 3 ? heads : 1)) {
-    if (value.rank() == 3) {
-      head_stride = first.columns;
-      first.row_stride = value.dim(-1);
-    } else if (const int64_t* strides = value.raw().strides) {
-      batch_stride = strides[0];
-      head_stride = strides[1];
-      first.row_stride = strides[2];
-    }
-  }
-
-  /// `index` counts heads through the whole batch.
-  Matrix at(size_t index) const {
-    Matrix matrix = first;
-    const size_t offset = (index / count * batch_stride) + (index % count * head_stride);
-    matrix.data = static_cast<const char*>(first.data) + (offset * bp::bits(first.dtype) / 8);
-    return matrix;
-  }
-};
 
 /// Keys or values: the new ones, and if there is a cache, the old ones and both together.
 struct Cache {
@@ -156,7 +123,11 @@ class Attention {
       const size_t first = piece.begin % plan.parts;
       const size_t last = first + (piece.end - piece.begin);
       if (plan.parts == 1) join(index);
-      Head head(machine, plan.layout, scratch, keys.all.at(index), values.all.at(index));
+      const size_t length = length_of(call, plan, index / plan.key_heads);
+      const auto valid = [&](const Heads& all) {
+        return all.at(index).block(0, 0, length, all.first.columns);
+      };
+      Head head(machine, plan.layout, scratch, valid(keys.all), valid(values.all));
       if (piece.end < piece.limit) head.expect(keys.all.at(index + 1), values.all.at(index + 1));
       attend(call, plan, head, index, first * plan.queries / plan.parts,
              last * plan.queries / plan.parts);
@@ -174,17 +145,22 @@ class Attention {
     scoring.right = std::min(call.get_int("right_window_size", -1), widest);
     if (call.get_int("is_causal") != 0) scoring.right = 0;
     scoring.limit = plan.keys;
-    if (const bp::Value mask = call.input(kMask)) {
-      const size_t width = mask.rank() < 1 ? 1 : mask.dim(-1);
-      scoring.mask = {nullptr,
-                      mask.dtype(),
-                      plan.queries,
-                      plan.keys,
-                      mask.dim(-2) > 1 ? width : 0,
-                      width == 1 ? 0U : 1U};
-      if (width != 1) scoring.limit = std::min(width, plan.keys);
-    }
+    if (const bp::Value mask = call.input(kMask); mask && mask.rank() > 0 && mask.dim(-1) != 1)
+      scoring.limit = std::min<size_t>(mask.dim(-1), plan.keys);
+    scoring.nan_if_hidden = call.get_int("nan_if_hidden") != 0;
+    scoring.zero_if_nan = call.get_int("zero_if_nan") != 0;
     return scoring;
+  }
+
+  /// The keys of a row of the batch, without its padding.
+  static size_t length_of(const bp::Call& call, const Plan& plan, size_t batch) {
+    if (!call.input(kLengths)) return plan.keys;
+    const int64_t length = call.input(kLengths).data<int64_t>()[batch];
+    if (length < 0 || length > static_cast<int64_t>(plan.keys)) {
+      bp::invalid("nonpad_kv_seqlen holds " + std::to_string(length) + ", and there are " +
+                  std::to_string(plan.keys) + " keys");
+    }
+    return length;
   }
 
   /// `which` is 0 for the keys and 1 for the values.
@@ -213,24 +189,15 @@ class Attention {
     const Heads results(call.output(kResult), plan.query_heads);
     Scoring scoring = plan.scoring;
     if (call.input(kLengths)) {
-      const int64_t length = call.input(kLengths).data<int64_t>()[batch];
-      if (length < 0 || length > static_cast<int64_t>(plan.keys)) {
-        bp::invalid("nonpad_kv_seqlen holds " + std::to_string(length) + ", and there are " +
-                    std::to_string(plan.keys) + " keys");
-      }
+      const auto length = static_cast<int64_t>(length_of(call, plan, batch));
       scoring.position = length - static_cast<int64_t>(plan.queries);
       scoring.limit = std::min<size_t>(scoring.limit, length);
     }
     scoring.position += static_cast<int64_t>(first);
     for (size_t member = 0; member < group; ++member) {
       const size_t own = (index % plan.key_heads * group) + member;
-      if (const bp::Value mask = call.input(kMask)) {
-        const size_t heads = std::max<int64_t>(mask.dim(-3), 1);
-        const size_t batches = std::max<int64_t>(mask.dim(-4), 1);
-        const size_t plane = (batch % batches * heads) + (own % heads);
-        scoring.mask.data = mask.data<char>() + (plane * mask.bytes() / (batches * heads));
-        scoring.mask = scoring.mask.block(first, 0, last - first, plan.keys);
-      }
+      scoring.mask = mask_of(call.input(kMask), batch, own, first);
+      scoring.product_mask = mask_of(call.input(kProductMask), batch, own, first);
       const auto part = [&](const Heads& tensor) {
         return tensor.at((index * group) + member)
             .block(first, 0, last - first, tensor.first.columns);
@@ -247,6 +214,7 @@ void declare_attention(bp::Plugin& plugin, const Machine& machine) {
   plugin.op<Attention>("Attention", floats)
       .types(floats)
       .types({DType::boolean, DType::f32, DType::bf16});
+  declare_group_query(plugin);
 }
 
 }  // namespace backplane::cpu

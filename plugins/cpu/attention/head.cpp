@@ -1,6 +1,8 @@
 #include "attention/head.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 namespace backplane::cpu {
 namespace {
@@ -25,6 +27,10 @@ size_t tile_height(size_t rows) { return ceil_div(rows, ceil_div(rows, kTileRows
 
 void* row_of(const Matrix& matrix, size_t row, size_t column = 0) {
   return const_cast<void*>(matrix.block(row, column, 1, 1).data);
+}
+
+Vectors vectors_of(const Matrix& matrix) {
+  return {static_cast<const float*>(matrix.data), matrix.rows, matrix.columns, matrix.row_stride};
 }
 
 /// A head's rows are short and far apart, so the processor does not foresee them.
@@ -55,7 +61,7 @@ Head::Layout Head::lay_out(const Machine& machine, DType dtype, size_t queries, 
   const size_t scores = (layout.packs ? kBlockQueries : 1) * layout.score_stride;
   layout.scores = reserve(scores);
   layout.weights = per_step == 1 ? layout.scores : reserve(scores / per_step);
-  layout.bias = reserve(layout.padded_keys);
+  for (size_t& mask : layout.masks) mask = reserve(layout.padded_keys);
   if (layout.packs) {
     layout.keys = reserve(layout.key_steps * layout.padded_keys);
     layout.values = reserve(layout.padded_keys / per_step * round_up(value_size, panel));
@@ -123,30 +129,38 @@ void Head::attend(const Matrix& queries, const Scoring& scoring, const Matrix& y
 void Head::attend_singly(const Matrix& queries, const Scoring& scoring, const Matrix& y) {
   auto* scores = at<float>(layout_.scores);
   for (size_t query = 0; query < queries.rows; ++query) {
-    const size_t count = last_key(scoring, query);
-    const auto vectors = [count](const Matrix& matrix) {
-      return Vectors{static_cast<const float*>(matrix.data), count, matrix.columns,
-                     matrix.row_stride};
-    };
-    scores_.dot_each(static_cast<const float*>(row_of(queries, query)), vectors(keys_), scores);
-    const float factor = weigh(scoring, query, 0, count);
-    scores_.blend(scores, vectors(values_), factor, static_cast<float*>(row_of(y, query)));
+    const Matrix seen = keys_.block(0, 0, last_key(scoring, query), keys_.columns);
+    scores_.dot_each(vectors_of(queries.block(query, 0, 1, queries.columns)), vectors_of(seen),
+                     nullptr, scores, 0);
+    const float factor = weigh(scoring, query, 0, {0, values_.rows});
+    auto* result = static_cast<float*>(row_of(y, query));
+    scores_.blend({scores, 1, values_.rows, 0}, vectors_of(values_), nullptr, result, 0);
+    for (size_t i = 0; i < y.columns; ++i) result[i] *= factor;
   }
+}
+
+Head::Range Head::range_of(const Scoring& scoring, size_t first, size_t last) {
+  const size_t end = last_key(scoring, last);
+  const size_t begin = std::min(first_key(scoring, first), end) / tiles_.panel * tiles_.panel;
+  if (begin == 0 && end == values_.rows) return {begin, end};
+  // A weight of 0 does not cancel a value that is not finite, so such a head skips nothing.
+  if (!finite_values_) finite_values_ = scores_.all_finite(vectors_of(values_), values_.dtype);
+  return *finite_values_ ? Range{begin, end} : Range{0, values_.rows};
 }
 
 void Head::attend_block(const Matrix& queries, size_t first, const Scoring& scoring,
                         const Matrix& y) {
   const size_t rows = std::min(kBlockQueries, queries.rows - first);
-  const size_t count = last_key(scoring, first + rows - 1);
-  score(queries.block(first, 0, rows, queries.columns), count);
+  const Range keys = range_of(scoring, first, first + rows - 1);
+  score(queries.block(first, 0, rows, queries.columns), keys);
   float factors[kBlockQueries];
   for (size_t row = 0; row < rows; ++row) {
     fetch_row(y, first + row);
     fetch_row(queries, first + row + kBlockQueries);
     for (const Matrix& matrix : upcoming_) fetch_row(matrix, first + row);
-    factors[row] = weigh(scoring, first + row, row, count);
+    factors[row] = weigh(scoring, first + row, row, keys);
   }
-  blend(factors, count, y.block(first, 0, rows, y.columns));
+  blend(factors, keys, y.block(first, 0, rows, y.columns));
 }
 
 void Head::multiply(Tile tile, size_t rows, size_t columns, const void* upcoming) const {
@@ -162,64 +176,86 @@ void Head::multiply(Tile tile, size_t rows, size_t columns, const void* upcoming
   }
 }
 
-void Head::score(const Matrix& queries, size_t count) {
+void Head::score(const Matrix& queries, Range keys) {
   Tile tile;
   tile.a = queries.data;
   tile.a_stride = queries.row_stride * kStepBytes / elements_per_step(layout_.arithmetic);
   tile.steps = layout_.key_steps;
   tile.sums_stride = layout_.score_stride;
-  for (size_t key = 0; key < count; key += tiles_.panel) {
+  for (size_t key = keys.begin; key < keys.end; key += tiles_.panel) {
     const float* panel = at<float>(layout_.keys) + (key * layout_.key_steps);
     tile.b = panel;
     tile.sums = at<float>(layout_.scores) + key;
-    multiply(tile, queries.rows, std::min(tiles_.panel, count - key),
+    multiply(tile, queries.rows, std::min(tiles_.panel, keys.end - key),
              panel + (tiles_.panel * layout_.key_steps));
   }
 }
 
-void Head::blend(const float* factors, size_t count, const Matrix& y) {
+void Head::blend(const float* factors, Range keys, const Matrix& y) {
   const size_t per_step = elements_per_step(layout_.arithmetic);
   const size_t width = tiles_.panel;
   const size_t panel_units = width * layout_.padded_keys / per_step;
   alignas(kCacheLine) float sums[kBlockQueries * kMaxPanel];
+  alignas(kCacheLine) float more[kBlockQueries * kMaxPanel];
   Tile tile;
-  tile.a = at<std::byte>(layout_.weights);
   tile.a_stride = layout_.score_stride * kStepBytes / per_step;
-  tile.steps = ceil_div(count, per_step);
-  tile.sums = sums;
   tile.sums_stride = width;
   const float* panel = at<float>(layout_.values);
   for (size_t column = 0; column < y.columns; column += width, panel += panel_units) {
     const size_t columns = std::min(width, y.columns - column);
-    tile.b = panel;
-    multiply(tile, y.rows, columns,
-             column + width < y.columns ? panel + panel_units : at<float>(layout_.keys));
+    const float* next = column + width < y.columns ? panel + panel_units : at<float>(layout_.keys);
+    for (size_t key = keys.begin; key == keys.begin || key < keys.end; key += kKeysInASum) {
+      const size_t step = key / per_step;
+      tile.a = at<std::byte>(layout_.weights + (step * kStepBytes));
+      tile.b = panel + (step * width);
+      tile.steps = ceil_div(std::min(kKeysInASum, keys.end - key), per_step);
+      tile.sums = key == keys.begin ? sums : more;
+      multiply(tile, y.rows, columns, next + (step * width));
+      for (size_t row = 0; key != keys.begin && row < y.rows; ++row) {
+        for (size_t i = row * width; i < (row * width) + columns; ++i) sums[i] += more[i];
+      }
+    }
     scores_.store_scaled({sums, y.rows, columns, width}, factors, row_of(y, 0, column),
                          y.row_stride, y.dtype);
   }
 }
 
-float Head::weigh(const Scoring& scoring, size_t query, size_t slot, size_t count) {
+float Head::weigh(const Scoring& scoring, size_t query, size_t slot, Range keys) {
   const size_t weight_bytes = kStepBytes / elements_per_step(layout_.arithmetic);
+  const size_t start = (slot * layout_.score_stride) + keys.begin;
+  const auto within = [&](size_t key) { return std::max(key, keys.begin) - keys.begin; };
   ScoreRow row;
-  row.scores = at<float>(layout_.scores) + (slot * layout_.score_stride);
-  row.count = count;
-  row.first = first_key(scoring, query);
-  row.last = last_key(scoring, query);
+  row.scores = at<float>(layout_.scores) + start;
+  row.count = within(keys.end);
+  row.first = within(first_key(scoring, query));
+  row.last = within(last_key(scoring, query));
   row.scale = scoring.scale;
   row.softcap = scoring.softcap;
-  row.bias = bias_of(scoring, query);
-  row.weights = at<std::byte>(layout_.weights) + (slot * layout_.score_stride * weight_bytes);
+  row.weights = at<std::byte>(layout_.weights) + (start * weight_bytes);
   row.dtype = keys_.dtype;
-  return scores_.weigh(row);
+  if (const float* bias = mask_row(scoring.mask, 0, query, scoring.limit)) {
+    row.bias = bias + keys.begin;
+    if (scoring.mask.dtype == DType::boolean)
+      scores_.drop(row.bias, -INFINITY, row.last, row.scores);
+  }
+  if (const float* kept = mask_row(scoring.product_mask, 1, query, scoring.limit)) {
+    const float dropped = scoring.product_mask.dtype == DType::boolean ? -INFINITY : 0;
+    scores_.drop(kept + keys.begin, dropped, row.last, row.scores);
+  }
+  const float total = scores_.weigh(row).total;
+  if (total > 0) return 1 / total;
+  if (total == 0) return scoring.nan_if_hidden && keys_.rows > 0 ? NAN : 0;
+  if (!scoring.zero_if_nan) return NAN;
+  std::memset(row.weights, 0, round_up(row.count, tiles_.lanes) * weight_bytes);
+  return 0;
 }
 
-const float* Head::bias_of(const Scoring& scoring, size_t query) {
-  if (scoring.mask.data == nullptr) return nullptr;
-  const Matrix row = scoring.mask.block(query, 0, 1, scoring.limit);
+const float* Head::mask_row(const Matrix& mask, size_t which, size_t query, size_t count) {
+  if (mask.data == nullptr) return nullptr;
+  const Matrix row = mask.block(query, 0, 1, count);
   if (row.dtype == DType::f32 && row.column_stride == 1) return static_cast<const float*>(row.data);
-  auto* bias = at<float>(layout_.bias);
-  if (std::exchange(converted_, row.data) == row.data) return bias;
+  auto* bias = at<float>(layout_.masks[which]);
+  if (std::exchange(converted_[which], row.data) == row.data) return bias;
   if (row.dtype != DType::boolean) {
     blocks_.gather(row, bias, 0);
   } else if (row.column_stride == 1) {

@@ -2,6 +2,8 @@
 // blocks, so the scores stay in the cache and memory grows only with the number of keys.
 #pragma once
 
+#include <optional>
+
 #include "attention/scores.hpp"
 #include "matmul/blocks.hpp"
 
@@ -19,6 +21,11 @@ struct Scoring {
   size_t limit = 0;
   /// Optional: [queries, keys] of bool or floats. A stride of 0 broadcasts.
   Matrix mask;
+  /// Likewise. Where it is 0, so is the product of the query and the key.
+  Matrix product_mask;
+  /// The op's attributes of these names.
+  bool nan_if_hidden = false;
+  bool zero_if_nan = false;
 };
 
 class Head {
@@ -35,7 +42,7 @@ class Head {
     size_t values = 0;
     size_t scores = 0;
     size_t weights = 0;
-    size_t bias = 0;
+    size_t masks[2] = {};  ///< A row of each of the two, as f32.
     size_t bytes = 0;
   };
 
@@ -52,19 +59,27 @@ class Head {
   void attend(const Matrix& queries, const Scoring& scoring, const Matrix& y);
 
  private:
+  struct Range {
+    size_t begin;
+    size_t end;
+  };
+
   void pack_keys();
   void pack_values();
   void attend_singly(const Matrix& queries, const Scoring& scoring, const Matrix& y);
   void attend_block(const Matrix& queries, size_t first, const Scoring& scoring, const Matrix& y);
   /// Takes a block's rows through one panel, and meanwhile fetches the next.
   void multiply(Tile tile, size_t rows, size_t columns, const void* upcoming) const;
-  /// The products of a block of queries with the first `count` keys.
-  void score(const Matrix& queries, size_t count);
-  /// The products of the block's weights with the first `count` values.
-  void blend(const float* factors, size_t count, const Matrix& y);
+  /// The keys that these queries must meet. It starts on a panel.
+  Range range_of(const Scoring& scoring, size_t first, size_t last);
+  /// The products of a block of queries with those keys.
+  void score(const Matrix& queries, Range keys);
+  /// The products of the block's weights with their values.
+  void blend(const float* factors, Range keys, const Matrix& y);
   /// Makes the weights of one query from row `slot` of the scores, and returns their factor.
-  float weigh(const Scoring& scoring, size_t query, size_t slot, size_t count);
-  const float* bias_of(const Scoring& scoring, size_t query);
+  float weigh(const Scoring& scoring, size_t query, size_t slot, Range keys);
+  /// A query's row of a mask as f32, where false is minus infinity. Null if there is no mask.
+  const float* mask_row(const Matrix& mask, size_t which, size_t query, size_t count);
 
   template <class T>
   T* at(size_t offset) const {
@@ -79,8 +94,9 @@ class Head {
   Matrix keys_;
   Matrix values_;
   std::array<Matrix, 2> upcoming_;
-  /// The row of a mask that the bias in scratch memory was made from.
-  const void* converted_ = nullptr;
+  /// The rows that the masks in scratch memory were made from.
+  const void* converted_[2] = {};
+  std::optional<bool> finite_values_;
 };
 
 }  // namespace backplane::cpu

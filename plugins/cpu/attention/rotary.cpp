@@ -1,21 +1,10 @@
 // RotaryEmbedding.
-#include <algorithm>
+#include "attention/rotary.hpp"
 
 #include "families.hpp"
 
 namespace backplane::cpu {
 namespace {
-
-/// Turns each pair (x[i * step], x[i * step + gap]) by its angle.
-void rotate(const float* x, const float* cos, const float* sin, size_t pairs, size_t step,
-            size_t gap, float* y) {
-  for (size_t i = 0; i < pairs; ++i) {
-    const float real = x[i * step];
-    const float imaginary = x[(i * step) + gap];
-    y[i * step] = (cos[i] * real) - (sin[i] * imaginary);
-    y[(i * step) + gap] = (sin[i] * real) + (cos[i] * imaginary);
-  }
-}
 
 /// The row of the caches for a token. Leading dimensions of 1 broadcast.
 size_t cache_row(const bp::Call& call, size_t batch, size_t token) {
@@ -51,9 +40,10 @@ void rotary_embedding(bp::Call& call) {
             size * (joined ? (item * heads) + head : (((batch * heads) + head) * tokens) + token);
         const float* x = input.data<float>() + at;
         float* y = call.output(0).data<float>() + at;
-        rotate(x, call.input(1).data<float>() + row, call.input(2).data<float>() + row, pairs,
-               interleaved ? 2 : 1, interleaved ? 1 : pairs, y);
-        if (x != y) std::copy(x + (2 * pairs), x + size, y + (2 * pairs));
+        rotate(x, size,
+               {call.input(1).data<float>() + row, call.input(2).data<float>() + row, pairs,
+                interleaved},
+               y);
       }
     }
   };

@@ -51,7 +51,7 @@ HWY_INLINE Floats adjust(const ScoreRow& row, size_t begin) {
 }
 
 template <class Weight>
-float weigh_as(const ScoreRow& row) {
+Softmax weigh_as(const ScoreRow& row) {
   auto* const weights = static_cast<Weight*>(row.weights);
   const float* const scores = row.scores;
   const size_t count = row.count;
@@ -59,26 +59,53 @@ float weigh_as(const ScoreRow& row) {
   const size_t begin = std::min(row.first, end) / kLanes * kLanes;
   // A finite shift leaves a wholly masked row with weights of zero, not NaN.
   const Floats shift = at_least(adjust(row, begin), std::numeric_limits<float>::lowest());
-  Floats sum = splat(0);
+  double total = 0;
   size_t i = 0;
   for (; i < begin; i += kLanes) store(splat(0), weights + i);
-  for (; i + (3 * kLanes) < end; i += 4 * kLanes) {
-    const Quad powers = exp_below(load_quad(scores + i), shift);
-    sum = hn::Add(sum, hn::Add(hn::Add(powers.a, powers.b), hn::Add(powers.c, powers.d)));
-    store(powers, weights + i);
-  }
-  for (; i < end; i += kLanes) {
-    const Floats power = exp_below(load(scores + i), shift);
-    sum = hn::Add(sum, power);
-    store(power, weights + i);
+  while (i < end) {
+    const size_t stop = std::min(end, i + kKeysInASum);
+    Floats sum = splat(0);
+    for (; i + (3 * kLanes) < stop; i += 4 * kLanes) {
+      const Quad powers = exp_below(load_quad(scores + i), shift);
+      sum = hn::Add(sum, hn::Add(hn::Add(powers.a, powers.b), hn::Add(powers.c, powers.d)));
+      store(powers, weights + i);
+    }
+    for (; i < stop; i += kLanes) {
+      const Floats power = exp_below(load(scores + i), shift);
+      sum = hn::Add(sum, power);
+      store(power, weights + i);
+    }
+    total += hn::ReduceSum(kF32, sum);
   }
   for (; i < count; i += kLanes) store(splat(0), weights + i);
-  const float total = hn::ReduceSum(kF32, sum);
-  return total == 0 ? 0 : 1 / total;
+  return {hn::GetLane(shift), static_cast<float>(total)};
 }
 
-float weigh(const ScoreRow& row) {
+Softmax weigh(const ScoreRow& row) {
   return row.dtype == DType::bf16 ? weigh_as<FastBf16>(row) : weigh_as<float>(row);
+}
+
+void drop(const float* marks, float dropped, size_t count, float* scores) {
+  for_each_vector(count, [=](size_t i, size_t lanes) CPU_INLINE {
+    const auto drops = hn::Eq(load(marks + i, lanes), splat(dropped));
+    store(hn::IfThenZeroElse(drops, load(scores + i)), scores + i);
+  });
+}
+
+template <class T>
+bool all_finite_as(const Vectors& x) {
+  auto finite = hn::IsFinite(splat(0));
+  for (size_t row = 0; row < x.count; ++row) {
+    const T* elements = reinterpret_cast<const T*>(x.data) + (row * x.stride);
+    for_each_vector(x.size, [&](size_t i, size_t lanes) CPU_INLINE {
+      finite = hn::And(finite, hn::IsFinite(load(elements + i, lanes)));
+    });
+  }
+  return hn::AllTrue(kF32, finite);
+}
+
+bool all_finite(const Vectors& x, DType dtype) {
+  return dtype == DType::bf16 ? all_finite_as<hwy::bfloat16_t>(x) : all_finite_as<float>(x);
 }
 
 void bias_of(const uint8_t* mask, size_t count, float* bias) {
@@ -95,9 +122,8 @@ template <class T>
 void store_scaled_as(const Vectors& x, const float* factors, T* y, size_t stride) {
   for_each_vector(x.size, [=](size_t i, size_t lanes) CPU_INLINE {
     for (size_t row = 0; row < x.count; ++row) {
-      const Floats factor = splat(factors[row]);
-      const Floats scaled = hn::Mul(load(x.data + (row * x.stride) + i), factor);
-      store(hn::IfThenZeroElse(hn::Eq(factor, splat(0)), scaled), y + (row * stride) + i, lanes);
+      const Floats scaled = hn::Mul(load(x.data + (row * x.stride) + i), splat(factors[row]));
+      store(scaled, y + (row * stride) + i, lanes);
     }
   });
 }
@@ -107,55 +133,114 @@ void store_scaled(const Vectors& x, const float* factors, void* y, size_t stride
                        : store_scaled_as(x, factors, static_cast<float*>(y), stride);
 }
 
-template <size_t kKeys>
-HWY_INLINE void dot_some(const float* query, const Vectors& keys, size_t first, float* scores) {
+/// Queries share each load of a key or a value in groups of up to this many.
+constexpr size_t kMostQueries = 3;
+/// So that a group has a sum in each of 12 registers.
+constexpr size_t kTogether = 4;
+
+HWY_INLINE void fetch(const float* from, size_t count) {
+  for (size_t i = 0; i < count; i += kCacheLine / sizeof(float)) __builtin_prefetch(from + i, 0, 2);
+}
+
+template <size_t kQueries, size_t kKeys>
+HWY_INLINE void dot_some(const Vectors& queries, const Vectors& keys, size_t first, float* y,
+                         size_t stride) {
   const float* const key = keys.data + (first * keys.stride);
-  Floats sums[kKeys];
-  repeat<kKeys>([&](size_t k) CPU_INLINE { sums[k] = splat(0); });
+  Floats sums[kQueries * kKeys];
+  repeat<kQueries * kKeys>([&](size_t n) CPU_INLINE { sums[n] = splat(0); });
   for_each_vector(keys.size, [&](size_t i, size_t lanes) CPU_INLINE {
-    const Floats part = load(query + i, lanes);
+    Floats parts[kQueries];
+    repeat<kQueries>([&](size_t q) CPU_INLINE {
+      parts[q] = load(queries.data + (q * queries.stride) + i, lanes);
+    });
     repeat<kKeys>([&](size_t k) CPU_INLINE {
-      sums[k] = hn::MulAdd(part, load(key + (k * keys.stride) + i, lanes), sums[k]);
+      const Floats part = load(key + (k * keys.stride) + i, lanes);
+      repeat<kQueries>([&](size_t q) CPU_INLINE {
+        sums[(q * kKeys) + k] = hn::MulAdd(parts[q], part, sums[(q * kKeys) + k]);
+      });
     });
   });
-  repeat<kKeys>([&](size_t k) CPU_INLINE { scores[first + k] = hn::ReduceSum(kF32, sums[k]); });
+  repeat<kQueries * kKeys>([&](size_t n) CPU_INLINE {
+    y[(n / kKeys * stride) + first + (n % kKeys)] = hn::ReduceSum(kF32, sums[n]);
+  });
 }
 
-void dot_each(const float* query, const Vectors& keys, float* scores) {
-  constexpr size_t kTogether = 4;
+template <size_t kQueries>
+void dot_group(const Vectors& queries, const Vectors& keys, const float* upcoming, float* y,
+               size_t stride) {
   size_t index = 0;
-  for (; index + kTogether <= keys.count; index += kTogether)
-    dot_some<kTogether>(query, keys, index, scores);
-  for (; index < keys.count; ++index) dot_some<1>(query, keys, index, scores);
+  for (; index + kTogether <= keys.count; index += kTogether) {
+    for (size_t k = 0; upcoming != nullptr && k < kTogether; ++k)
+      fetch(upcoming + ((index + k) * keys.stride), keys.size);
+    dot_some<kQueries, kTogether>(queries, keys, index, y, stride);
+  }
+  for (; index < keys.count; ++index) dot_some<kQueries, 1>(queries, keys, index, y, stride);
 }
 
-void blend(const float* weights, const Vectors& values, float factor, float* y) {
-  const size_t count = factor == 0 ? 0 : values.count;
-  size_t i = 0;
-  for (; i + (4 * kLanes) <= values.size; i += 4 * kLanes) {
-    Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-    for (size_t index = 0; index < count; ++index) {
-      const float* value = values.data + (index * values.stride) + i;
-      HWY_UNROLL(4)
-      for (size_t v = 0; v < 4; ++v) {
-        sums[v] = hn::MulAdd(splat(weights[index]), load(value + (v * kLanes)), sums[v]);
-      }
+/// Adds to `kVectors` vectors of each row of `y`, from `column` on. Only a single one may be short.
+template <size_t kQueries, size_t kVectors>
+HWY_INLINE void blend_columns(const Vectors& weights, const Vectors& values, const float* upcoming,
+                              size_t column, float* y, size_t stride) {
+  const size_t lanes = kVectors == 1 ? values.size - column : kLanes;
+  for (size_t begin = 0; begin < values.count; begin += kKeysInASum) {
+    Floats sums[kQueries * kVectors];
+    repeat<kQueries * kVectors>([&](size_t n) CPU_INLINE { sums[n] = splat(0); });
+    for (size_t index = begin; index < std::min(values.count, begin + kKeysInASum); ++index) {
+      const size_t at = (index * values.stride) + column;
+      if (upcoming != nullptr) fetch(upcoming + at, kVectors * kLanes);
+      Floats terms[kQueries];
+      repeat<kQueries>([&](size_t q) CPU_INLINE {
+        terms[q] = splat(weights.data[(q * weights.stride) + index]);
+      });
+      repeat<kVectors>([&](size_t v) CPU_INLINE {
+        const Floats value = load(values.data + at + (v * kLanes), lanes);
+        repeat<kQueries>([&](size_t q) CPU_INLINE {
+          sums[(q * kVectors) + v] = hn::MulAdd(terms[q], value, sums[(q * kVectors) + v]);
+        });
+      });
     }
-    HWY_UNROLL(4)
-    for (size_t v = 0; v < 4; ++v) store(hn::Mul(sums[v], splat(factor)), y + i + (v * kLanes));
+    repeat<kQueries * kVectors>([&](size_t n) CPU_INLINE {
+      float* to = y + (n / kVectors * stride) + column + (n % kVectors * kLanes);
+      store(hn::Add(sums[n], load(to, lanes)), to, lanes);
+    });
   }
-  for (; i < values.size; i += kLanes) {
-    Floats sum = splat(0);
-    for (size_t index = 0; index < count; ++index) {
-      const Floats value = load(values.data + (index * values.stride) + i, values.size - i);
-      sum = hn::MulAdd(splat(weights[index]), value, sum);
-    }
-    store(hn::Mul(sum, splat(factor)), y + i, values.size - i);
+}
+
+template <size_t kQueries>
+void blend_group(const Vectors& weights, const Vectors& values, const float* upcoming, float* y,
+                 size_t stride) {
+  for (size_t q = 0; q < kQueries; ++q) std::fill_n(y + (q * stride), values.size, 0.0F);
+  size_t i = 0;
+  for (; i + (kTogether * kLanes) <= values.size; i += kTogether * kLanes)
+    blend_columns<kQueries, kTogether>(weights, values, upcoming, i, y, stride);
+  for (; i < values.size; i += kLanes)
+    blend_columns<kQueries, 1>(weights, values, upcoming, i, y, stride);
+}
+
+using GroupKernel = void (*)(const Vectors&, const Vectors&, const float*, float*, size_t);
+
+/// The kernels are for groups of 1 to kMostQueries rows.
+template <GroupKernel... kKernels>
+void in_groups(const Vectors& rows, const Vectors& cache, const float* upcoming, float* y,
+               size_t stride) {
+  constexpr GroupKernel kBySize[kMostQueries] = {kKernels...};
+  const size_t groups = ceil_div(rows.count, kMostQueries);
+  for (size_t group = 0; group < groups; ++group) {
+    const size_t first = rows.count * group / groups;
+    const size_t count = (rows.count * (group + 1) / groups) - first;
+    kBySize[count - 1]({rows.data + (first * rows.stride), count, rows.size, rows.stride}, cache,
+                       group == 0 ? upcoming : nullptr, y + (first * stride), stride);
   }
 }
 
 const ScoreOps& score_ops() {
-  static constexpr ScoreOps kOps = {weigh, bias_of, store_scaled, dot_each, blend};
+  static constexpr ScoreOps kOps = {weigh,
+                                    bias_of,
+                                    drop,
+                                    all_finite,
+                                    store_scaled,
+                                    in_groups<dot_group<1>, dot_group<2>, dot_group<3>>,
+                                    in_groups<blend_group<1>, blend_group<2>, blend_group<3>>};
   return kOps;
 }
 

@@ -27,17 +27,34 @@ struct Vectors {
   size_t stride;
 };
 
+/// Each weight is exp(score - peak), and they add up to `total`, which is 0 if every key is masked.
+struct Softmax {
+  float peak;
+  float total;
+};
+
+/// A long f32 sum is taken in pieces of this many keys, so that its error does not grow with it.
+constexpr size_t kKeysInASum = 2048;
+
 struct ScoreOps {
-  /// Softmax without its division. Returns the factor that remains: 0 if every key is masked.
-  float (*weigh)(const ScoreRow& row);
+  /// Softmax without its division.
+  Softmax (*weigh)(const ScoreRow& row);
   /// Turns a bool mask into a bias of 0 and minus infinity.
   void (*bias_of)(const uint8_t* mask, size_t count, float* bias);
+  /// Zeroes the scores whose mark is `dropped`. It reads and writes whole vectors of scores.
+  void (*drop)(const float* marks, float dropped, size_t count, float* scores);
+  /// Whether all elements are finite. They are f32 or bf16.
+  bool (*all_finite)(const Vectors& x, DType dtype);
   /// Stores each row times its factor, as f32 or bf16. It reads whole vectors.
   void (*store_scaled)(const Vectors& x, const float* factors, void* y, size_t stride, DType dtype);
-  /// For a few queries, which would not repay packing: one dot product for each key,
-  void (*dot_each)(const float* query, const Vectors& keys, float* scores);
-  /// and the weighted sum of the values.
-  void (*blend)(const float* weights, const Vectors& values, float factor, float* y);
+  /// For a few queries, which would not repay packing. Each gets a row of `y`, `stride` apart, and
+  /// meanwhile a row of `upcoming`, which is like the keys or values, is fetched for each key.
+  /// This gives the dot products with the keys,
+  void (*dot_each)(const Vectors& queries, const Vectors& keys, const float* upcoming, float* y,
+                   size_t stride);
+  /// and this the weighted sum of the values.
+  void (*blend)(const Vectors& weights, const Vectors& values, const float* upcoming, float* y,
+                size_t stride);
 };
 
 const ScoreOps& score_ops(const Machine& machine);

@@ -27,7 +27,7 @@ struct Tile {
   int keys;                // That exist for this batch entry.
   int shift;               // Query i is at the position of key i + shift.
   int key_begin, key_end;  // That any query of the tile may see.
-  int64_t q, k, v, mask;   // Offsets of the head.
+  int64_t q, k, v;         // Offsets of the head.
 };
 
 BP_DEVICE Tile find_tile(const AttentionParams& p, int queries) {
@@ -57,27 +57,28 @@ BP_DEVICE Tile find_tile(const AttentionParams& p, int queries) {
   t.q = (t.batch * p.q.batch) + (t.head * p.q.head);
   t.k = (t.batch * p.k.batch) + (key_head * p.k.head);
   t.v = (t.batch * p.v.batch) + (key_head * p.v.head);
-  t.mask = (t.batch * p.mask_stride[0]) + (t.head * p.mask_stride[1]);
   return t;
 }
 
-/// What the masks add to a score: -infinity where the query does not see the key.
-BP_DEVICE float score_bias(const AttentionParams& p, const Tile& t, int query, int key) {
+/// A score from its dot product: -infinity where the query does not see the key.
+BP_DEVICE float score(const AttentionParams& p, const Tile& t, int query, int key, float dot) {
   const int ahead = key - query - t.shift;
   if (query >= p.queries || key >= t.keys || (p.right >= 0 && ahead > p.right) ||
       (p.left >= 0 && -ahead > p.left)) {
     return -INFINITY;
   }
-  if (p.mask.data == nullptr) return 0;
-  const int64_t at = t.mask + (query * p.mask_stride[2]) + (key * p.mask_stride[3]);
-  if (p.mask.type != BP_BOOL) return load_real(p.mask, at);
-  return static_cast<const uint8_t*>(p.mask.data)[at] != 0 ? 0.0F : -INFINITY;
-}
-
-BP_DEVICE float score(const AttentionParams& p, float dot, float bias) {
-  if (bias == -INFINITY) return bias;
-  const float scaled = dot * p.scale;
-  return (p.softcap > 0 ? p.softcap * tanhf(scaled / p.softcap) : scaled) + bias;
+  const auto element = [&](const ScoreMask& mask) {
+    const int64_t at = (t.batch * mask.stride[0]) + (t.head * mask.stride[1]) +
+                       (query * mask.stride[2]) + (key * mask.stride[3]);
+    if (mask.source.type != BP_BOOL) return load_real(mask.source, at);
+    return static_cast<const uint8_t*>(mask.source.data)[at] != 0 ? 1.0F : 0.0F;
+  };
+  float x = dot * p.scale;
+  if (p.softcap > 0) x = p.softcap * tanhf(x / p.softcap);
+  if (p.product_mask.source.data != nullptr && element(p.product_mask) == 0) x = 0;
+  if (p.mask.source.data == nullptr) return x;
+  if (p.mask.source.type != BP_BOOL) return x + element(p.mask);
+  return element(p.mask) != 0 ? x : -INFINITY;
 }
 
 /// exp(x - peak), and 0 for a masked score even when the peak is masked too.
@@ -85,7 +86,7 @@ BP_DEVICE float relative_weight(float x, float peak) {
   return x == -INFINITY ? 0.0F : expf(x - peak);
 }
 
-/// Merges the warps' sums and writes the tile. A query that saw no key gives zeros.
+/// Merges the warps' sums and writes the tile.
 template <int Queries>
 BP_DEVICE void write_tile(const AttentionParams& p, const Tile& t, const WarpSums<Queries>& sums) {
   sync_block();
@@ -105,8 +106,9 @@ BP_DEVICE void write_tile(const AttentionParams& p, const Tile& t, const WarpSum
       BP_UNROLL
       for (int j = 0; j < 4; ++j) y.at[j] += factor * sums.values[warp][row][column + j];
     }
+    const bool zeros = p.zero_if_nan ? !(weight > 0) : weight == 0 && !p.nan_if_hidden;
     BP_UNROLL
-    for (float& value : y.at) value = weight == 0 ? 0.0F : value / weight;
+    for (float& value : y.at) value = zeros ? 0.0F : value / weight;
     const int64_t at = (t.batch * p.out.batch) + (t.head * p.out.head) +
                        ((t.query + row) * p.out.position) + t.column + column;
     store_quad({p.out.data, p.type}, at, p.value_size - t.column - column, p.quads, y);
@@ -127,10 +129,7 @@ struct PlainState {
 /// Scores one key in each lane against the block's queries, and gives their softmax terms.
 BP_DEVICE void weigh_keys(const AttentionParams& p, bp_dtype type, bool quads, const Tile& t,
                           int key, const PlainShared& memory, PlainState& state, Quad* terms) {
-  float bias[kPlainQueries];
   float dots[kPlainQueries] = {};
-  BP_UNROLL
-  for (int q = 0; q < kPlainQueries; ++q) bias[q] = score_bias(p, t, t.query + q, key);
   const int64_t row = t.k + (lesser(key, t.keys - 1) * p.k.position);
   for (int d = 0; d < p.head_size; d += 4) {
     const Quad k = load_quad({p.k.data, type}, row + d, p.head_size - d, quads);
@@ -143,7 +142,7 @@ BP_DEVICE void weigh_keys(const AttentionParams& p, bp_dtype type, bool quads, c
   }
   BP_UNROLL
   for (int q = 0; q < kPlainQueries; ++q) {
-    const float x = score(p, dots[q], bias[q]);
+    const float x = score(p, t, t.query + q, key, dots[q]);
     const float peak = fmaxf(state.peak[q], across_lanes(x, kWarp, Largest{}));
     const float decay = relative_weight(state.peak[q], peak);
     const float term = relative_weight(x, peak);

@@ -49,7 +49,7 @@ BP_DEVICE void weigh_scores(const AttentionParams& p, const Tile& t, int first,
     BP_UNROLL
     for (int i = 0; i < 2 * kScoreTiles; ++i) {
       float& x = scores[i / 2][(2 * half) + (i % 2)];
-      x = score(p, x, score_bias(p, t, query, first + (8 * (i / 2)) + (2 * (lane % 4)) + (i % 2)));
+      x = score(p, t, query, first + (8 * (i / 2)) + (2 * (lane % 4)) + (i % 2), x);
       peak = fmaxf(peak, x);
     }
     peak = across_lanes(peak, 4, Largest{});

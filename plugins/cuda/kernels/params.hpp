@@ -193,16 +193,21 @@ constexpr int kTensorQueries = 16;
 constexpr int kValueTile = 64;
 constexpr int kKeyTile = kWarp;
 
+/// Broadcast to [batch, head, query, key].
+struct ScoreMask {
+  Source source;
+  int64_t stride[4];
+};
+
 struct AttentionParams {
   Heads q, k, v, out;
   bp_dtype type;
-  Source mask;
-  int64_t mask_stride[4];
+  ScoreMask mask, product_mask;
   const int64_t* lengths;  // Of the keys in each batch entry, or null.
   int heads, heads_per_key, queries, keys, past, head_size, value_size;
   int left, right;  // How far a query sees on each side; negative for no bound.
   float scale, softcap;
-  bool quads;
+  bool quads, nan_if_hidden, zero_if_nan;
 };
 
 /// The walk covers [batch, head, position]; its operands are the data, and the row of the tables.

@@ -9,7 +9,7 @@
 namespace bp_cuda {
 namespace {
 
-enum Input : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths };
+enum Input : size_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kLengths, kProductMask };
 constexpr size_t kPresentKey = 1;
 constexpr size_t kScores = 3;
 
@@ -143,7 +143,8 @@ class Attention {
     const bp::Value y = node.output(0);
     if (y.data() == nullptr || y.size() == 0) return;
     params.out = heads_of(y, heads_shape(y, params.heads));
-    params.mask = source(node.input(kMask));
+    params.mask.source = source(node.input(kMask));
+    params.product_mask.source = source(node.input(kProductMask));
     params.lengths = node.input(kLengths).data<int64_t>();
     launch(stream_of(call), params, y.dim(0), width_of(y));
   }
@@ -176,8 +177,13 @@ class Attention {
     p.right = node.get_int("is_causal") != 0 ? 0 : window("right_window_size");
     p.scale = node.get_float("scale", 1 / std::sqrt(static_cast<float>(q[3])));
     p.softcap = node.get_float("softcap");
+    p.nan_if_hidden = node.get_int("nan_if_hidden") != 0;
+    p.zero_if_nan = node.get_int("zero_if_nan") != 0;
+    if (const bp::Value mask = node.input(kProductMask)) {
+      std::ranges::copy(broadcast_strides(shape_of(mask), 4), p.product_mask.stride);
+    }
     if (const bp::Value mask = node.input(kMask)) {
-      std::ranges::copy(broadcast_strides(shape_of(mask), 4), p.mask_stride);
+      std::ranges::copy(broadcast_strides(shape_of(mask), 4), p.mask.stride);
       // Keys beyond a short mask are masked.
       if (mask.rank() > 0 && mask.dim(-1) != 1) p.keys = std::min(p.keys, narrow(mask.dim(-1)));
     }

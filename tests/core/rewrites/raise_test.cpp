@@ -103,7 +103,9 @@ TEST_CASE("biases and Where masks become one mask") {
   CHECK(normalized(attention("", "S = Where(keep -inf S);")) == "Attention(q,k,v,Not(keep))");
   CHECK(normalized(attention("w = Where(keep 0 -inf);", "S = Add(S w);",
                              "S = Softmax(S); N = IsNaN(S); S = Where(N 0 S);")) ==
-        "Attention(q,k,v,keep)");
+        "Attention(q,k,v,Where(keep,0,-inf))");
+  CHECK(normalized(attention("", "S = Where(keep S -1e9);")) ==
+        "Attention(q,k,v,Where(keep,0,-1e+09),-,-,-,Cast(keep))");
   CHECK(normalized(attention("row: f32[b,1,s,1];", "S = Add(S row);")) ==
         "Attention(q,k,v,Expand(row))");
 }

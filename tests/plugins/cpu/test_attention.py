@@ -97,6 +97,30 @@ def test_keys_past_a_rows_length_are_ignored(causal):
     case.check(case.op("Attention", *parts, "", "", "", lengths, is_causal=causal))
 
 
+@pytest.mark.parametrize("queries", [2, 60])
+@pytest.mark.parametrize("limit", ["causal", "window", "mask", "length"])
+def test_hidden_keys_and_values_that_are_not_finite_count_as_in_reference(limit, queries):
+    case = Case()
+    parts = operands(case, (queries, 70, 8, 8))
+    case.inputs[1][0, :, 50] = np.nan
+    case.inputs[2][1, :, 55, 3] = np.inf
+    if limit == "mask":
+        parts.append(case.feed(np.arange(70) < 40))
+    if limit == "length":
+        parts += ["", "", "", case.feed(np.array([40, 55]))]
+    settings = {"causal": {"is_causal": 1}, "window": {"left_window_size": 3}}.get(limit, {})
+    [y] = case.check(case.op("Attention", *parts, **settings))
+    assert np.isfinite(y).all() == (limit == "length")
+
+
+@pytest.mark.parametrize("queries", [1, 6])
+def test_a_million_keys_average_without_drift(queries):
+    case = Case()
+    keys, values = (case.feed(np.full((1, 1, 1 << 20, 2), x, np.float32)) for x in (0, 0.1))
+    model = case.model(case.op("Attention", case.input(1, 1, queries, 2), keys, values))
+    np.testing.assert_allclose(library.run(model, case.inputs, device="cpu")[0], 0.1, rtol=5e-5)
+
+
 @pytest.mark.parametrize("size", SIZES)
 def test_bf16_attention_is_within_its_rounding(size):
     case = Case()
