@@ -88,8 +88,9 @@ void check_pins(const PlanRequest& request) {
   if (request.pins.empty()) return;
   std::vector<std::string> names;
   for (const FileNode& node : request.model->nodes) names.push_back(node.name);
+  const std::set<std::string_view> known(names.begin(), names.end());
   for (const auto& [node, target] : request.pins) {
-    if (std::ranges::find(names, node) != names.end()) continue;
+    if (known.contains(node)) continue;
     fail(BP_INVALID, "cannot pin ", quote(node), ": the model has no such node. The nearest is ",
          quote(nearest(node, names)));
   }

@@ -5,7 +5,9 @@
 #include "base/text.hpp"
 #include "graph/op_table.hpp"
 #include "route/match.hpp"
+#include "route/narrowing.hpp"
 #include "route/passes.hpp"
+#include "route/rounding.hpp"
 
 namespace bp {
 namespace {
@@ -20,9 +22,24 @@ class Retyper {
         narrow_(dtype_from_name(precision_)) {}
 
   bool run() {
+    std::vector<const char*> objections(graph_.nodes.size());
+    if (narrow_) objections = find_objections(graph_, *narrow_);
+    std::vector<std::optional<Node>> retyped;
+    for (size_t n = 0; n < graph_.nodes.size(); ++n) {
+      graph_.nodes[n].tf32 = precision_ == "tf32";
+      retyped.push_back(choose(graph_.nodes[n], plan_.placements[n], objections[n]));
+    }
+    if (!held_.empty()) rounds_ = find_roundings(graph_, retyped);
+
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
     std::vector<Placement> placements = std::exchange(plan_.placements, {});
-    for (size_t n = 0; n < nodes.size(); ++n) add(std::move(nodes[n]), std::move(placements[n]));
+    for (size_t n = 0; n < nodes.size(); ++n) {
+      if (retyped[n]) {
+        emit_retyped(nodes[n], std::move(*retyped[n]), std::move(placements[n]));
+      } else {
+        emit_unchanged(std::move(nodes[n]), std::move(placements[n]));
+      }
+    }
     for (const ValueId output : graph_.outputs) as(output, dtype(output), 0);
     return narrowed_;
   }
@@ -47,7 +64,10 @@ class Retyper {
   /// The value in the given dtype, cast on `target` if it is not there yet.
   ValueId as(ValueId id, DType wanted, int target) {
     const auto held = held_.find(id);
-    const ValueId source = held == held_.end() ? id : held->second.value;
+    ValueId source = held == held_.end() ? id : held->second.value;
+    if (held != held_.end() && rounds_[id] && wanted != dtype(id)) {
+      source = as(id, dtype(id), target);
+    }
     if (dtype(source) == wanted) return source;
     const auto [cached, is_new] = casts_.try_emplace({id, wanted}, id);
     if (!is_new) return cached->second;
@@ -76,24 +96,57 @@ class Retyper {
     return cached->second;
   }
 
-  /// Emits `changed`, from with_dtype, in place of `node`.
-  void emit_changed(const Node& node, Node changed, Placement placement) {
+  void emit_retyped(const Node& node, Node retyped, Placement placement) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] == kAbsent) continue;
-      changed.inputs[i] = as(node.inputs[i], dtype(changed.inputs[i]), placement.target);
+      const ValueId input = node.inputs[i];
+      if (input == kAbsent) continue;
+      const bool follows = placement.target < 0 && held_.contains(input);
+      const int target = follows ? held_.at(input).target : placement.target;
+      retyped.inputs[i] = as(input, dtype(retyped.inputs[i]), target);
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (changed.outputs[i] == node.outputs[i]) continue;
-      held_[node.outputs[i]] = {changed.outputs[i], placement.target};
-    }
-    emit(std::move(changed), std::move(placement));
+    emit(std::move(retyped), std::move(placement));
   }
 
-  bool try_dtype(const Node& node, Placement& placement, bp_dtypes from, DType to) {
-    std::optional<Node> changed = with_dtype(graph_, node, from, to);
-    if (!changed) return false;
-    const bp_op* row = match(graph_, *changed, request_.targets[placement.target], false).row;
-    if (row == nullptr) return false;
+  /// Shapes and casts take their input in whichever dtype it is held.
+  void read_held(Node& node, Placement& placement) {
+    const ValueId input = node.inputs[0];
+    const Held held = held_.at(input);
+    if (node.op == "Shape" || node.op == "Size") node.inputs[0] = held.value;
+    if (node.op != "Cast") return;
+    Node changed = node;
+    changed.inputs[0] = held.value;
+    if (dtype(held.value) == dtype(node.outputs[0])) {
+      changed.op = "Identity";
+      changed.attributes.clear();
+      changed.inputs[0] = as(input, dtype(held.value), held.target);
+      complete(changed);
+      placement = place_extra(graph_, changed, request_, held.target);
+    } else {
+      if (placement.role != Role::kernel || rounds_[input]) return;
+      const bp_op* row = match(graph_, changed, request_.targets[placement.target], false).row;
+      if (row == nullptr) return;
+      placement.row = row;
+    }
+    node = std::move(changed);
+  }
+
+  void emit_unchanged(Node node, Placement placement) {
+    if (held_.contains(node.input(0))) read_held(node, placement);
+    for (const ValueId input : node.inputs) {
+      if (held_.contains(input)) as(input, dtype(input), 0);
+    }
+    emit(std::move(node), std::move(placement));
+  }
+
+  /// The node on other dtypes, if its device takes that.
+  std::optional<Node> try_dtype(const Node& node, Placement& placement, bp_dtypes from, DType to) {
+    std::optional<Node> retyped = with_dtype(graph_, node, from, to);
+    if (!retyped) return std::nullopt;
+    for (size_t i = 0; to != DType::f32 && i < node.inputs.size(); ++i) {
+      if (is_attention_mask(node, i)) retyped->inputs[i] = node.inputs[i];
+    }
+    const bp_op* row = match(graph_, *retyped, request_.targets[placement.target], false).row;
+    if (row == nullptr) return std::nullopt;
     placement.row = row;
     if (to != DType::f32) {
       narrowed_ = true;
@@ -102,17 +155,18 @@ class Retyper {
       placement.how = How::widened;
       placement.reason = "its input is f32 already";
     }
-    emit_changed(node, std::move(*changed), std::move(placement));
-    return true;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (retyped->outputs[i] == node.outputs[i]) continue;
+      held_[node.outputs[i]] = {retyped->outputs[i], placement.target};
+    }
+    return retyped;
   }
 
   bool should_narrow(const Node& node) const {
     if (!narrow_ || node.def == nullptr || node.inputs.empty()) return false;
     if (node.op == "Attention") return held_dtype(node.inputs[0]) == narrow_;
-    if (node.op == "MatMul" || node.op == "Gemm" ||
-        (node.def->is(kHeavy) && node.def->is(kSpatial)))
-      return true;
-    if (!node.def->is(kElementwise | kMovement | kSpatial)) return false;
+    if (is_product(node)) return dtype(node.inputs[0]) == DType::f32;
+    if (!node.def->is(kElementwise | kMovement | kSpatial) || node.op == "Cast") return false;
     const auto narrow = [&](ValueId id) { return held_dtype(id) == narrow_; };
     return std::ranges::any_of(node.inputs, narrow) &&
            std::ranges::all_of(node.inputs, [&](ValueId id) {
@@ -132,47 +186,29 @@ class Retyper {
     });
   }
 
-  bool retype_kernel(const Node& node, Placement& placement) {
-    if ((placement.widened || joins_wide_region(node, placement.target)) &&
-        try_dtype(node, placement, kHalves, DType::f32))
-      return true;
-    return should_narrow(node) && try_dtype(node, placement, bit(DType::f32), *narrow_);
+  /// A view takes its input in whichever dtype it is held.
+  Node view_of_held(Node view) {
+    const Held held = held_.at(view.inputs[0]);
+    const ValueId declared = view.outputs[0];
+    Value output = graph_[declared];
+    output.facts.dtype = dtype(held.value);
+    view.inputs[0] = held.value;
+    view.outputs[0] = graph_.add_value(std::move(output.name), std::move(output.facts));
+    held_[declared] = {view.outputs[0], held.target};
+    return view;
   }
 
-  /// Views, shapes and casts take their input in whichever dtype it is held.
-  void read_held(Node& node, Placement& placement) {
-    const Held held = held_.at(node.inputs[0]);
-    Node changed = node;
-    changed.inputs[0] = held.value;
-    if (placement.role == Role::view) {
-      Value output = graph_[node.outputs[0]];
-      output.facts.dtype = dtype(held.value);
-      changed.outputs[0] = graph_.add_value(std::move(output.name), std::move(output.facts));
-      held_[node.outputs[0]] = {changed.outputs[0], held.target};
-    } else if (node.op == "Cast" && dtype(held.value) == dtype(node.outputs[0])) {
-      changed.op = "Identity";
-      changed.attributes.clear();
-      complete(changed);
-      placement = place_extra(graph_, changed, request_, held.target);
-    } else if (node.op == "Cast" && placement.role == Role::kernel) {
-      const bp_op* row = match(graph_, changed, request_.targets[placement.target], false).row;
-      if (row == nullptr) return;
-      placement.row = row;
-    } else if (node.op != "Shape" && node.op != "Size") {
-      return;
+  /// The copy of the node that runs in its place, on other dtypes; nothing if it keeps its own.
+  std::optional<Node> choose(const Node& node, Placement& placement, const char* objection) {
+    if (placement.role == Role::view && held_.contains(node.inputs[0])) return view_of_held(node);
+    if (placement.role != Role::kernel || placement.how == How::shape) return std::nullopt;
+    if (placement.widened || joins_wide_region(node, placement.target)) {
+      if (auto wide = try_dtype(node, placement, kHalves, DType::f32)) return wide;
     }
-    node = std::move(changed);
-  }
-
-  void add(Node node, Placement placement) {
-    node.tf32 = precision_ == "tf32";
-    const bool runs = placement.role == Role::kernel && placement.how != How::shape;
-    if (runs && retype_kernel(node, placement)) return;
-    if (held_.contains(node.input(0))) read_held(node, placement);
-    for (const ValueId input : node.inputs) {
-      if (held_.contains(input)) as(input, dtype(input), 0);
-    }
-    emit(std::move(node), std::move(placement));
+    if (!should_narrow(node)) return std::nullopt;
+    if (objection == nullptr) return try_dtype(node, placement, bit(DType::f32), *narrow_);
+    if (placement.reason.empty()) placement.reason = concat("not in ", precision_, ": ", objection);
+    return std::nullopt;
   }
 
   GraphPlan& plan_;
@@ -182,6 +218,7 @@ class Retyper {
   std::optional<DType> narrow_;
   std::map<ValueId, Held> held_;
   std::map<std::pair<ValueId, DType>, ValueId> casts_;
+  std::vector<bool> rounds_;  ///< For a held value, whether its f32 readers get it rounded.
   bool narrowed_ = false;
 };
 

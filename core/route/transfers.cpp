@@ -53,17 +53,19 @@ std::vector<Flow> find_flows(const GraphPlan& plan) {
   return flows;
 }
 
+int space_of(const PlanRequest& request, int target) {
+  return target == kHost || request.targets[target].host_memory() ? kHost : target;
+}
+
 /// Calls `visit(transfer)` once for each memory space that the flow must be copied to.
-template <class TargetOf, class Visit>
-void each_transfer(const Flow& flow, const PlanRequest& request, const TargetOf& target_of,
+template <class Visit>
+void each_transfer(const Flow& flow, const PlanRequest& request, std::span<const int> targets,
                    const Visit& visit) {
-  const auto space = [&](int target) {
-    return target == kHost || request.targets[target].host_memory() ? kHost : target;
-  };
-  const int from = flow.producer < 0 ? kHost : target_of(flow.producer);
+  const auto space = [&](int target) { return space_of(request, target); };
+  const int from = flow.producer < 0 ? kHost : targets[flow.producer];
   std::vector<int> reached{space(from)};
   for (const Flow::Reader& reader : flow.readers) {
-    const int to = reader.on_host ? kHost : target_of(reader.node);
+    const int to = reader.on_host ? kHost : targets[reader.node];
     if (std::ranges::find(reached, space(to)) != reached.end()) continue;
     reached.push_back(space(to));
     visit(Transfer{flow.value, from, to});
@@ -98,9 +100,14 @@ class IslandFinder {
   }
 
  private:
+  /// A flow that an island makes or reads.
+  struct Touch {
+    const Flow* flow;
+    int reads = 0;  ///< By the island's nodes, on their device.
+  };
   struct Candidate {
     Island island;
-    std::vector<const Flow*> flows;
+    std::vector<Touch> touches;
     bool feeds_rerouted = false;
   };
 
@@ -127,31 +134,41 @@ class IslandFinder {
   void attach(const Flow& flow) {
     const auto touch = [&](int32_t n) -> Candidate& {
       Candidate& candidate = candidates_[root(n)];
-      if (candidate.flows.empty() || candidate.flows.back() != &flow)
-        candidate.flows.push_back(&flow);
+      if (candidate.touches.empty() || candidate.touches.back().flow != &flow)
+        candidate.touches.push_back({&flow});
       return candidate;
     };
     const auto later = [&](int32_t other, int32_t n) {
       return other >= 0 && targets_[other] > targets_[n] &&
              plan_.placements[other].how != How::shape;
     };
+    std::map<int, int>& reads = reads_[&flow];
     for (const Flow::Reader& reader : flow.readers) {
+      ++reads[space_of(request_, reader.on_host ? kHost : targets_[reader.node])];
       if (is_cheap(flow.producer))
         touch(flow.producer).feeds_rerouted |= later(reader.node, flow.producer);
       if (!is_cheap(reader.node)) continue;
-      Island& island = touch(reader.node).island;
+      Candidate& candidate = touch(reader.node);
+      if (!reader.on_host) ++candidate.touches.back().reads;
+      Island& island = candidate.island;
       if (island.to == kHost && later(flow.producer, reader.node))
         island.to = targets_[flow.producer];
     }
   }
 
+  /// The transfers of an island's flows, if it ran on `target`. It works from counts, because one
+  /// flow may feed any number of islands.
   size_t cost(int32_t key, int target) {
-    const auto target_of = [&](int32_t n) {
-      return is_cheap(n) && root(n) == key ? target : targets_[n];
-    };
     size_t count = 0;
-    for (const Flow* flow : candidates_[key].flows) {
-      each_transfer(*flow, request_, target_of, [&](const Transfer&) { ++count; });
+    for (const auto& [flow, own_reads] : candidates_[key].touches) {
+      std::map<int, int> reads = reads_[flow];
+      reads[space_of(request_, targets_[key])] -= own_reads;
+      reads[space_of(request_, target)] += own_reads;
+      const int32_t producer = flow->producer;
+      const bool makes_it = is_cheap(producer) && root(producer) == key;
+      const int from = makes_it ? target : (producer < 0 ? kHost : targets_[producer]);
+      reads.erase(space_of(request_, from));
+      count += std::ranges::count_if(reads, [](const auto& space) { return space.second > 0; });
     }
     return count;
   }
@@ -160,6 +177,7 @@ class IslandFinder {
   const PlanRequest& request_;
   std::span<const int> targets_;
   std::vector<Flow> flows_;
+  std::map<const Flow*, std::map<int, int>> reads_;  ///< How often each memory space reads it.
   std::vector<int32_t> parent_;
   std::map<int32_t, Candidate> candidates_;
 };
@@ -178,9 +196,8 @@ std::vector<Transfer> find_transfers(const GraphPlan& plan, const PlanRequest& r
                                      std::span<const int> targets) {
   std::vector<Transfer> transfers;
   for (const Flow& flow : find_flows(plan)) {
-    each_transfer(
-        flow, request, [&](int32_t n) { return targets[n]; },
-        [&](const Transfer& transfer) { transfers.push_back(transfer); });
+    each_transfer(flow, request, targets,
+                  [&](const Transfer& transfer) { transfers.push_back(transfer); });
   }
   return transfers;
 }

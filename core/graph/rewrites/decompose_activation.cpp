@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "graph/rewrites/constant_reader.hpp"
 #include "graph/rewrites/decompositions.hpp"
 
 namespace bp {
@@ -8,6 +9,7 @@ namespace {
 /// Arithmetic on the node's first input, `x`, in its dtype.
 struct Formula {
   ValueId number(double value) const { return builder.scalar(builder.dtype(x), value); }
+  ValueId input(size_t i) const { return builder.cast(node.inputs[i], builder.dtype(x)); }
   ValueId of(std::string_view op, ValueId a) const { return builder.op(op, {a}); }
   ValueId of(std::string_view op, ValueId a, ValueId b) const { return builder.op(op, {a, b}); }
   ValueId plus(ValueId a, double b) const { return of("Add", a, number(b)); }
@@ -48,14 +50,33 @@ ValueId hard_sigmoid(const Formula& f, double alpha, double beta) {
 }
 
 ValueId clip(const Formula& f) {
-  const ValueId raised = f.node.input(1) == kAbsent ? f.x : f.of("Max", f.x, f.node.input(1));
-  return f.node.input(2) == kAbsent ? raised : f.of("Min", raised, f.node.input(2));
+  ValueId result = f.x;
+  for (const size_t side : {1, 2}) {
+    ValueId bound = f.node.input(side);
+    if (bound == kAbsent) continue;
+    // A bound has one element, and must not add axes.
+    if (f.builder.rank(bound) != 0) bound = f.of("Reshape", bound, f.builder.list({}));
+    result = f.of(side == 1 ? "Max" : "Min", result, bound);
+  }
+  return result;
 }
 
 ValueId sum(const Formula& f) {
   ValueId total = f.x;
-  for (const ValueId term : std::span(f.node.inputs).subspan(1)) total = f.of("Add", total, term);
+  for (size_t i = 1; i < f.node.inputs.size(); ++i) total = f.of("Add", total, f.input(i));
   return total;
+}
+
+/// Whether 16 bits cannot bear the formula's steps: it adds numbers that nearly cancel, raises e to
+/// a power, has a partial sum that may overflow, or has a factor that f16 cannot hold.
+bool is_delicate(const Node& node, DType dtype) {
+  if (node.op == "Sum") return node.inputs.size() > 2;
+  if (node.op == "LeakyRelu") {
+    const double alpha = std::abs(node.get_float("alpha"));
+    return alpha != 0 && (alpha < smallest_normal(dtype) || alpha > 1 / smallest_normal(dtype));
+  }
+  return is_one_of(node.op, {"Elu", "Gelu", "HardSigmoid", "HardSwish", "Mean", "Mish", "Selu",
+                             "Sigmoid", "Swish"});
 }
 
 using F = const Formula&;
@@ -91,10 +112,8 @@ constexpr struct {
 ValueIds decompose_activation(Builder& builder, const Node& node) {
   for (const auto& [op, formula] : kFormulas) {
     if (op != node.op || node.inputs.size() > kMaxTerms) continue;
-    // These add numbers that nearly cancel, or raise e to a power, which 16 bits cannot bear.
-    const bool delicate =
-        is_one_of(op, {"Elu", "Gelu", "HardSigmoid", "HardSwish", "Selu", "Sigmoid"});
     const ValueId x = node.inputs[0];
+    const bool delicate = is_delicate(node, builder.dtype(x));
     const ValueId result = formula({builder, node, delicate ? widened(builder, x) : x});
     return {builder.cast(result, builder.dtype(x))};
   }

@@ -146,6 +146,17 @@ bool takes_diagonal(const Term& term) {
       term.labels, [&](char label) { return std::ranges::count(term.labels, label) > 1; });
 }
 
+/// Whether some sum or product is only a step towards the result. `terms` ends with the output.
+bool has_partial_results(const std::vector<Term>& terms) {
+  if (terms.size() != 3) return terms.size() > 3;
+  const Labels& a = terms[0].labels;
+  const Labels& b = terms[1].labels;
+  const Labels& result = terms[2].labels;
+  const bool sums_first = !without(a, b + result).empty() || !without(b, a + result).empty();
+  const bool sums_products = a.size() == b.size() && among(a, b) == a && a.size() > result.size();
+  return sums_first || sums_products;
+}
+
 }  // namespace
 
 ValueIds decompose_einsum(Builder& builder, const Node& node) {
@@ -154,8 +165,13 @@ ValueIds decompose_einsum(Builder& builder, const Node& node) {
       !ranked(node.outputs[0])) {
     return {};
   }
-  const std::vector<Term> terms = parse(builder, node);
+  std::vector<Term> terms = parse(builder, node);
   if (std::ranges::any_of(terms, takes_diagonal)) return {};
+  if (has_partial_results(terms)) {
+    for (Term& term : std::span(terms).first(node.inputs.size())) {
+      term.value = widened(builder, term.value);
+    }
+  }
   Term total = terms[0];
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     Labels needed;
@@ -164,7 +180,8 @@ ValueIds decompose_einsum(Builder& builder, const Node& node) {
     const bool swaps = !needed.empty() && !has(terms[i].labels, needed.back());
     total = contract(builder, swaps ? terms[i] : total, swaps ? total : terms[i], needed);
   }
-  return {arranged(builder, total, terms.back().labels).value};
+  const ValueId result = arranged(builder, total, terms.back().labels).value;
+  return {builder.cast(result, builder.dtype(node.outputs[0]))};
 }
 
 }  // namespace bp

@@ -59,14 +59,17 @@ ValueIds trailing_norm(Builder& builder, const Node& node) {
   return results;
 }
 
-/// x * scale + shift, where both are lists by channel, in the dtype of the node's input.
-ValueId by_channel(Builder& builder, const Node& node, ValueId x, ValueId scale, ValueId shift) {
+/// A list by channel, in the dtype of `x`, and shaped to broadcast against the node's input.
+ValueId spread(Builder& builder, const Node& node, ValueId x, ValueId list) {
   Shape shape(builder.rank(node.inputs[0]) - 1, 1);
   shape[0] = -1;
-  const auto spread = [&](ValueId list) {
-    return builder.op("Reshape", {builder.cast(list, builder.dtype(x)), builder.list(shape)});
-  };
-  const ValueId result = builder.op("Add", {builder.op("Mul", {x, spread(scale)}), spread(shift)});
+  return builder.op("Reshape", {builder.cast(list, builder.dtype(x)), builder.list(shape)});
+}
+
+/// x * scale + shift, where both are lists by channel, in the dtype of the node's input.
+ValueId by_channel(Builder& builder, const Node& node, ValueId x, ValueId scale, ValueId shift) {
+  const ValueId scaled = builder.op("Mul", {x, spread(builder, node, x, scale)});
+  const ValueId result = builder.op("Add", {scaled, spread(builder, node, x, shift)});
   return builder.cast(result, builder.dtype(node.inputs[0]));
 }
 
@@ -75,16 +78,22 @@ ValueIds batch_norm(Builder& builder, const Node& node) {
   const ValueId x = widened(builder, node.inputs[0]);
   const auto input = [&](size_t i) { return builder.cast(node.inputs[i], builder.dtype(x)); };
   const ValueId scale = builder.op("Div", {input(1), root(builder, node, input(4))});
-  const ValueId shift = builder.op("Sub", {input(2), builder.op("Mul", {input(3), scale})});
-  return {by_channel(builder, node, x, scale, shift)};
+  // The mean comes off first: scaled with the rest, a large one would cancel every digit.
+  const ValueId centred = builder.op("Sub", {x, spread(builder, node, x, node.inputs[3])});
+  return {by_channel(builder, node, centred, scale, node.inputs[2])};
 }
 
 ValueIds group_norm(Builder& builder, const Node& node) {
   const ValueId x = node.inputs[0];
-  const Shape groups = {0, node.get_int("num_groups"), -1};
-  const ValueId grouped = builder.op("Reshape", {x, builder.list(groups)});
+  // Every extent is spelled out, since a -1 or a 0 would be ambiguous for an empty tensor.
+  const ValueId groups = builder.list({node.get_int("num_groups")});
+  ValueId size = builder.op("Div", {builder.extent(x, 1), groups});
+  for (const int64_t axis : axis_range(2, builder.rank(x))) {
+    size = builder.op("Mul", {size, builder.extent(x, axis)});
+  }
+  const ValueId grouped = reshape(builder, x, {builder.extent(x, 0), groups, size});
   const ValueId value = standardise(builder, node, grouped, {2}).value;
-  const ValueId restored = builder.op("Reshape", {value, builder.op("Shape", {x})});
+  const ValueId restored = reshape(builder, value, {builder.op("Shape", {x})});
   return {by_channel(builder, node, restored, node.inputs[1], node.inputs[2])};
 }
 

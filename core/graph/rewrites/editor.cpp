@@ -181,6 +181,10 @@ int32_t Editor::position(ValueId value) const {
   return value != kAbsent && value < std::ssize(states_) ? states_[value].producer : -1;
 }
 
+ConstantReader Editor::constants() const {
+  return {graph(), [this](ValueId value) { return producer(value); }};
+}
+
 void Editor::hand_over(ValueId value, ValueId worker) {
   entries_[position(value)].heir = position(worker);
 }

@@ -6,6 +6,7 @@
 
 #include "graph/infer.hpp"
 #include "graph/rewrites/builder.hpp"
+#include "graph/rewrites/constant_reader.hpp"
 
 namespace bp {
 
@@ -26,6 +27,8 @@ class Editor : public Builder {
   int32_t readers(ValueId value) const;
   /// Greater for a value that is made later; -1 if no node makes it.
   int32_t position(ValueId value) const;
+  /// For the constants that are made so far, new ones included.
+  ConstantReader constants() const;
 
   /// Makes later nodes read `with` for output 0 of the current node. The producer of `worker`, if
   /// there is one, takes over the origins of the nodes that this leaves unread. Always true.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/inference.hpp"
 #include "graph/rewrites/rules.hpp"
 
 namespace bp {
@@ -31,8 +32,74 @@ DType working_dtype(const Editor& editor, const Node& conv) {
   return editor.dtype(conv.inputs[1]) == DType::f64 ? DType::f64 : DType::f32;
 }
 
+size_t channel_axis(const Node& conv) { return conv.op == "Conv" ? 0 : 1; }
+
 int64_t channel_count(const Editor& editor, const Node& conv) {
-  return editor.dims(conv.inputs[1])[conv.op == "Conv" ? 0 : 1].value();
+  return editor.dims(conv.inputs[1])[channel_axis(conv)].value();
+}
+
+/// Weights as another value times a factor for each output channel.
+struct Scaled {
+  ValueId source;
+  std::vector<double> factors;  ///< Without their signs.
+};
+
+/// Looks behind the casts and products of this fold and of earlier ones. Nothing if a factor is
+/// unknown or not finite.
+std::optional<Scaled> as_scaled(const Editor& editor, const Node& conv, ValueId weights) {
+  Scaled scaled{weights, std::vector<double>(channel_count(editor, conv), 1)};
+  for (int step = 0; step < kMaxLookBack; ++step) {
+    const Node* node = editor.producer(scaled.source);
+    if (node == nullptr || !is_one_of(node->op, {"Cast", "Mul"}) ||
+        !editor.same_shape(node->inputs[0], weights)) {
+      return scaled;
+    }
+    if (node->op == "Mul") {
+      const Dims dims = editor.dims(node->inputs[1]);
+      if (std::ssize(dims) != editor.rank(weights) || product(dims) != dims[channel_axis(conv)]) {
+        return scaled;
+      }
+      const auto list = editor.constants().elements(node->inputs[1]);
+      if (!list) return std::nullopt;
+      for (size_t c = 0; c < scaled.factors.size(); ++c) {
+        scaled.factors[c] *= std::abs((*list)[c % list->size()]);
+        if (!std::isfinite(scaled.factors[c])) return std::nullopt;
+      }
+    }
+    scaled.source = node->inputs[0];
+  }
+  return std::nullopt;
+}
+
+/// Whether the new weights neither overflow nor lose their digits to underflow.
+bool weights_fit(const Editor& editor, const Node& conv, ValueId weights, ValueId bias) {
+  // Outside f16, no factor in this range takes a weight from 1e-28 to 1e36 out of range.
+  constexpr double kLeastPlain = 0x1p-32;
+  constexpr double kMostPlain = 0x1p8;
+  // If a channel's largest weight is this far from underflow, what the others lose is noise.
+  constexpr double kHeadroom = 16;
+  const std::optional<Scaled> scaled = as_scaled(editor, conv, weights);
+  if (!scaled) return false;
+  const DType dtype = editor.dtype(weights);
+  const bool plain = dtype != DType::f16 && std::ranges::all_of(scaled->factors, [](double f) {
+                       return f == 0 || (f >= kLeastPlain && f <= kMostPlain);
+                     });
+  const ConstantPtr data = editor.graph()[scaled->source].data;
+  if (!data || !contains(kFloats, data->dtype)) return plain;
+  if (plain && element_count(data->shape) > kQuickToRead) return true;
+
+  const std::vector<Magnitudes> ranges = scan_magnitudes(*data, channel_axis(conv));
+  const std::vector<double> biases = *editor.constants().elements(bias);
+  for (size_t c = 0; c < ranges.size(); ++c) {
+    const double factor = scaled->factors[c];
+    const double largest = ranges[c].largest * factor;
+    if (!std::isfinite(rounded(dtype, largest))) return false;
+    // Trained networks have dead channels, whose f32 weights are lost beside their bias anyway.
+    if (factor == 0 || (dtype != DType::f16 && biases[c] != 0)) continue;
+    const double normal = smallest_normal(dtype);
+    if (ranges[c].smallest * factor < normal && largest < kHeadroom * normal) return false;
+  }
+  return true;
 }
 
 bool fold(Editor& editor, const Node& conv, const Affine& affine) {
@@ -45,13 +112,16 @@ bool fold(Editor& editor, const Node& conv, const Affine& affine) {
   if (affine.mean != kAbsent) bias = editor.op("Sub", {bias, affine.mean});
   if (affine.scale != kAbsent) {
     Shape along_channels(editor.rank(weights), 1);
-    along_channels[conv.op == "Conv" ? 0 : 1] = -1;
+    along_channels[channel_axis(conv)] = -1;
     const ValueId scale = editor.op("Reshape", {affine.scale, editor.list(along_channels)});
     weights = editor.cast(editor.op("Mul", {editor.cast(weights, wide), scale}), stored);
     bias = editor.op("Mul", {bias, affine.scale});
   }
   if (affine.shift != kAbsent) bias = editor.op("Add", {bias, affine.shift});
-  const ValueId result = editor.copy(conv, {conv.inputs[0], weights, editor.cast(bias, stored)})[0];
+  bias = editor.cast(bias, stored);
+  if (!editor.constants().is_finite(bias)) return false;
+  if (affine.scale != kAbsent && !weights_fit(editor, conv, weights, bias)) return false;
+  const ValueId result = editor.copy(conv, {conv.inputs[0], weights, bias})[0];
   return editor.replace(result, result);
 }
 
@@ -86,6 +156,9 @@ bool fold_arithmetic(Editor& editor, const Node& node) {
     const Node* conv = foldable_conv(editor, node.inputs[side]);
     const ValueId list = conv ? by_channel(editor, *conv, node.inputs[1 - side]) : kAbsent;
     if (list == kAbsent) continue;
+    // A product with 0 keeps the sum's sign, and is NaN if the sum overflowed.
+    const auto numbers = editor.constants().elements(list);
+    if (!numbers || (node.op == "Mul" && std::ranges::count(*numbers, 0) > 0)) continue;
     Affine affine;
     (node.op == "Sub" ? affine.mean : node.op == "Mul" ? affine.scale : affine.shift) = list;
     return fold(editor, *conv, affine);

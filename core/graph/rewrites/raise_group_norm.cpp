@@ -46,6 +46,9 @@ bool join(Editor& editor, const Node& node, ValueId value, ValueId operand) {
   ValueIds inputs = norm->inputs;
   if (node.op == "Mul") inputs[1] = editor.op("Mul", {inputs[1], list});
   inputs[2] = editor.op(node.op, {inputs[2], list});
+  // An infinity in either would meet the other, or a zero, in a different order than in the file.
+  const ConstantReader constants = editor.constants();
+  if (!constants.is_finite(inputs[1]) || !constants.is_finite(inputs[2])) return false;
   const ValueId joined = editor.copy(*norm, inputs)[0];
   return editor.replace(joined, joined);
 }

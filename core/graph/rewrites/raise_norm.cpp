@@ -72,9 +72,7 @@ bool raise_standardising(Editor& editor, const Node& node, ValueId x, ValueId ra
 
 bool is_ones(const Editor& editor, ValueId value) {
   const Node* fill = editor.producer(value, "ConstantOfShape");
-  if (fill == nullptr || !fill->has("value")) return false;
-  const Constant& element = *std::get<ConstantPtr>(fill->attributes.find("value")->second);
-  return load_real(element.dtype, element.load().data, 0) == 1;
+  return fill != nullptr && fill_of(*fill) == 1;
 }
 
 /// Joins a Mul or an Add of `operand` to the norm that makes `value`.

@@ -2,6 +2,19 @@
 #include "graph/rewrites/rules.hpp"
 
 namespace bp {
+namespace {
+
+/// Many merged dequantisers have as many readers, so a copy cannot afford all their origins.
+Node copy_of(Node& node) {
+  constexpr size_t kMaxOrigins = 16;
+  std::vector<int32_t> origins = std::exchange(node.origins, {});
+  Node copy = node;
+  copy.origins.assign(origins.begin(), origins.begin() + std::min(origins.size(), kMaxOrigins));
+  node.origins = std::move(origins);
+  return copy;
+}
+
+}  // namespace
 
 void unshare_dequantizers(Graph& graph) {
   // For each dequantised value, its node among `nodes`, and whether a reader has taken that.
@@ -15,7 +28,7 @@ void unshare_dequantizers(Graph& graph) {
       auto& [index, taken] = source->second;
       const auto [mine, is_first_read] = own.try_emplace(input, input);
       if (is_first_read && std::exchange(taken, true)) {
-        Node copy = nodes[index];
+        Node copy = copy_of(nodes[index]);
         copy.name = concat(copy.name, "/copy_", nodes.size());
         mine->second =
             graph.add_value(concat(graph[input].name, ":", nodes.size()), graph[input].facts);
