@@ -63,9 +63,7 @@ Model parse_model(Bytes bytes, const std::filesystem::path& folder, const Option
 }
 
 ConstantPtr read_tensor_file(const std::filesystem::path& path) {
-  const onnx::File file(path);
-  // A copy, because an input's file is often overwritten while the tensor is in use.
-  const Bytes bytes = file.copy(0, file.size());
+  const Bytes bytes = onnx::File(path).read_all();
   const std::string subject = onnx::quote_path(path.native());
   const bool npy = onnx::is_npy(onnx::view(bytes));
   try {

@@ -1,11 +1,14 @@
 #include "onnx/source.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
+#include <map>
+#include <mutex>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "onnx/foreign.hpp"
+#include "onnx/outline.hpp"
 
 namespace bp::onnx {
 namespace {
@@ -13,17 +16,11 @@ namespace {
 namespace fs = std::filesystem;
 using Folders = std::vector<std::string>;
 
-/// Parts up to this size are copied while parsing, which saves two system calls for each.
+/// Parts up to this size are copied while parsing, which saves several system calls for each.
 constexpr size_t kCopiedAtOnce = 1024;
 constexpr size_t kLongestLocation = 4096;
 /// No Git LFS pointer or error page that we would recognise needs more.
 constexpr uint64_t kSniffed = 512;
-
-Bytes copy_of(std::string_view part) {
-  const std::shared_ptr<void> block = allocate_pages(part.size());
-  if (!part.empty()) std::memcpy(block.get(), part.data(), part.size());
-  return {block.get(), part.size(), block};
-}
 
 /// Also for a path that does not exist.
 fs::path real_path(const fs::path& path) {
@@ -71,19 +68,49 @@ std::string locate(const Folders& folders, const std::string& location) {
 
 }  // namespace
 
+/// A snapshot of each file that a model's tensors name. Thread-safe.
+class ExternalFiles {
+ public:
+  /// `folders` are absolute, with links resolved.
+  ExternalFiles(Folders folders, Snapshot::Budget budget)
+      : folders_(std::move(folders)), budget_(budget) {}
+
+  /// A file that could not be had is tried again, since its download may have ended.
+  const Snapshot& find(const std::string& location) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = files_.find(location); found != files_.end()) return found->second;
+    const File file(locate(folders_, location));
+    if (file.stamp().size <= kSniffed && is_lfs_pointer(view(file.read_all()))) {
+      fail(BP_UNAVAILABLE, "the model's weights file ", quote_path(location),
+           " is a Git LFS pointer; fetch the real file with 'git lfs pull'");
+    }
+    return files_.try_emplace(location, file, file.path(), budget_).first->second;
+  }
+
+ private:
+  const Folders folders_;
+  CallMutex mutex_;  ///< Guards the next two.
+  Snapshot::Budget budget_;
+  std::map<std::string, Snapshot> files_;
+};
+
 Source Source::from_memory(Bytes bytes, const std::string& folder) {
   Source source;
   source.bytes_ = std::move(bytes);
-  if (!folder.empty()) source.folders_ = std::make_shared<Folders>(1, real_path(folder).string());
+  if (folder.empty()) return source;
+  source.external_ =
+      std::make_shared<ExternalFiles>(Folders{real_path(folder)}, Snapshot::Budget());
   return source;
 }
 
 Source Source::from_file(const std::string& path) {
   Source source;
-  source.file_ = std::make_shared<File>(path);
-  source.bytes_ = source.file_->map(0, source.file_->size());
-  source.folders_ = std::make_shared<Folders>(Folders{
-      real_path(fs::path(path).parent_path() / ".").string(), real_path(path).parent_path()});
+  Snapshot::Budget budget;
+  const fs::path real = real_path(path);
+  source.file_ = std::make_shared<Snapshot>(File(path), real, budget);
+  source.bytes_ = read_outline(*source.file_);
+  source.external_ = std::make_shared<ExternalFiles>(
+      Folders{real_path(fs::path(path).parent_path() / "."), real.parent_path()}, budget);
   return source;
 }
 
@@ -91,9 +118,7 @@ Loader Source::part(std::string_view part, size_t alignment) const {
   if (part.size() <= kCopiedAtOnce) return [bytes = copy_of(part)] { return bytes; };
   if (file_) {
     const auto offset = static_cast<uint64_t>(part.data() - text().data());
-    return [file = file_, offset, size = part.size(), alignment] {
-      return file->read(offset, size, alignment);
-    };
+    return [file = file_, offset, size = part.size()] { return file->read(offset, size); };
   }
   return [owner = bytes_.owner, part, alignment] {
     if (reinterpret_cast<uintptr_t>(part.data()) % alignment != 0) return copy_of(part);
@@ -101,21 +126,23 @@ Loader Source::part(std::string_view part, size_t alignment) const {
   };
 }
 
-Loader Source::external(std::string_view location, uint64_t offset, size_t size,
-                        size_t alignment) const {
+Loader Source::external(std::string_view location, uint64_t offset, size_t size) const {
   check_location(location);
-  if (!folders_) {
+  if (!external_) {
     fail(BP_INVALID, "its data is in the external file ", quote_path(location),
          ", and no folder was given to look in");
   }
-  // The file is opened for each load, because some models have thousands of them.
-  return [folders = folders_, location = std::string(location), offset, size, alignment] {
-    const File file(locate(*folders, location));
-    if (file.size() <= kSniffed && is_lfs_pointer(view(file.copy(0, file.size())))) {
-      fail(BP_UNAVAILABLE, "the model's weights file ", quote_path(location),
-           " is a Git LFS pointer; fetch the real file with 'git lfs pull'");
-    }
-    return file.read(offset, size, alignment);
+  std::string name(location);
+  try {
+    const Snapshot& file = external_->find(name);
+    if (size <= kCopiedAtOnce) return [bytes = file.read(offset, size)] { return bytes; };
+    file.sample(offset, size);
+  } catch (const Error& error) {
+    // A model can be planned without its weights.
+    if (error.status() == BP_OUT_OF_MEMORY) throw;
+  }
+  return [files = external_, name = std::move(name), offset, size] {
+    return files->find(name).read(offset, size);
   };
 }
 

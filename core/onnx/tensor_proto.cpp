@@ -169,8 +169,7 @@ Loader loader(std::string_view message, const Header& header, DType dtype, const
     // Some writers give a length of zero for "all of it".
     const uint64_t length = parse_count(header.length, "length");
     if (length != 0) check_size(header, dtype, size, length, "byte");
-    return source.external(header.location, parse_count(header.offset, "offset"), size,
-                           alignment_of(dtype));
+    return source.external(header.location, parse_count(header.offset, "offset"), size);
   }
   if (header.raw.empty()) return list_loader(message, header, dtype, source);
   check_size(header, dtype, size, header.raw.size(), "byte");
