@@ -3,18 +3,18 @@
 #include <cstring>
 #include <new>
 
+#include "api/per_thread.hpp"
+
 namespace bp {
 namespace {
 
-thread_local std::string last_message;
 thread_local const char* last_error = "";
 
 bp_status keep(bp_status status, const char* message) noexcept {
+  last_error = "out of host memory";
   try {
-    last_message = message;
-    last_error = last_message.c_str();
-  } catch (const std::bad_alloc&) {
-    last_error = "out of host memory";
+    if (auto* kept = per_thread<std::string>()) last_error = kept->assign(message).c_str();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): `last_error` says so.
   }
   return status;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/handles.hpp"
+#include "api/per_thread.hpp"
 
 namespace bp {
 
@@ -12,14 +13,16 @@ namespace bp {
 /// repeated call allocates nothing else; a call made from inside a callback gets its own.
 class CallTensors {
  public:
-  CallTensors() : lists_(std::exchange(spare(), {})) {}
+  CallTensors() : spare_(per_thread<Lists>()) {
+    if (spare_ != nullptr) std::swap(lists_, *spare_);
+  }
   CallTensors(const CallTensors&) = delete;
   CallTensors& operator=(const CallTensors&) = delete;
   ~CallTensors() {
     lists_.inputs.clear();
     lists_.outputs.clear();
     lists_.made.clear();
-    spare() = std::move(lists_);
+    if (spare_ != nullptr) std::swap(lists_, *spare_);
   }
 
   std::vector<const Tensor*>& inputs() { return lists_.inputs; }
@@ -45,11 +48,7 @@ class CallTensors {
     std::vector<std::unique_ptr<bp_tensor>> made;
   };
 
-  static Lists& spare() {
-    thread_local Lists lists;
-    return lists;
-  }
-
+  Lists* spare_;
   Lists lists_;
 };
 

@@ -6,7 +6,6 @@
 
 namespace bp {
 class EagerOps;
-std::shared_ptr<EagerOps> make_eager_ops(const RuntimePtr& runtime);
 }  // namespace bp
 
 struct bp_runtime {

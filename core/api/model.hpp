@@ -7,8 +7,8 @@ struct bp_model {
   explicit bp_model(bp::Model parsed);
 
   std::shared_ptr<const bp::Model> model;
-  /// For each input and then each output, its dimensions' names.
-  std::vector<std::vector<const char*>> dim_names;
+  /// For each of its ports, the dimensions' names.
+  std::map<const bp::Port*, std::vector<const char*>> dim_names;
 };
 
 struct bp_plan {

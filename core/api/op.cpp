@@ -25,10 +25,6 @@ bp::Attribute to_attribute(const bp_op_attribute& given) {
 
 }  // namespace
 
-std::shared_ptr<bp::EagerOps> bp::make_eager_ops(const RuntimePtr& runtime) {
-  return std::make_shared<EagerOps>(runtime);
-}
-
 bp_status bp_op_run(const bp_runtime* runtime, const char* op, const bp_op_attribute* attributes,
                     size_t num_attributes, const bp_tensor* const* inputs, size_t num_inputs,
                     bp_tensor** outputs, size_t num_outputs) {

@@ -2,8 +2,7 @@
 #include "api/boundary.hpp"
 #include "api/call_tensors.hpp"
 #include "api/model.hpp"
-#include "exec/context.hpp"
-#include "exec/inputs.hpp"
+#include "exec/held_context.hpp"
 
 using bp::guard;
 using bp::required;
@@ -13,29 +12,28 @@ struct bp_program {
 };
 
 struct bp_context {
-  explicit bp_context(std::shared_ptr<bp::Program> of)
-      : program(std::move(of)), context(*program) {}
+  explicit bp_context(std::shared_ptr<bp::Program> program) : context(std::move(program)) {}
 
-  std::shared_ptr<bp::Program> program;
-  bp::Context context;
+  bp::HeldContext context;
 };
 
 namespace {
 
-void order_inputs(const bp::Model& model, const bp_run& run,
+void order_inputs(const bp::Program& program, const bp_run& run,
                   std::vector<const bp::Tensor*>& ordered) {
+  const bp::Model& model = program.model();
   const auto given = required(run.inputs, run.num_inputs, "inputs");
   if (run.input_names == nullptr && given.size() > model.inputs.size()) {
     bp::fail(BP_INVALID, "the model has ", bp::counted(model.inputs.size(), "input"), ", not ",
              given.size());
   }
-  ordered.resize(model.inputs.size());
+  ordered.resize(bp::num_input_ports(model));
   for (size_t i = 0; i < given.size(); ++i) {
     size_t index = i;
     if (run.input_names != nullptr) {
       const std::string_view name = &required(run.input_names[i], "input_names[i]");
-      if (i >= ordered.size() || model.inputs[i].name != name)
-        index = bp::find_port(model.inputs, name, "input");
+      if (i >= model.inputs.size() || model.inputs[i].name != name)
+        index = program.ports().input(name);
       if (ordered[index] != nullptr)
         bp::fail(BP_INVALID, "input ", bp::quote(name), " is given twice");
     }
@@ -43,9 +41,10 @@ void order_inputs(const bp::Model& model, const bp_run& run,
   }
 }
 
-/// `runner` is a Program or a Context.
+/// `runner` is the program or a context of it.
 template <class Runner>
-void run_on(Runner& runner, const bp::Model& model, const bp_run* arguments) {
+void run_on(Runner& runner, const bp::Program& program, const bp_run* arguments) {
+  const bp::Model& model = program.model();
   constexpr uint32_t kKnownFlags = BP_RUN_KEEP_ON_DEVICE | BP_RUN_ASYNC | BP_RUN_TRACE;
   if (required(arguments, "run").size < sizeof(bp_run))
     bp::fail(BP_INVALID, "set bp_run.size to sizeof(bp_run)");
@@ -58,7 +57,7 @@ void run_on(Runner& runner, const bp::Model& model, const bp_run* arguments) {
   }
   const auto outputs = required(run.outputs, run.num_outputs, "outputs");
   bp::CallTensors tensors;
-  order_inputs(model, run, tensors.inputs());
+  order_inputs(program, run, tensors.inputs());
   for (bp_tensor* output : outputs) tensors.add_output(output);
   runner.run({tensors.inputs(), tensors.outputs(), (run.flags & BP_RUN_KEEP_ON_DEVICE) != 0,
               (run.flags & BP_RUN_ASYNC) != 0, (run.flags & BP_RUN_TRACE) != 0, run.cancel});
@@ -93,7 +92,7 @@ bp_status bp_program_run(const bp_program* program, const bp_run* run) {
     if (run != nullptr && run->size >= sizeof *run && (run->flags & BP_RUN_TRACE) != 0) {
       bp::fail(BP_INVALID, "BP_RUN_TRACE needs a context, which keeps the trace");
     }
-    run_on(shared, shared.model(), run);
+    run_on(shared, shared, run);
   });
 }
 
@@ -109,21 +108,21 @@ void bp_context_release(bp_context* context) { delete context; }
 bp_status bp_context_run(bp_context* context, const bp_run* run) {
   return guard([&] {
     bp_context& own = required(context, "context");
-    run_on(own.context, own.program->model(), run);
+    run_on(own.context, own.context.program(), run);
   });
 }
 
 bp_status bp_context_carry(bp_context* context, const char* output, const char* input) {
   return guard([&] {
-    const bp::Model& model = required(context, "context").program->model();
-    context->context.carry(bp::find_port(model.outputs, &required(output, "output"), "output"),
-                           bp::find_port(model.inputs, &required(input, "input"), "input"));
+    const bp::PortNames& ports = required(context, "context").context.program().ports();
+    const size_t from = ports.output(&required(output, "output"));
+    context->context.carry(from, ports.input(&required(input, "input")));
   });
 }
 
 bp_status bp_context_use_stream(bp_context* context, const char* device, void* stream) {
   return guard([&] {
-    bp::Runtime& runtime = *required(context, "context").program->runtime();
+    bp::Runtime& runtime = *required(context, "context").context.program().runtime();
     context->context.use_stream(*runtime.device(&required(device, "device")), stream);
   });
 }

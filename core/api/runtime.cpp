@@ -1,5 +1,6 @@
 #include "api/boundary.hpp"
 #include "api/handles.hpp"
+#include "exec/eager.hpp"
 
 using bp::guard;
 using bp::required;

@@ -1,5 +1,7 @@
 #include "api/tensor.hpp"
 
+#include "loader/plugin.hpp"
+
 namespace bp {
 
 Shape to_shape(const int64_t* shape, size_t rank) {
@@ -21,8 +23,11 @@ DType to_dtype(bp_dtype number) {
   return *dtype;
 }
 
-bool is_aligned(const void* data, DType dtype) {
-  return bits(dtype) <= 8 || reinterpret_cast<uintptr_t>(data) % (bits(dtype) / 8) == 0;
+bool is_aligned(const Address& address, DType dtype) {
+  const bool handle = address.device != nullptr &&
+                      (address.device->plugin().exchange().flags & BP_EXCHANGE_ADDRESSES) == 0;
+  const uintptr_t start = handle ? 0 : reinterpret_cast<uintptr_t>(address.buffer);
+  return bits(dtype) <= 8 || (start + address.offset) % (bits(dtype) / 8) == 0;
 }
 
 }  // namespace bp
@@ -66,7 +71,7 @@ bp_status bp_tensor_wrap(const bp_runtime* runtime, const char* device, bp_dtype
     required(static_cast<char*>(data), made.bytes(), "data");
     const auto owner = release == nullptr ? nullptr : std::make_shared<bp::ForeignOwner>();
     made.buffer = bp::adopt_buffer(made.device, data, 0, made.bytes(), owner);
-    if (!made.buffer->device() && !bp::is_aligned(data, made.dtype)) {
+    if (!bp::is_aligned(made.buffer->address(), made.dtype)) {
       bp::fail(BP_INVALID, "the data is not aligned to the size of an ", made.dtype);
     }
     result = new bp_tensor{std::move(made)};

@@ -34,6 +34,6 @@ class ForeignOwner {
 };
 
 /// Whether elements of this dtype may be read at the address.
-bool is_aligned(const void* data, DType dtype);
+bool is_aligned(const Address& address, DType dtype);
 
 }  // namespace bp

@@ -6,6 +6,15 @@
 #include "loader/plugin.hpp"
 
 namespace bp {
+namespace {
+
+/// Guards the events of all buffers. Never destroyed, because a host's threads may use it at exit.
+LeafMutex& events_mutex() {
+  static auto* const mutex = new LeafMutex;
+  return *mutex;
+}
+
+}  // namespace
 
 Buffer::Buffer(DevicePtr device, void* data, size_t offset, size_t size,
                std::shared_ptr<const void> owner)
@@ -16,28 +25,50 @@ Buffer::Buffer(DevicePtr device, void* data, size_t offset, size_t size,
       owner_(std::move(owner)) {}
 
 Buffer::~Buffer() {
-  try {
-    if (pending_) pending_->wait();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): failed work is over too.
-  }
+  if (pending_) pending_->succeeds();
+  for (const EventPtr& reader : readers_) reader->succeeds();
   if (pool_) pool_->give_back({data_, capacity_});
 }
 
 EventPtr Buffer::pending() const {
-  if (!has_pending_) return nullptr;
-  const std::lock_guard lock(pending_mutex_);
+  if (!has_events_) return nullptr;
+  const std::lock_guard lock(events_mutex());
   return pending_;
 }
 
 void Buffer::set_pending(EventPtr event) {
-  if (!event && !has_pending_) return;
-  const std::lock_guard lock(pending_mutex_);
-  has_pending_ = event != nullptr;
+  if (!event && !has_events_) return;
+  const std::lock_guard lock(events_mutex());
+  has_events_ = true;
   pending_.swap(event);
 }
 
+std::vector<EventPtr> Buffer::readers() const {
+  if (!has_events_) return {};
+  const std::lock_guard lock(events_mutex());
+  return readers_;
+}
+
+void Buffer::add_reader(const EventPtr& event) {
+  if (!event) return;
+  // Releasing an event calls its plugin, so the old list goes after the lock.
+  std::vector<EventPtr> readers{event};
+  const std::lock_guard lock(events_mutex());
+  std::ranges::copy_if(readers_, std::back_inserter(readers), [&](const EventPtr& reader) {
+    return !reader->settled() && (reader->queue() != event->queue() || event->queue() == 0);
+  });
+  has_events_ = true;
+  readers_.swap(readers);
+}
+
 void Buffer::wait() const {
-  if (const EventPtr event = pending()) event->wait();
+  for (const EventPtr& reader : readers()) reader->succeeds();
+  if (const EventPtr writer = pending()) writer->wait();
+}
+
+void Buffer::wait_until_unused() const {
+  for (const EventPtr& reader : readers()) reader->succeeds();
+  if (const EventPtr writer = pending()) writer->succeeds();
 }
 
 BufferPtr wrap_host(void* data, size_t bytes, std::shared_ptr<const void> owner) {

@@ -16,6 +16,7 @@ constexpr size_t kAlignment = 256;
 constexpr size_t kHugePage = size_t{2} << 20U;
 constexpr size_t kMaxBytes = size_t{1} << 56U;
 constexpr size_t kMaxIdleBlocks = 64;
+constexpr size_t kLargeBlock = size_t{1} << 20U;
 /// A device may keep an eighth of its memory idle, if that is more.
 constexpr uint64_t kMaxIdleBytes = uint64_t{64} << 20U;
 
@@ -160,6 +161,7 @@ void Memory::give_back(Block block) noexcept {
     return release(block);
   }
   shrink_idle(lock, kMaxIdleBlocks - 1, limit - block.capacity);
+  block.idle_since = age_;
   idle_.push_back(block);
   usage_.idle += block.capacity;
 }
@@ -179,6 +181,23 @@ void Memory::shrink_idle(std::unique_lock<LeafMutex>& lock, size_t blocks,
 void Memory::trim() noexcept {
   std::unique_lock lock(mutex_);
   shrink_idle(lock, 0, 0);
+}
+
+void Memory::age() noexcept {
+  std::unique_lock lock(mutex_);
+  const uint64_t now = age_++;
+  for (;;) {
+    const auto stale = std::ranges::find_if(idle_, [now](const Block& block) {
+      return block.capacity >= kLargeBlock && block.idle_since < now;
+    });
+    if (stale == idle_.end()) return;
+    const Block block = *stale;
+    idle_.erase(stale);
+    usage_.idle -= block.capacity;
+    lock.unlock();
+    release(block);
+    lock.lock();
+  }
 }
 
 Memory::Usage Memory::usage() const {

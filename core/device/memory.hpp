@@ -7,7 +7,7 @@
 
 namespace bp {
 
-/// A block of one memory space. Its destructor waits for `pending`, and then returns the block to
+/// A block of one memory space. Its destructor waits for queued work, and then returns the block to
 /// the pool or to its owner.
 class Buffer {
  public:
@@ -22,11 +22,18 @@ class Buffer {
   const DevicePtr& device() const { return device_; }
   Address address() const { return {device_.get(), data_, offset_}; }
   size_t size() const { return size_; }
-  /// The queued work that last uses it, from a run that returned early. Thread-safe.
+
+  // The work of runs that returned early. All of these are thread-safe.
+  /// The work that last writes it. If that fails, so does reading it, until it is written again.
   EventPtr pending() const;
   void set_pending(EventPtr event);
-  /// Blocks until that work is done, and throws if it failed.
+  /// The work that only reads it: the latest on each queue. Its failure leaves the buffer good.
+  std::vector<EventPtr> readers() const;
+  void add_reader(const EventPtr& event);
+  /// Blocks until all that work is done, and throws if the writer failed.
   void wait() const;
+  /// The same for a caller that will overwrite it, to whom no failure matters.
+  void wait_until_unused() const;
 
   /// Its owner forbids writing to it. Set before the buffer is shared.
   bool read_only = false;
@@ -40,9 +47,9 @@ class Buffer {
   std::shared_ptr<const void> owner_;
   std::shared_ptr<Memory> pool_;
   size_t capacity_ = 0;
-  std::atomic<bool> has_pending_ = false;
-  mutable std::mutex pending_mutex_;
+  std::atomic<bool> has_events_ = false;  ///< Whether the next two were ever set.
   EventPtr pending_;
+  std::vector<EventPtr> readers_;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;
@@ -68,12 +75,15 @@ class Memory : public std::enable_shared_from_this<Memory> {
   Usage usage() const;
   /// Frees the idle blocks.
   void trim() noexcept;
+  /// Frees the large blocks that have been idle ever since the previous call.
+  void age() noexcept;
 
  private:
   friend class Buffer;
   struct Block {
     void* data;
     size_t capacity;
+    uint64_t idle_since = 0;  ///< The pool's `age_` then.
   };
 
   std::optional<Block> take_idle(size_t bytes);
@@ -90,6 +100,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
   std::atomic<bool> unsupported_ = false;
   mutable LeafMutex mutex_;
   std::vector<Block> idle_;  ///< The longest idle comes first.
+  uint64_t age_ = 0;
   Usage usage_;
 };
 

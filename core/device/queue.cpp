@@ -13,6 +13,11 @@ bp_address to_abi(const Address& address) {
           address.buffer, address.offset};
 }
 
+uint64_t new_queue_id() {
+  static std::atomic<uint64_t> last;
+  return ++last;
+}
+
 }  // namespace
 
 void copy_on_host(const Address& to, const Address& from, size_t bytes) {
@@ -27,12 +32,47 @@ Event::~Event() {
   device_->plugin().queues().release(device_->handle(), handle_);
 }
 
-void Event::wait() const {
-  check_status(device_->plugin().queues().wait(device_->handle(), nullptr, handle_), "work on ",
-               device_->name(), " failed");
+void Event::settle() const {
+  if (settled_) return;
+  // First, because it throws in a forked child, where the lock may be held for ever.
+  void* device = device_->handle();
+  std::vector<EventPtr> sources;
+  const std::lock_guard lock(settling_);
+  if (settled_) return;
+  try {
+    check_status(device_->plugin().queues().wait(device, nullptr, handle_), "work on ",
+                 device_->name(), " failed");
+  } catch (const Error& error) {
+    message_ = error.what();
+    status_ = error.status();
+  }
+  for (const EventPtr& source : sources_) {
+    source->settle();
+    if (status_ != BP_OK || source->status_ == BP_OK) continue;
+    message_ = source->message_;
+    status_ = source->status_;
+  }
+  sources.swap(sources_);
+  settled_ = true;
 }
 
-Queue::Queue(DevicePtr device, void* native) : device_(std::move(device)) {
+void Event::wait() const {
+  settle();
+  if (status_ == BP_OK) return;
+  reported_ = true;
+  fail(status_, message_);
+}
+
+bool Event::succeeds() const noexcept {
+  try {
+    settle();
+    return status_ == BP_OK;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+Queue::Queue(DevicePtr device, void* native) : device_(std::move(device)), id_(new_queue_id()) {
   void* opened = device_->handle();
   if (synchronous()) {
     if (native != nullptr) fail(BP_UNSUPPORTED, device_->name(), " has no streams");
@@ -52,9 +92,9 @@ Queue::~Queue() {
 
 bool Queue::synchronous() const { return device_->plugin().queues().size == 0; }
 
-EventPtr Queue::record() {
+EventPtr Queue::record(std::vector<EventPtr> sources) {
   if (synchronous()) return nullptr;
-  auto event = std::make_shared<Event>(device_);
+  auto event = std::make_shared<Event>(device_, id_, std::move(sources));
   const auto lock = device_->serialize();
   check_status(device_->plugin().queues().record(device_->handle(), handle_, &event->handle_),
                device_->name(), " cannot record an event");

@@ -10,6 +10,7 @@ namespace bp {
 namespace {
 
 constexpr size_t kMaxDemandedDevices = 65536;
+constexpr uint64_t kRunsPerAge = 128;
 
 struct DeviceName {
   std::string_view plugin;
@@ -254,7 +255,10 @@ bool Runtime::owns(const Device& device) const {
 
 void Runtime::on_trim(std::weak_ptr<std::function<void()>> trim) {
   const std::lock_guard lock(trims_mutex_);
-  if (trims_.size() == trims_.capacity()) drop_expired(trims_);
+  if (trims_.size() == trims_.capacity()) {
+    drop_expired(trims_);
+    trims_.reserve(2 * trims_.size());
+  }
   trims_.push_back(std::move(trim));
 }
 
@@ -266,13 +270,21 @@ void Runtime::trim() {
   for (const auto& entry : trims) {
     if (const auto trim = entry.lock()) (*trim)();
   }
+  each_pool(&Memory::trim);
+}
+
+void Runtime::count_run() {
+  if (++runs_ % kRunsPerAge == 0) each_pool(&Memory::age);
+}
+
+void Runtime::each_pool(void (Memory::*visit)() noexcept) {
   for (const auto& view : plugins_) {
     for (const DevicePtr& device : view->known_devices()) {
-      device->memory()->trim();
-      if (const auto pinned = device->pinned_memory()) pinned->trim();
+      if (const auto own = device->memory(); own != host_memory_) std::invoke(visit, *own);
+      if (const auto pinned = device->pinned_memory()) std::invoke(visit, *pinned);
     }
   }
-  host_memory_->trim();
+  std::invoke(visit, *host_memory_);
 }
 
 }  // namespace bp

@@ -62,8 +62,11 @@ class Runtime {
   void on_trim(std::weak_ptr<std::function<void()>> trim);
   /// Calls those functions, and then frees idle pooled memory.
   void trim();
+  /// Counts a run. Pooled memory that many runs have had no use for is freed.
+  void count_run();
 
  private:
+  void each_pool(void (Memory::*visit)() noexcept);
   PluginView* find_plugin(std::string_view name) const;
   void check_options() const;
   void choose_best(DeviceChoice& choice, bool open);
@@ -73,6 +76,7 @@ class Runtime {
   std::shared_ptr<Host> host_;
   std::shared_ptr<Memory> host_memory_;
   std::vector<std::unique_ptr<PluginView>> plugins_;
+  std::atomic<uint64_t> runs_ = 0;
   LeafMutex trims_mutex_;
   std::vector<std::weak_ptr<std::function<void()>>> trims_;
 };

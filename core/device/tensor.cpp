@@ -28,8 +28,10 @@ void copy_tensor(const Tensor& from, const Tensor& to) {
   }
   if (to.buffer->read_only) fail(BP_INVALID, "cannot copy into a read-only tensor");
   from.buffer->wait();
-  to.buffer->wait();
-  if (from.buffer != to.buffer) copy_now(to.buffer->address(), from.buffer->address(), to.bytes());
+  if (from.buffer == to.buffer) return;
+  to.buffer->wait_until_unused();
+  copy_now(to.buffer->address(), from.buffer->address(), to.bytes());
+  to.buffer->set_pending(nullptr);
 }
 
 const std::string& device_name(const Tensor& tensor) {

@@ -11,6 +11,8 @@ namespace {
 
 /// Computed constants up to this size are kept until the program is made.
 constexpr size_t kKeptBytes = size_t{64} << 10U;
+/// Larger ones that will be asked for again are kept up to this total, and the latest in any case.
+constexpr size_t kLargeKeptBytes = size_t{64} << 20U;
 
 BufferPtr wrap(Bytes bytes) {
   BufferPtr buffer = wrap_host(const_cast<void*>(bytes.data), bytes.size, std::move(bytes.owner));
@@ -29,7 +31,71 @@ void check_room(Device& device, size_t bytes) {
        " for running");
 }
 
+BufferPtr host_buffer(const Constant& constant, ConstantBuffers& buffers) {
+  BufferPtr buffer = buffers.find(constant.id, nullptr);
+  if (!buffer) buffers.add(constant.id, buffer = wrap(constant.load()));
+  return buffer;
+}
+
+size_t constant_bytes(const Value& value) {
+  return byte_count(value.facts.dtype, *value.facts.fixed_shape());
+}
+
 }  // namespace
+
+BufferPtr ConstantBuffers::find(uint64_t id, const Device* device) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = buffers_.find({id, device});
+  return found == buffers_.end() ? nullptr : found->second.lock();
+}
+
+void ConstantBuffers::add(uint64_t id, const BufferPtr& buffer) {
+  const std::scoped_lock lock(mutex_);
+  buffers_[{id, buffer->device().get()}] = buffer;
+}
+
+void ConstantBuffers::forget_unused() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
+}
+
+bool is_costly_to_fold(const GraphPlan& plan) {
+  constexpr size_t kMostGrowth = 16;  // From 2-bit weights to f32.
+  constexpr size_t kMostExtraBytes = size_t{4} << 20U;
+  const Graph& graph = plan.graph;
+  // For each computed constant, the size of the largest stored one that it comes from.
+  std::vector<size_t> sources(graph.values.size());
+  size_t extra = 0;
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    if (plan.placements[n].role != Role::constant) continue;
+    const Node& node = graph.nodes[n];
+    size_t source = 0;
+    for (const ValueId id : node.inputs) {
+      if (id == kAbsent) continue;
+      source = std::max(source, graph[id].data ? constant_bytes(graph[id]) : sources[id]);
+    }
+    for (const ValueId id : node.outputs) {
+      if (id == kAbsent) continue;
+      sources[id] = source;
+      extra += std::max(constant_bytes(graph[id]), kMostGrowth * source) - (kMostGrowth * source);
+    }
+    if (extra > kMostExtraBytes || node.def->is(kHeavy)) return true;
+  }
+  return false;
+}
+
+std::vector<BufferPtr> hold_weights(const GraphPlan& plan, ConstantBuffers& buffers) {
+  std::vector<BufferPtr> held;
+  each_graph(plan, [&](const GraphPlan& each) {
+    const auto hold = [&](ValueId id) {
+      if (id != kAbsent && each.graph[id].data)
+        held.push_back(host_buffer(*each.graph[id].data, buffers));
+    };
+    for (const Node& node : each.graph.nodes) std::ranges::for_each(node.inputs, hold);
+    std::ranges::for_each(each.graph.outputs, hold);
+  });
+  return held;
+}
 
 Bytes evaluated_bytes(const Facts& facts) {
   const std::optional<Shape> shape = facts.fixed_shape();
@@ -75,7 +141,13 @@ GraphConstants::GraphConstants(const GraphPlan& plan, const Uses& uses,
 
 ConstantPtr GraphConstants::constant(ValueId value) {
   const Value& known = plan_.graph[value];
-  if (known.data) return known.data;
+  if (known.data) {
+    const BufferPtr held = buffers_.find(known.data->id, nullptr);
+    if (!held) return known.data;
+    return std::make_shared<Constant>(
+        Constant{known.data->dtype, known.data->shape, known.data->id,
+                 [held] { return Bytes{held->address().buffer, held->size(), held}; }});
+  }
   ConstantPtr& lazy = lazy_[value];
   if (!lazy) {
     lazy = std::make_shared<Constant>(Constant{known.facts.dtype, *known.facts.fixed_shape(),
@@ -86,8 +158,7 @@ ConstantPtr GraphConstants::constant(ValueId value) {
 }
 
 BufferPtr GraphConstants::buffer(const Constant& constant, const DevicePtr& device, Bytes loaded) {
-  std::weak_ptr<Buffer>& shared = buffers_[{constant.id, device.get()}];
-  BufferPtr result = shared.lock();
+  BufferPtr result = buffers_.find(constant.id, device.get());
   if (result) return result;
   if (device) check_room(*device, byte_count(constant.dtype, constant.shape));
   result = wrap(loaded.data == nullptr ? constant.load() : std::move(loaded));
@@ -95,7 +166,7 @@ BufferPtr GraphConstants::buffer(const Constant& constant, const DevicePtr& devi
     const BufferPtr host = std::exchange(result, device->memory()->allocate(result->size()));
     copy_now(result->address(), host->address(), host->size());
   }
-  shared = result;
+  buffers_.add(constant.id, result);
   return result;
 }
 
@@ -108,7 +179,7 @@ Bytes GraphConstants::compute(ValueId value) {
     const ValueId next = open.back();
     open.pop_back();
     const int32_t node = uses_.producer[next];
-    if (node < 0 || small_.contains(next) || !seen.insert(node).second) continue;
+    if (node < 0 || kept_.contains(next) || !seen.insert(node).second) continue;
     nodes.push_back(node);
     for (const ValueId input : plan_.graph.nodes[node].inputs) {
       if (input != kAbsent && reads[input]++ == 0) open.push_back(input);
@@ -116,20 +187,37 @@ Bytes GraphConstants::compute(ValueId value) {
   }
   std::ranges::sort(nodes);
   Computed computed;
+  for (const auto& [id, count] : reads) {
+    if (const auto found = kept_.find(id); found != kept_.end()) computed.insert(*found);
+  }
   for (const int32_t node : nodes) {
+    while (large_bytes_ > kLargeKeptBytes &&
+           uses_.producer[large_.front()] != uses_.producer[large_.back()]) {
+      large_bytes_ -= kept_.extract(large_.front()).mapped().size;
+      large_.pop_front();
+    }
     compute_node(node, computed);
     for (const ValueId input : plan_.graph.nodes[node].inputs) {
       if (input != kAbsent && --reads[input] == 0) computed.erase(input);
     }
   }
-  return nodes.empty() ? small_.at(value) : computed.at(value);
+  return computed.at(value);
+}
+
+void GraphConstants::keep(ValueId value, const Bytes& bytes) {
+  const bool again = uses_.readers[value].size() > 1 ||
+                     plan_.graph.nodes[uses_.producer[value]].outputs.size() > 1;
+  if (bytes.size > kKeptBytes && !again) return;
+  if (!kept_.try_emplace(value, bytes).second || bytes.size <= kKeptBytes) return;
+  large_.push_back(value);
+  large_bytes_ += bytes.size;
 }
 
 void GraphConstants::compute_node(int32_t index, Computed& computed) {
   const Node& node = plan_.graph.nodes[index];
   for (const ValueId input : node.inputs) {
     if (input == kAbsent || computed.contains(input)) continue;
-    computed[input] = plan_.graph[input].data ? plan_.graph[input].data->load() : small_.at(input);
+    computed[input] = constant(input)->load();
   }
   if (plan_.placements[index].row != nullptr) run_kernel(index, computed);
   for (const ValueId output : node.outputs) {
@@ -139,7 +227,7 @@ void GraphConstants::compute_node(int32_t index, Computed& computed) {
                                         : evaluated_bytes(plan_.graph[output].facts);
       computed[output] = std::move(bytes);
     }
-    if (computed[output].size <= kKeptBytes) small_[output] = computed[output];
+    keep(output, computed[output]);
   }
 }
 

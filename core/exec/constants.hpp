@@ -1,6 +1,7 @@
 // The constants of a program that is being made: computing them, and putting them on devices.
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
 #include "exec/kernel.hpp"
@@ -8,10 +9,26 @@
 namespace bp {
 
 /// The buffers that a program's kernels hold, by constant id and device, so that each weight is
-/// copied once.
-using ConstantBuffers = std::map<std::pair<uint64_t, const Device*>, std::weak_ptr<Buffer>>;
+/// copied once. Thread-safe.
+class ConstantBuffers {
+ public:
+  /// Null if nobody holds one.
+  BufferPtr find(uint64_t id, const Device* device) const;
+  void add(uint64_t id, const BufferPtr& buffer);
+  void forget_unused();
 
-/// Serves one graph. A large computed constant lives only while somebody holds its bytes.
+ private:
+  mutable LeafMutex mutex_;
+  std::map<std::pair<uint64_t, const Device*>, std::weak_ptr<Buffer>> buffers_;
+};
+
+/// Whether computing a graph's constants takes far more time or memory than reading its weights.
+bool is_costly_to_fold(const GraphPlan& plan);
+/// The stored constants of a graph and its bodies. While these are held, preparing it reads no
+/// file.
+std::vector<BufferPtr> hold_weights(const GraphPlan& plan, ConstantBuffers& buffers);
+
+/// Serves one graph. Of the large computed constants, it keeps only a few that have more readers.
 class GraphConstants : public ConstantSource {
  public:
   GraphConstants(const GraphPlan& plan, const Uses& uses, std::span<const DevicePtr> devices,
@@ -27,6 +44,7 @@ class GraphConstants : public ConstantSource {
 
   Bytes compute(ValueId value);
   void compute_node(int32_t node, Computed& computed);
+  void keep(ValueId value, const Bytes& bytes);
   void run_kernel(int32_t node, Computed& computed);
 
   const GraphPlan& plan_;
@@ -34,7 +52,9 @@ class GraphConstants : public ConstantSource {
   ConstantBuffers& buffers_;
   const Uses& uses_;
   std::unordered_map<ValueId, ConstantPtr> lazy_;
-  Computed small_;
+  Computed kept_;
+  std::deque<ValueId> large_;  ///< Those of `kept_` that may be dropped, the oldest first.
+  size_t large_bytes_ = 0;
 };
 
 /// The elements that the shape rules worked out, which must all be constants, as bytes.

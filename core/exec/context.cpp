@@ -3,22 +3,15 @@
 #include <algorithm>
 
 #include "exec/growth.hpp"
-#include "exec/inputs.hpp"
 
 namespace bp {
 namespace {
 
 constexpr size_t kCachedRunners = 4;
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  const Address first = a.buffer->address();
-  const Address second = b.buffer->address();
-  const auto start = [](const Address& address) {
-    return reinterpret_cast<uintptr_t>(address.buffer) + address.offset;
-  };
-  return first.device == second.device && start(first) < start(second) + b.bytes() &&
-         start(second) < start(first) + a.bytes();
-}
+constexpr size_t kScheduleBytes = size_t{64} << 20U;
+constexpr size_t kFrugalScheduleBytes = size_t{48} << 10U;
+constexpr size_t kFrugalArenaBytes = size_t{16} << 10U;
+constexpr uint64_t kRunsPerSweep = 256;
 
 /// A device with no room for a run gives up all its work.
 Refusals everything_on(const DeviceFull& full, const Executable& executable) {
@@ -34,69 +27,132 @@ Refusals everything_on(const DeviceFull& full, const Executable& executable) {
 }  // namespace
 
 Context::Context(Program& program)
-    : program_(program), streams_(program.runtime()), results_(program.model().outputs.size()) {}
+    : program_(program),
+      streams_(program.runtime()),
+      carried_(program.model()),
+      results_(program.model().outputs.size()) {}
 
-void Context::carry(size_t output, size_t input) {
-  const Model& model = program_.model();
-  if (carry_of(output) != nullptr ||
-      std::ranges::find(carries_, input, &Carry::input) != carries_.end()) {
-    fail(BP_INVALID, quote(model.outputs[output].name), " or ", quote(model.inputs[input].name),
-         " is carried already");
+Streams::Held Context::trim() {
+  Streams::Held held = streams_.abandon();
+  runners_.clear();
+  streams_.drop_arenas(0);
+  return held;
+}
+
+void Context::drop_stale() {
+  for (auto runner = runners_.begin(); runner != runners_.end();) {
+    if (program_.keeps(*runner->executable)) {
+      ++runner;
+      continue;
+    }
+    streams_.abandon();
+    runner = runners_.erase(runner);
   }
-  carries_.push_back({output, input, {}, {}, nullptr});
+  if (attempts_ < last_sweep_ + kRunsPerSweep) return;
+  for (Runner& runner : runners_) runner.main.drop_stale(last_sweep_, runner.budget, streams_);
+  last_sweep_ = attempts_;
 }
 
-Context::Carry* Context::carry_of(size_t output) {
-  const auto found = std::ranges::find(carries_, output, &Carry::output);
-  return found == carries_.end() ? nullptr : &*found;
-}
-
-GraphRunner& Context::runner_for(const Program::ExecutablePtr& executable) {
+Context::Runner& Context::runner_for(const Program::ExecutablePtr& executable,
+                                     const RunArguments& arguments) {
+  if (runners_.size() > 1 || attempts_ >= last_sweep_ + kRunsPerSweep) drop_stale();
   const auto found = std::ranges::find(runners_, executable, &Runner::executable);
   if (found != runners_.end()) {
     runners_.splice(runners_.begin(), runners_, found);
-    return found->main;
+    return *found;
   }
   if (runners_.size() == kCachedRunners) {
-    streams_.finish();
+    streams_.abandon();
     runners_.pop_back();
   }
-  runners_.push_front({executable, GraphRunner(executable->main())});
-  return runners_.front().main;
+  runners_.push_front({executable,
+                       GraphRunner(executable->main()),
+                       {arguments.frugal ? kFrugalScheduleBytes : kScheduleBytes}});
+  return runners_.front();
 }
 
 void Context::run(const RunArguments& arguments) {
-  inputs_.assign(arguments.inputs.begin(), arguments.inputs.end());
-  for (const Carry& carry : carries_) {
-    if (inputs_[carry.input] == nullptr && carry.state.has_value())
-      inputs_[carry.input] = &carry.state.tensor;
-  }
-  check_inputs(program_.model(), inputs_, *program_.runtime());
+  if (!arguments.async) streams_.wait_for_earlier_runs();
+  streams_.begin_run();
+  gather_inputs(arguments);
+  check_outputs(arguments);
   if (arguments.trace) trace_.emplace();
-  const std::optional<DimClash> clash = find_dim_clash(program_.model(), inputs_);
+  Program::ExecutablePtr tied;
+  std::optional<DimClash> clash;
   try {
-    run_from(clash ? program_.untied() : nullptr, arguments);
+    tied = program_.executable(variant_);
+    clash = tied->ties().find_clash(inputs_);
+    variant_.untied = clash.has_value();
+    run_from(clash ? program_.executable(variant_) : tied, arguments);
   } catch (const Error& error) {
-    if (!clash || error.status() != BP_INVALID) throw;
-    fail(BP_INVALID, clash->describe(), ": ", error.what());
+    if (error.status() != BP_INVALID) throw;
+    if (clash) fail(BP_INVALID, clash->describe(), ": ", error.what());
+    if (variant_.ranks.empty()) throw;
+    const size_t input = variant_.ranks[0].first;
+    const size_t required = program_.model().inputs.size();
+    const size_t port = input < required ? input : required + variant_.fed[input - required];
+    fail(BP_INVALID, "input ", quote(input_port(program_.model(), port).name),
+         " is declared a scalar, but has the shape ", inputs_[input]->shape, ": ", error.what());
   }
+  if (arguments.frugal) streams_.drop_arenas(kFrugalArenaBytes);
 }
 
-void Context::run_from(Program::ExecutablePtr fallback, const RunArguments& arguments) {
+void Context::gather_inputs(const RunArguments& arguments) {
+  const Model& model = program_.model();
+  inputs_.assign(arguments.inputs.begin(), arguments.inputs.end());
+  carried_.supply(inputs_);
+  check_inputs(model, inputs_, *program_.runtime());
+  variant_.fed.clear();
+  variant_.ranks.clear();
+  variant_.untied = false;
+  size_t count = 0;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i] == nullptr) continue;
+    if (i >= model.inputs.size()) variant_.fed.push_back(i - model.inputs.size());
+    const std::optional<Shape>& declared = input_port(model, i).shape;
+    if (declared && declared->size() != inputs_[i]->shape.size())
+      variant_.ranks.emplace_back(count, inputs_[i]->shape.size());
+    inputs_[count++] = inputs_[i];
+  }
+  inputs_.resize(count);
+}
+
+std::optional<size_t> Context::position(size_t port) const {
+  const size_t required = program_.model().inputs.size();
+  if (port < required) return port;
+  const auto found = std::ranges::lower_bound(variant_.fed, port - required);
+  if (found == variant_.fed.end() || *found != port - required) return std::nullopt;
+  return required + (found - variant_.fed.begin());
+}
+
+void Context::check_outputs(const RunArguments& arguments) {
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const Tensor& given = *arguments.outputs[i];
+    if (!given.buffer) continue;
+    const std::string& name = program_.model().outputs[i].name;
+    if (carried_.of_output(i) != nullptr)
+      fail(BP_INVALID, "output ", quote(name), " is carried, so it cannot be given a tensor");
+    check_owned(given, *program_.runtime(), name);
+    if (given.buffer->read_only)
+      fail(BP_INVALID, "the tensor for output ", quote(name), " is read-only");
+  }
+  overlaps_.find(inputs_, arguments.outputs, program_.model().outputs);
+}
+
+void Context::run_from(Program::ExecutablePtr executable, const RunArguments& arguments) {
   for (;;) {
-    const Program::ExecutablePtr& executable = fallback ? fallback : program_.first();
-    GraphRunner& runner = runner_for(executable);
+    Runner& runner = runner_for(executable, arguments);
     try {
-      attempt(*executable, runner, arguments);
+      attempt(runner, arguments);
       return;
     } catch (const Refused& refused) {
-      clean_up(runner);
-      fallback = program_.fallback(*executable, refused.refusals);
+      clean_up(runner.main);
+      executable = program_.fallback(*executable, refused.refusals);
     } catch (const DeviceFull& full) {
-      clean_up(runner);
-      fallback = program_.fallback(*executable, everything_on(full, *executable));
+      clean_up(runner.main);
+      executable = program_.fallback(*executable, everything_on(full, *executable));
     } catch (...) {
-      clean_up(runner);
+      clean_up(runner.main);
       throw;
     }
   }
@@ -106,76 +162,52 @@ void Context::clean_up(GraphRunner& runner) noexcept {
   streams_.abandon();
   runner.reset();
   for (Tensor& result : results_) result.buffer.reset();
-  for (Carry& carry : carries_) carry.next.clear();
+  for (CarriedState::Carry& carry : carried_.all()) carry.next.clear();
 }
 
-void Context::attempt(const Executable& executable, GraphRunner& runner,
-                      const RunArguments& arguments) {
-  const Run run{executable, streams_, arguments.cancel, arguments.trace ? &*trace_ : nullptr};
+void Context::attempt(Runner& runner, const RunArguments& arguments) {
+  const Executable& executable = *runner.executable;
+  const Run run{executable,  streams_,         runner.budget,
+                ++attempts_, arguments.cancel, arguments.trace ? &*trace_ : nullptr};
   run.poll();
-  set_inputs(executable, runner, arguments);
-  set_destinations(runner.graph(), arguments);
-  runner.run(run, destinations_);
-  list_holders(runner, arguments);
-  for (size_t i = 0; i < results_.size(); ++i) deliver(i, runner, arguments);
-  runner.retire(streams_);
+  set_inputs(executable, runner.main, arguments);
+  set_destinations(executable.main(), arguments);
+  runner.main.run(run, destinations_);
+  deliver(runner.main, run, arguments);
+  runner.main.retire(streams_);
   conclude(executable, arguments);
 }
 
 void Context::set_inputs(const Executable& executable, GraphRunner& runner,
                          const RunArguments& arguments) {
-  for (Carry& carry : carries_) {
-    if (arguments.inputs[carry.input] != nullptr) continue;
-    if (carry.plan != executable.plan()) make_dense(carry.state, streams_);
-    runner.input(carry.input).strides = carry.state.strides;
+  for (CarriedState::Carry& carry : carried_.all()) {
+    const std::optional<size_t> input = position(carry.input);
+    if (!input || arguments.inputs[carry.input] != nullptr) continue;
+    streams_.depend_on(carry.state.made);
+    if (carry.state.plan != executable.plan()) make_dense(carry.state.slot, streams_);
+    runner.input(*input).strides = carry.state.slot.strides;
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    streams_.await(*inputs_[i]->buffer);
+    streams_.await_writer(*inputs_[i]->buffer);
     runner.input(i).tensor = *inputs_[i];
   }
 }
 
-void Context::set_destinations(const Graph& graph, const RunArguments& arguments) {
+void Context::set_destinations(const PreparedGraph& graph, const RunArguments& arguments) {
   destinations_.clear();
   for (size_t i = 0; i < results_.size(); ++i) {
-    const ValueId value = graph.outputs[i];
     const Tensor& given = *arguments.outputs[i];
-    const std::string& name = program_.model().outputs[i].name;
+    if (given.buffer) streams_.await_users(*given.buffer);
     // A value that is listed twice needs a dense buffer that only one of the two may keep.
-    const auto once = [&] { return std::ranges::count(graph.outputs, value) == 1; };
-    if (const Carry* carry = carry_of(i)) {
-      if (given.buffer)
-        fail(BP_INVALID, "output ", quote(name), " is carried, so it cannot be given a tensor");
-      if (once()) destinations_.push_back({value, nullptr, graph.inputs[carry->input]});
-    }
-    if (!given.buffer) continue;
-    check_owned(given, *program_.runtime(), name);
-    if (given.buffer->read_only)
-      fail(BP_INVALID, "the tensor for output ", quote(name), " is read-only");
-    streams_.await(*given.buffer);
+    if (!graph.listed_once[i]) continue;
+    const ValueId value = graph.plan->graph.outputs[i];
+    const CarriedState::Carry* carry = carried_.of_output(i);
+    if (const auto input = carry == nullptr ? std::nullopt : position(carry->input))
+      destinations_.push_back({value, nullptr, graph.plan->graph.inputs[*input]});
     // A tensor that is also an input is written only at the end.
-    if (once() && std::ranges::none_of(
-                      inputs_, [&](const Tensor* input) { return overlap(given, *input); })) {
-      destinations_.push_back({value, &given, kAbsent});
-    }
+    if (given.buffer && !overlaps_.shared(i)) destinations_.push_back({value, &given, kAbsent});
   }
-}
-
-void Context::copy(const Buffer& to, const Tensor& from, std::string_view name,
-                   const RunArguments& arguments) {
-  const auto start = arguments.trace ? Trace::Clock::now() : Trace::Clock::time_point();
-  const Device* source = from.buffer->device().get();
-  const Device* target = to.device().get();
-  if (source != nullptr && target != nullptr && &source->plugin() != &target->plugin()) {
-    Tensor host = streams_.read(from);
-    streams_.copy(to.address(), host.buffer->address(), from.bytes());
-    streams_.retire(host.buffer);
-  } else {
-    streams_.copy(to.address(), from.buffer->address(), from.bytes());
-  }
-  if (!arguments.trace || source == target) return;
-  streams_.finish();
-  trace_->add_transfer(name, source, target, start);
+  std::ranges::sort(destinations_, {}, &Destination::value);
 }
 
 void Context::list_holders(GraphRunner& runner, const RunArguments& arguments) {
@@ -190,33 +222,36 @@ void Context::list_holders(GraphRunner& runner, const RunArguments& arguments) {
   std::ranges::sort(holders_);
 }
 
-void Context::deliver(size_t index, GraphRunner& runner, const RunArguments& arguments) {
-  const Slot& slot = runner.output(index);
+void Context::make_result(size_t index, const Slot& slot, const Run& run,
+                          const RunArguments& arguments) {
   const Tensor& made = slot.tensor;
   const Tensor& given = *arguments.outputs[index];
   const std::string& name = program_.model().outputs[index].name;
   if (!made.buffer) fail(BP_UNSUPPORTED, "output ", quote(name), " is not a tensor");
+  CarriedState::Carry* carry = carried_.of_output(index);
+  Device* space = made.buffer->device().get();
+  bool usable = false;
   if (given.buffer) {
     if (given.dtype != made.dtype || given.shape != made.shape) {
       fail(BP_INVALID, "output ", quote(name), " is ", made.dtype, made.shape,
            ", but the tensor given for it is ", given.dtype, given.shape);
     }
-    if (given.buffer != made.buffer) copy(*given.buffer, made, name, arguments);
-    return;
+    if (given.buffer == made.buffer) return;
+    // It may be an input that another output is about to overwrite.
+    usable = slot.fresh || !overlaps_.any();
+  } else {
+    if (carry == nullptr && !arguments.keep_on_device) space = nullptr;
+    // Of the outputs that share a buffer, only the first may keep it.
+    const auto first =
+        std::ranges::lower_bound(holders_, decltype(holders_)::value_type(made.buffer.get(), -1));
+    usable =
+        slot.fresh && space == made.buffer->device().get() && std::cmp_equal(first->second, index);
   }
-  Carry* carry = carry_of(index);
-  Device* space =
-      carry != nullptr || arguments.keep_on_device ? made.buffer->device().get() : nullptr;
-  // Of the outputs that share a buffer, only the first may keep it.
-  const auto first =
-      std::ranges::lower_bound(holders_, decltype(holders_)::value_type(made.buffer.get(), -1));
-  const bool own =
-      slot.fresh && space == made.buffer->device().get() && std::cmp_equal(first->second, index);
   Tensor& result = results_[index];
   result = made;
-  if (!own) {
+  if (!usable) {
     result.buffer = streams_.allocate(space, made.bytes());
-    copy(*result.buffer, made, name, arguments);
+    run.copy(*result.buffer, made, name);
   }
   result.device = result.buffer->device();
   if (carry == nullptr) return;
@@ -224,26 +259,36 @@ void Context::deliver(size_t index, GraphRunner& runner, const RunArguments& arg
   carry->next.strides = slot.strides;
 }
 
+void Context::deliver(GraphRunner& runner, const Run& run, const RunArguments& arguments) {
+  list_holders(runner, arguments);
+  for (size_t i = 0; i < results_.size(); ++i) make_result(i, runner.output(i), run, arguments);
+  // An input is overwritten only by a run that has succeeded.
+  if (overlaps_.any() && !arguments.async) streams_.finish_run();
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const BufferPtr& given = arguments.outputs[i]->buffer;
+    if (!given || !results_[i].buffer) continue;
+    run.copy(*given, results_[i], program_.model().outputs[i].name);
+    streams_.retire(results_[i].buffer);
+  }
+}
+
 void Context::conclude(const Executable& executable, const RunArguments& arguments) {
   const EventPtr fence = arguments.async ? streams_.fence() : nullptr;
-  if (!fence) streams_.finish();
-  for (size_t i = 0; i < results_.size() && fence; ++i) {
-    BufferPtr buffer = results_[i].buffer ? results_[i].buffer : arguments.outputs[i]->buffer;
-    buffer->set_pending(fence);
-    streams_.retire(buffer);
-  }
+  if (!fence) streams_.finish_run();
   for (const Tensor* input : arguments.inputs) {
-    if (input != nullptr && fence) input->buffer->set_pending(fence);
+    if (input != nullptr) input->buffer->add_reader(fence);
+  }
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const BufferPtr& buffer =
+        results_[i].buffer ? results_[i].buffer : arguments.outputs[i]->buffer;
+    if (carried_.of_output(i) == nullptr) buffer->set_pending(fence);
+    if (fence) streams_.retire(buffer, buffer->size());
   }
   program_.note_run(executable);
   // Nothing fails from here on.
-  for (Carry& carry : carries_) {
-    std::swap(carry.state, carry.next);
-    carry.next.clear();
-    carry.plan = executable.plan();
-    results_[carry.output].buffer.reset();
-  }
+  carried_.commit(executable.plan(), fence);
   for (size_t i = 0; i < results_.size(); ++i) {
+    if (carried_.of_output(i) != nullptr) results_[i].buffer.reset();
     if (results_[i].buffer) *arguments.outputs[i] = std::exchange(results_[i], {});
   }
 }

@@ -1,13 +1,15 @@
 // One thread's means of running a program, and the state that it carries between runs.
 #pragma once
 
+#include "exec/carried.hpp"
 #include "exec/graph_runner.hpp"
+#include "exec/overlaps.hpp"
 #include "exec/program.hpp"
 
 namespace bp {
 
 struct RunArguments {
-  /// In the model's order. Null only for a carried input.
+  /// One for each input port. Null only for a carried or optional input.
   std::span<const Tensor* const> inputs;
   /// In the model's order. One with a buffer is filled, and the others are made.
   std::span<Tensor* const> outputs;
@@ -15,6 +17,8 @@ struct RunArguments {
   bool async = false;
   bool trace = false;
   const int32_t* cancel = nullptr;
+  /// The program is one of very many, so its context keeps little between runs. Not with `async`.
+  bool frugal = false;
 };
 
 /// The program must outlive it.
@@ -26,46 +30,56 @@ class Context {
   ~Context() { streams_.abandon(); }
 
   void run(const RunArguments& arguments);
-  void carry(size_t output, size_t input);
+  void carry(size_t output, size_t input) { carried_.add(output, input); }
   void use_stream(Device& device, void* native) { streams_.use_stream(device, native); }
   /// Of the latest traced run.
   const std::optional<Trace>& trace() const { return trace_; }
+  /// Whether a run has returned early, and nobody has seen its work end.
+  bool in_flight() const { return streams_.in_flight(); }
+  /// Waits for such runs. Their outputs report their failures.
+  void wait() { streams_.wait_for_earlier_runs(); }
+  /// Frees the arenas and schedules, and touches neither the carried state nor the trace. The
+  /// result may hold the application's memory, so let go of it outside any lock.
+  Streams::Held trim();
 
  private:
-  struct Carry {
-    size_t output = 0;
-    size_t input = 0;
-    Slot state;
-    Slot next;                         ///< Replaces `state` once the run has succeeded.
-    std::shared_ptr<const Plan> plan;  ///< The plan whose kernels can take the state's strides.
-  };
   struct Runner {
     Program::ExecutablePtr executable;
     GraphRunner main;
+    ScheduleBudget budget;
   };
 
-  GraphRunner& runner_for(const Program::ExecutablePtr& executable);
-  /// Starts from `fallback`, or from the first choice if that is null. Moves on as devices refuse.
-  void run_from(Program::ExecutablePtr fallback, const RunArguments& arguments);
-  void attempt(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
+  Runner& runner_for(const Program::ExecutablePtr& executable, const RunArguments& arguments);
+  void drop_stale();
+  /// Sets `inputs_` and `variant_`, but for its `untied`.
+  void gather_inputs(const RunArguments& arguments);
+  /// Where an input port is among the inputs of the variant's graph. Nothing if it is not fed.
+  std::optional<size_t> position(size_t port) const;
+  void check_outputs(const RunArguments& arguments);
+  /// Moves on to other plans as devices refuse.
+  void run_from(Program::ExecutablePtr executable, const RunArguments& arguments);
+  void attempt(Runner& runner, const RunArguments& arguments);
   void set_inputs(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
-  void set_destinations(const Graph& graph, const RunArguments& arguments);
+  void set_destinations(const PreparedGraph& graph, const RunArguments& arguments);
   void list_holders(GraphRunner& runner, const RunArguments& arguments);
-  void deliver(size_t index, GraphRunner& runner, const RunArguments& arguments);
-  void copy(const Buffer& to, const Tensor& from, std::string_view name,
-            const RunArguments& arguments);
+  void make_result(size_t index, const Slot& slot, const Run& run, const RunArguments& arguments);
+  void deliver(GraphRunner& runner, const Run& run, const RunArguments& arguments);
   void conclude(const Executable& executable, const RunArguments& arguments);
   void clean_up(GraphRunner& runner) noexcept;
-  Carry* carry_of(size_t output);
 
   Program& program_;
   Streams streams_;
   std::list<Runner> runners_;
-  std::vector<Carry> carries_;
+  CarriedState carried_;
   std::optional<Trace> trace_;
+  uint64_t attempts_ = 0;
+  uint64_t last_sweep_ = 0;  ///< `attempts_` when stale schedules were last dropped.
   // Kept between runs, so that a repeated run allocates nothing.
-  std::vector<const Tensor*> inputs_;
+  std::vector<const Tensor*> inputs_;  ///< Those of the variant's graph.
+  Variant variant_;
+  Overlaps overlaps_;
   std::vector<Destination> destinations_;
+  /// The new outputs, and for a given one, what is still to be copied to it.
   std::vector<Tensor> results_;
   /// Sorted: each output's buffer with its index, or with -1 if it is the caller's.
   std::vector<std::pair<const Buffer*, ptrdiff_t>> holders_;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "exec/sequences.hpp"
+#include "exec/empty_loop.hpp"
+#include "exec/join_split.hpp"
 
 namespace bp {
 namespace {
@@ -18,13 +19,13 @@ Slots one(Slot slot) {
 
 Slot tensor_slot(Tensor tensor, bool fresh) { return {std::move(tensor), {}, std::nullopt, fresh}; }
 
-Slots sequence_slot(std::vector<Tensor> items) { return one({{}, {}, std::move(items), false}); }
+Slots sequence_slot(Sequence items) { return one({{}, {}, std::move(items), false}); }
 
 /// One node, with its operands.
 struct Control {
   const Node& node;
   std::span<Slot> inputs;
-  std::span<GraphRunner> bodies;
+  std::span<BodyRunner> bodies;
   const Run& run;
 
   bool given(size_t i) const { return i < inputs.size() && inputs[i].has_value(); }
@@ -34,7 +35,7 @@ struct Control {
     return slot.tensor;
   }
 
-  std::vector<Tensor>& sequence() const {
+  const Sequence& sequence() const {
     if (!inputs[0].sequence) fail(BP_INVALID, "input 0 is not a sequence");
     return *inputs[0].sequence;
   }
@@ -65,36 +66,36 @@ struct Control {
     const size_t count = body.graph().inputs.size();
     for (size_t i = 1; i <= node.captures; ++i) body.input(count - i) = inputs[inputs.size() - i];
     body.run(run);
-    const std::vector<ValueId>& ids = body.graph().outputs;
-    Slots outputs;
-    outputs.reserve(ids.size());
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const bool take = body.output(i).sequence && std::ranges::count(ids, ids[i]) == 1;
-      outputs.push_back(take ? std::exchange(body.output(i), {}) : body.output(i));
-    }
+    Slots outputs(body.graph().outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = body.output(i);
     body.retire(run.streams);
     return outputs;
   }
 };
 
-/// A scan output of a loop that never ran.
-Tensor no_iterations(const Facts& item, Streams& streams) {
-  Shape shape{0};
-  for (const Dim& dim : item.shape.value_or(Dims()))
-    shape.push_back(std::max<int64_t>(dim.value(), 0));
-  return {item.dtype, std::move(shape), streams.allocate(nullptr, 0), nullptr};
+/// Copies what a loop's body captures to where the body reads it, once instead of on every trip.
+void move_captures(const Control& c, const GraphRunner& body) {
+  for (size_t i = c.inputs.size() - c.node.captures; i < c.inputs.size(); ++i) {
+    Tensor& tensor = c.inputs[i].tensor;
+    const std::optional<Device*> space = body.prepared().input_spaces[i];
+    if (!space || !tensor.buffer || tensor.buffer->device().get() == *space) continue;
+    const Tensor original = tensor;
+    tensor.buffer = c.run.streams.allocate(*space, tensor.bytes());
+    c.run.copy(*tensor.buffer, original, body.graph()[body.graph().inputs[i]].name);
+  }
 }
 
-Slots loop(const Control& c) {
-  GraphRunner& body = c.bodies[0];
+/// Makes at least one trip, leaves the carried values in `state`, and returns the scan outputs.
+std::vector<Tensor> iterate(const Control& c, std::span<Slot> state, int64_t trips) {
+  GraphRunner& body = c.bodies[0].get(c.run);
   Streams& streams = c.run.streams;
-  const size_t carried = c.inputs.size() - c.node.captures - 2;
-  const std::span<Slot> state = c.inputs.subspan(2, carried);
-  const int64_t trips = c.given(0) ? c.scalar(c.inputs[0]) : INT64_MAX;
-  bool go_on = !c.given(1) || c.scalar(c.inputs[1]) != 0;
+  const size_t carried = state.size();
+  move_captures(c, body);
   std::vector<std::vector<Tensor>> scans(body.graph().outputs.size() - 1 - carried);
+  bool go_on = true;
   for (int64_t trip = 0; trip < trips && go_on; ++trip) {
     c.run.poll();
+    streams.limit_retired();
     body.input(0) = c.make_scalar(DType::i64, trip);
     body.input(1) = c.make_scalar(DType::boolean, 1);
     for (size_t i = 0; i < 2; ++i) {
@@ -109,14 +110,22 @@ Slots loop(const Control& c) {
     go_on = c.scalar(outputs[0]) != 0;
     for (Slot& slot : outputs) retire(slot, streams);
   }
+  std::vector<Tensor> stacked;
+  for (auto& items : scans)
+    stacked.push_back(join_tensors(std::exchange(items, {}), 0, true, streams));
+  return stacked;
+}
+
+Slots loop(const Control& c) {
+  const std::span<Slot> state = c.inputs.subspan(2, c.inputs.size() - c.node.captures - 2);
+  const int64_t trips = c.given(0) ? c.scalar(c.inputs[0]) : INT64_MAX;
+  const bool starts = trips > 0 && (!c.given(1) || c.scalar(c.inputs[1]) != 0);
+  std::vector<Tensor> scans =
+      starts ? iterate(c, state, trips)
+             : empty_scan_outputs(c.node, c.bodies[0].plan().graph, c.inputs, c.run.streams);
   Slots results;
   for (Slot& slot : state) results.push_back(std::exchange(slot, {}));
-  for (size_t i = 0; i < scans.size(); ++i) {
-    const Facts& item = body.graph()[body.graph().outputs[1 + carried + i]].facts;
-    results.push_back(tensor_slot(
-        scans[i].empty() ? no_iterations(item, streams) : join_tensors(scans[i], 0, true, streams),
-        true));
-  }
+  for (Tensor& scan : scans) results.push_back(tensor_slot(std::move(scan), true));
   return results;
 }
 
@@ -131,7 +140,9 @@ struct Row {
 
 constexpr std::array kRows{
     Row{"If",
-        [](const Control& c) { return c.call(c.bodies[c.scalar(c.inputs[0]) != 0 ? 0 : 1]); }},
+        [](const Control& c) {
+          return c.call(c.bodies[c.scalar(c.inputs[0]) != 0 ? 0 : 1].get(c.run));
+        }},
     Row{"Loop", loop},
     Row{"Identity", pass_on},
     Row{"Optional", pass_on},
@@ -147,7 +158,7 @@ constexpr std::array kRows{
         [](const Control& c) {
           std::vector<Tensor> items;
           for (const Slot& input : c.inputs) items.push_back(Control::tensor(input));
-          return sequence_slot(std::move(items));
+          return sequence_slot(Sequence(items));
         }},
     Row{"SequenceLength",
         [](const Control& c) { return one(c.make_scalar(DType::i64, std::ssize(c.sequence()))); }},
@@ -157,28 +168,22 @@ constexpr std::array kRows{
         }},
     Row{"SequenceInsert",
         [](const Control& c) {
-          std::vector<Tensor>& items = c.sequence();
-          items.insert(items.begin() + c.position(2, std::ssize(items) + 1),
-                       Control::tensor(c.inputs[1]));
-          return pass_on(c);
+          const ptrdiff_t place = c.position(2, std::ssize(c.sequence()) + 1);
+          return sequence_slot(c.sequence().inserted(place, Control::tensor(c.inputs[1])));
         }},
     Row{"SequenceErase",
         [](const Control& c) {
-          std::vector<Tensor>& items = c.sequence();
-          const auto item = items.begin() + c.position(1, std::ssize(items));
-          c.run.streams.retire(item->buffer);
-          items.erase(item);
-          return pass_on(c);
+          return sequence_slot(c.sequence().erased(c.position(1, std::ssize(c.sequence()))));
         }},
     Row{"SplitToSequence",
         [](const Control& c) {
-          return sequence_slot(split_tensor(
+          return sequence_slot(Sequence(split_tensor(
               Control::tensor(c.inputs[0]), c.given(1) ? &Control::tensor(c.inputs[1]) : nullptr,
-              c.node.get_int("axis"), c.node.get_int("keepdims", 1) != 0, c.run.streams));
+              c.node.get_int("axis"), c.node.get_int("keepdims", 1) != 0, c.run.streams)));
         }},
     Row{"ConcatFromSequence",
         [](const Control& c) {
-          return one(tensor_slot(join_tensors(c.sequence(), c.node.get_int("axis"),
+          return one(tensor_slot(join_tensors(c.sequence().items(), c.node.get_int("axis"),
                                               c.node.get_int("new_axis") != 0, c.run.streams),
                                  true));
         }},
@@ -187,7 +192,7 @@ constexpr std::array kRows{
 }  // namespace
 
 std::vector<Slot> run_control_node(const Node& node, std::span<Slot> inputs,
-                                   std::span<GraphRunner> bodies, const Run& run) {
+                                   std::span<BodyRunner> bodies, const Run& run) {
   const auto* row = std::ranges::find(kRows, node.op, &Row::op);
   try {
     if (row == kRows.end()) fail(BP_INVALID, "it cannot take a sequence or an optional");

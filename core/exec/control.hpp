@@ -7,6 +7,6 @@ namespace bp {
 
 /// Returns a slot for each output. It may move from `inputs`, which are empty where left out.
 std::vector<Slot> run_control_node(const Node& node, std::span<Slot> inputs,
-                                   std::span<GraphRunner> bodies, const Run& run);
+                                   std::span<BodyRunner> bodies, const Run& run);
 
 }  // namespace bp

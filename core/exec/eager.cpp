@@ -11,6 +11,9 @@ namespace bp {
 namespace {
 
 constexpr size_t kCachedPrograms = 1024;
+/// A key has all the attributes of its op, and the program has them again.
+constexpr size_t kCachedKeyBytes = size_t{8} << 20U;
+constexpr size_t kUsualKeyBytes = 256;
 
 /// The one device that the inputs are on; null for plain host memory.
 DevicePtr common_device(std::string_view op, std::span<const Tensor* const> inputs) {
@@ -106,8 +109,8 @@ std::shared_ptr<const Model> one_node(std::string_view op, const EagerOps::Attri
 std::shared_ptr<Program> EagerOps::program_for(std::string_view op, const Attributes& attributes,
                                                std::span<const Tensor* const> inputs,
                                                size_t outputs, const Device* device) {
-  thread_local std::string key;
-  key.clear();
+  std::string key;
+  key.reserve(kUsualKeyBytes);
   add_bytes(key, op.data(), op.size());
   const std::array<uintptr_t, 3> counts{reinterpret_cast<uintptr_t>(device), inputs.size(),
                                         outputs};
@@ -119,21 +122,38 @@ std::shared_ptr<Program> EagerOps::program_for(std::string_view op, const Attrib
   for (const auto& [name, attribute] : attributes) {
     add_bytes(key, name.data(), name.size());
     key += static_cast<char>(attribute.index());
-    std::visit([](const auto& items) { add_items(key, items); }, attribute);
+    std::visit([&](const auto& items) { add_items(key, items); }, attribute);
   }
   {
     const std::scoped_lock lock(mutex_);
     if (const auto found = programs_.find(key); found != programs_.end()) return found->second;
   }
-  const std::string own_key = key;
   Options options = runtime_->options();
   options["device"] = device != nullptr ? device->name() : kHostDevices;
   std::erase_if(options, [](const auto& option) { return option.first.starts_with(kPinPrefix); });
   auto program = make_program(runtime_, one_node(op, attributes, inputs, outputs), options);
   decltype(programs_) dropped;
   const std::scoped_lock lock(mutex_);
-  if (programs_.size() >= kCachedPrograms) dropped.swap(programs_);
-  return programs_.try_emplace(own_key, program).first->second;
+  if (key.size() > kCachedKeyBytes) return program;
+  if (programs_.size() >= kCachedPrograms || key_bytes_ + key.size() > kCachedKeyBytes) {
+    dropped.swap(programs_);
+    key_bytes_ = 0;
+  }
+  key_bytes_ += key.size();
+  return programs_.try_emplace(std::move(key), program).first->second;
+}
+
+void EagerOps::trim() {
+  decltype(programs_) dropped;
+  const std::scoped_lock lock(mutex_);
+  dropped.swap(programs_);
+  key_bytes_ = 0;
+}
+
+std::shared_ptr<EagerOps> make_eager_ops(const RuntimePtr& runtime) {
+  auto ops = std::make_shared<EagerOps>(runtime);
+  runtime->on_trim(std::shared_ptr<std::function<void()>>(ops, &ops->trim_));
+  return ops;
 }
 
 void EagerOps::run(std::string_view op, const Attributes& attributes,
@@ -148,6 +168,7 @@ void EagerOps::run(std::string_view op, const Attributes& attributes,
   arguments.inputs = std::ranges::count(inputs, nullptr) > 0 ? present : inputs;
   arguments.outputs = outputs;
   arguments.keep_on_device = true;
+  arguments.frugal = true;
   program_for(op, attributes, inputs, outputs.size(), device.get())->run(arguments);
   for (Tensor* output : outputs) {
     if (output->device != device) *output = move_tensor(*output, device);

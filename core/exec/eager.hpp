@@ -19,6 +19,8 @@ class EagerOps {
            std::span<Tensor* const> outputs);
 
  private:
+  friend std::shared_ptr<EagerOps> make_eager_ops(const RuntimePtr& runtime);
+  void trim();
   std::shared_ptr<Program> program_for(std::string_view op, const Attributes& attributes,
                                        std::span<const Tensor* const> inputs, size_t outputs,
                                        const Device* device);
@@ -26,6 +28,11 @@ class EagerOps {
   RuntimePtr runtime_;
   LeafMutex mutex_;
   std::unordered_map<std::string, std::shared_ptr<Program>> programs_;
+  size_t key_bytes_ = 0;
+  std::function<void()> trim_ = [this] { trim(); };
 };
+
+/// They also answer the runtime's calls to trim.
+std::shared_ptr<EagerOps> make_eager_ops(const RuntimePtr& runtime);
 
 }  // namespace bp

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/interrupt.hpp"
+
 namespace bp {
 namespace {
 
@@ -87,8 +89,74 @@ void visit_kernels(const PreparedGraph& graph, const std::function<void(const Ke
     }
   }
   for (const auto& [node, bodies] : graph.bodies) {
-    for (const PreparedGraph& body : bodies) visit_kernels(body, visit);
+    for (const Body& body : bodies) {
+      if (const PreparedGraph* ready = body.ready) visit_kernels(*ready, visit);
+    }
   }
+}
+
+std::vector<std::optional<Device*>> find_input_spaces(const PreparedGraph& prepared) {
+  const GraphPlan& plan = *prepared.plan;
+  const Graph& graph = plan.graph;
+  std::vector<std::optional<Device*>> spaces(graph.inputs.size());
+  std::vector<bool> mixed(spaces.size());
+  // The input that each value is, or is a view of.
+  std::unordered_map<ValueId, size_t> inputs;
+  for (size_t i = 0; i < spaces.size(); ++i) inputs[graph.inputs[i]] = i;
+  const auto need = [&](ValueId id, std::optional<Device*> space) {
+    const auto found = inputs.find(id);
+    if (found == inputs.end()) return;
+    const size_t i = found->second;
+    mixed[i] = mixed[i] || !space || (spaces[i] && spaces[i] != space);
+    spaces[i] = mixed[i] ? std::nullopt : space;
+  };
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    if (plan.placements[n].role == Role::view && inputs.contains(node.inputs[0]))
+      inputs.emplace(node.outputs[0], inputs.at(node.inputs[0]));
+    if (plan.placements[n].role != Role::control) continue;
+    for (const ValueId id : node.inputs) need(id, std::nullopt);
+  }
+  for (const ValueId id : graph.outputs) need(id, std::nullopt);
+  for (const PreparedSegment& segment : prepared.segments) {
+    for (const PreparedSegment::Input& input : segment.inputs) {
+      if (input.elements) need(input.value, std::nullopt);
+    }
+    for (const auto& kernel : segment.kernels) {
+      if (!kernel) continue;
+      for (const AbiGraph::Entry& entry : kernel->abi().entries()) {
+        if (!entry.produced) need(entry.value, entry.host ? nullptr : kernel->space());
+      }
+    }
+  }
+  return spaces;
+}
+
+std::vector<bool> find_listed_once(const Graph& graph) {
+  std::unordered_map<ValueId, size_t> counts;
+  for (const ValueId id : graph.outputs) ++counts[id];
+  std::vector<bool> once;
+  for (const ValueId id : graph.outputs) once.push_back(counts[id] == 1);
+  return once;
+}
+
+size_t estimate_bytes(const GraphPlan& main) {
+  constexpr size_t kBytesPerNode = 2048;
+  size_t bytes = 0;
+  each_graph(main, [&](const GraphPlan& plan) {
+    std::vector<bool> counted(plan.graph.values.size());
+    bytes += plan.graph.nodes.size() * kBytesPerNode;
+    for (size_t n = 0; n < plan.graph.nodes.size(); ++n) {
+      if (plan.placements[n].role == Role::constant) continue;
+      for (const ValueId id : plan.graph.nodes[n].inputs) {
+        if (id == kAbsent || !plan.graph[id].constant || counted[id]) continue;
+        counted[id] = true;
+        const Facts& facts = plan.graph[id].facts;
+        bytes += byte_count(facts.dtype, facts.fixed_shape().value_or(Shape()));
+      }
+    }
+  });
+  return bytes;
 }
 
 }  // namespace
@@ -97,16 +165,18 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::vector<DevicePtr> 
                        ConstantBuffers& buffers)
     : plan_(std::move(plan)),
       devices_(std::move(devices)),
-      guarded_(option_flag(plan_->options, "guard", false)) {
+      buffers_(buffers),
+      ties_(*plan_->model),
+      guarded_(option_flag(plan_->options, "guard", false)),
+      bytes_(estimate_bytes(plan_->main)) {
   Refused refused;
-  main_ = prepare(plan_->main, buffers, refused.refusals);
+  main_ = prepare(plan_->main, refused);
   if (refused.refusals != Refusals{}) throw std::move(refused);
 }
 
-PreparedGraph Executable::prepare(const GraphPlan& plan, ConstantBuffers& buffers,
-                                  Refusals& refusals) const {
+PreparedGraph Executable::prepare(const GraphPlan& plan, Refused& refused) const {
   PreparedGraph prepared(plan);
-  GraphConstants constants(plan, prepared.uses, devices_, buffers);
+  GraphConstants constants(plan, prepared.uses, devices_, buffers_);
   for (const Segment& segment : plan.segments) {
     PreparedSegment& current = prepared.segments.emplace_back();
     current.segment = &segment;
@@ -114,25 +184,64 @@ PreparedGraph Executable::prepare(const GraphPlan& plan, ConstantBuffers& buffer
       std::unique_ptr<Kernel>& kernel = current.kernels.emplace_back();
       const Placement& placement = plan.placements[step.lead];
       if (placement.role != Role::kernel) continue;
+      poll_interrupt();
       kernel = std::make_unique<Kernel>(devices_[placement.target], plan, step);
       try {
         kernel->prepare(constants);
       } catch (const Error& error) {
-        if (!kernel->note_refusal(error, refusals)) throw;
+        if (!kernel->note_refusal(error, refused.refusals)) throw;
+        refused.for_memory = refused.for_memory || error.status() == BP_OUT_OF_MEMORY;
         kernel.reset();
-      } catch (Refused& refused) {
-        refusals.reasons.merge(refused.refusals.reasons);
+      } catch (Refused& folding) {
+        refused.refusals.reasons.merge(folding.refusals.reasons);
       }
     }
   }
   connect(plan, prepared.segments);
   for (PreparedSegment& segment : prepared.segments) find_last_uses(plan, segment);
   load_host_constants(plan, constants, prepared);
+  if (&plan == &plan_->main) {
+    prepared.listed_once = find_listed_once(plan.graph);
+  } else {
+    prepared.input_spaces = find_input_spaces(prepared);
+  }
   for (const auto& [node, bodies] : plan.bodies) {
     for (const GraphPlan& body : bodies)
-      prepared.bodies[node].push_back(prepare(body, buffers, refusals));
+      prepare_ahead(prepared.bodies[node].emplace_back(body), refused);
   }
   return prepared;
+}
+
+void Executable::prepare_ahead(const Body& body, Refused& refused) const {
+  try {
+    if (!is_costly_to_fold(*body.plan))
+      body.prepared = std::make_shared<PreparedGraph>(prepare(*body.plan, refused));
+  } catch (const Error& error) {
+    // Other failures are the body's own, and come again if it ever runs.
+    if (error.status() == BP_UNAVAILABLE || error.status() == BP_CANCELLED) throw;
+  }
+  body.ready = body.prepared.get();
+  if (!body.prepared) body.weights = hold_weights(*body.plan, buffers_);
+}
+
+const PreparedGraph& Executable::prepared(const Body& body) const {
+  if (const PreparedGraph* ready = body.ready) return *ready;
+  const std::scoped_lock lock(preparing_);
+  if (const PreparedGraph* ready = body.ready) return *ready;
+  Refused refused;
+  if (body.refusals) {
+    refused.refusals = *body.refusals;
+    throw std::move(refused);
+  }
+  auto graph = std::make_shared<PreparedGraph>(prepare(*body.plan, refused));
+  if (refused.refusals != Refusals{}) {
+    if (!refused.for_memory) body.refusals = std::make_shared<Refusals>(refused.refusals);
+    throw std::move(refused);
+  }
+  body.prepared = std::move(graph);
+  body.ready = body.prepared.get();
+  body.weights.clear();
+  return *body.prepared;
 }
 
 void Executable::each_kernel(const std::function<void(const Kernel&)>& visit) const {

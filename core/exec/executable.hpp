@@ -1,10 +1,12 @@
-// A plan with its kernels prepared. Immutable, and shared between threads.
+// A plan with its kernels prepared. Threads share it.
 #pragma once
 
 #include <climits>
+#include <list>
 
 #include "device/tensor.hpp"
 #include "exec/constants.hpp"
+#include "exec/inputs.hpp"
 
 namespace bp {
 
@@ -26,6 +28,21 @@ struct PreparedSegment {
   std::unordered_map<ValueId, int32_t> last_use;
 };
 
+struct PreparedGraph;
+
+/// A branch, or a loop's body. It may never run, so if preparing it fails or would cost much, that
+/// is left to the run that reaches it.
+struct Body {
+  explicit Body(const GraphPlan& from) : plan(&from) {}
+
+  const GraphPlan* plan;
+  mutable std::atomic<const PreparedGraph*> ready = nullptr;
+  // The executable's lock guards the rest.
+  mutable std::shared_ptr<const PreparedGraph> prepared;
+  mutable std::shared_ptr<const Refusals> refusals;
+  mutable std::vector<BufferPtr> weights;  ///< Until it is ready, since their file may change.
+};
+
 struct PreparedGraph {
   explicit PreparedGraph(const GraphPlan& from) : plan(&from), uses(from.graph) {}
 
@@ -36,27 +53,42 @@ struct PreparedGraph {
   std::map<ValueId, Tensor> constants;
   /// The constant shape inputs whose elements the planner did not read.
   std::unordered_map<ValueId, Facts> shape_constants;
-  std::map<int32_t, std::vector<PreparedGraph>> bodies;
+  std::map<int32_t, std::list<Body>> bodies;
+  /// For each input of a body, the space in which all its readers need it, if they agree.
+  std::vector<std::optional<Device*>> input_spaces;
+  /// For each output of the main graph, whether no other output is the same value.
+  std::vector<bool> listed_once;
 };
 
 class Executable {
  public:
-  /// `devices` match the plan's targets. Throws Refused, with every refusal that it met.
+  /// `devices` match the plan's targets, and `buffers` must outlive this. Throws Refused, with
+  /// every refusal that it met.
   Executable(std::shared_ptr<const Plan> plan, std::vector<DevicePtr> devices,
              ConstantBuffers& buffers);
 
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
   const PreparedGraph& main() const { return *main_; }
+  /// Prepares one of its bodies, unless that is done. May throw Refused.
+  const PreparedGraph& prepared(const Body& body) const;
+  const DimTies& ties() const { return ties_; }
   bool guarded() const { return guarded_; }
-  /// Calls `visit` for each kernel, those of bodies too.
+  /// About how much memory its kernels and their weights take.
+  size_t bytes() const { return bytes_; }
+  /// Calls `visit` for each kernel, those of prepared bodies too.
   void each_kernel(const std::function<void(const Kernel&)>& visit) const;
 
  private:
-  PreparedGraph prepare(const GraphPlan& plan, ConstantBuffers& buffers, Refusals& refusals) const;
+  PreparedGraph prepare(const GraphPlan& plan, Refused& refused) const;
+  void prepare_ahead(const Body& body, Refused& refused) const;
 
   std::shared_ptr<const Plan> plan_;
   std::vector<DevicePtr> devices_;
+  ConstantBuffers& buffers_;
+  DimTies ties_;
   bool guarded_;
+  size_t bytes_;
+  mutable CallMutex preparing_;
   std::optional<PreparedGraph> main_;
 };
 

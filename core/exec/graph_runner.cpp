@@ -9,15 +9,20 @@ namespace bp {
 namespace {
 
 constexpr size_t kCachedSchedules = 64;
+/// Kernels may hold much for a schedule with a value of this size.
+constexpr size_t kLargeValue = size_t{4} << 20U;
 
 }  // namespace
 
 void retire(Slot& slot, Streams& streams) {
   streams.retire(slot.tensor.buffer);
-  if (slot.sequence) {
-    for (Tensor& item : *slot.sequence) streams.retire(item.buffer);
-  }
+  if (slot.sequence) streams.retire(slot.sequence->owner(), 0);
   slot.clear();
+}
+
+GraphRunner& BodyRunner::get(const Run& run) {
+  if (!runner) runner = std::make_unique<GraphRunner>(run.executable.prepared(*body));
+  return *runner;
 }
 
 GraphRunner::GraphRunner(const PreparedGraph& graph)
@@ -39,25 +44,27 @@ GraphRunner::GraphRunner(const PreparedGraph& graph)
     }
   }
   for (const auto& [node, bodies] : graph.bodies) {
-    for (const PreparedGraph& body : bodies) bodies_[node].emplace_back(body);
+    for (const Body& body : bodies) bodies_[node].push_back({&body, nullptr});
   }
 }
 
 void GraphRunner::run(const Run& run, std::span<const Destination> destinations) {
+  if (std::exchange(run_number_, run.number) != run.number) calls_ = 0;
+  const uint64_t draw = calls_++;
   for (const auto& [id, tensor] : prepared_->constants) slots_[id].tensor = tensor;
   for (size_t s = 0; s < prepared_->segments.size(); ++s) {
     const PreparedSegment& segment = prepared_->segments[s];
+    if (s > 0) run.streams.limit_retired();
     if (prepared_->plan->placements[segment.segment->nodes[0]].role == Role::control) {
       run_control(segment, run);
     } else {
-      play(schedule_for(s, run), slots_, destinations, run);
+      play(schedule_for(s, run), slots_, destinations, draw, run);
     }
     for (const ValueId id : segment.released) bp::retire(slots_[id], run.streams);
   }
 }
 
-Schedule& GraphRunner::schedule_for(size_t index, const Run& run) {
-  const PreparedSegment& segment = prepared_->segments[index];
+void GraphRunner::make_key(const PreparedSegment& segment, const Run& run) {
   key_.clear();
   size_t num_elements = 0;
   for (const PreparedSegment::Input& input : segment.inputs) {
@@ -82,46 +89,72 @@ Schedule& GraphRunner::schedule_for(size_t index, const Run& run) {
     key_.resize(start + (host.bytes() / sizeof(int64_t)) + 1);
     if (host.bytes() > 0) std::memcpy(&key_[start], host.buffer->address().buffer, host.bytes());
   }
+}
 
-  std::list<Cached>& cache = caches_[index];
+Schedule& GraphRunner::schedule_for(size_t segment, const Run& run) {
+  make_key(prepared_->segments[segment], run);
+  std::list<Cached>& cache = caches_[segment];
   const auto found = std::ranges::find(cache, key_, &Cached::key);
   if (found != cache.end()) {
     cache.splice(cache.begin(), cache, found);
   } else {
-    if (cache.size() == kCachedSchedules) {
-      run.streams.finish();
-      cache.pop_back();
-    }
-    try {
-      cache.push_front(
-          {key_, make_schedule(run.executable, *prepared_, segment, slots_, elements_, run.streams),
-           nullptr});
-    } catch (const Refused&) {
-      cache.push_front({key_, {}, std::current_exception()});
-    }
+    add_schedule(segment, run);
   }
   for (Tensor& host : elements_) host.buffer.reset();
+  cache.front().last_run = run.number;
   if (cache.front().refusal) std::rethrow_exception(cache.front().refusal);
   return cache.front().schedule;
+}
+
+void GraphRunner::add_schedule(size_t segment, const Run& run) {
+  std::list<Cached>& cache = caches_[segment];
+  while (cache.size() >= kCachedSchedules ||
+         (!cache.empty() && run.budget.used > run.budget.limit)) {
+    run.streams.finish();
+    run.budget.used -= cache.back().bytes;
+    cache.pop_back();
+  }
+  Cached made{key_, {}, nullptr};
+  try {
+    made.schedule = make_schedule(run.executable, *prepared_, prepared_->segments[segment], slots_,
+                                  elements_, run.streams);
+  } catch (const Refused& refused) {
+    if (refused.for_memory) throw;
+    made.refusal = std::current_exception();
+  }
+  made.bytes = made.schedule.own_bytes() + (key_.size() * sizeof key_[0]);
+  cache.push_front(std::move(made));
+  run.budget.used += cache.front().bytes;
+}
+
+void GraphRunner::drop_stale(uint64_t run_number, ScheduleBudget& budget, Streams& streams) {
+  for (std::list<Cached>& cache : caches_) {
+    cache.remove_if([&](const Cached& cached) {
+      if (cached.last_run >= run_number || cached.schedule.largest_value() < kLargeValue)
+        return false;
+      streams.abandon();
+      budget.used -= cached.bytes;
+      return true;
+    });
+  }
+  for (auto& [node, bodies] : bodies_) {
+    for (const BodyRunner& body : bodies) {
+      if (body.runner) body.runner->drop_stale(run_number, budget, streams);
+    }
+  }
 }
 
 void GraphRunner::run_control(const PreparedSegment& segment, const Run& run) {
   const int32_t index = segment.segment->nodes[0];
   const Node& node = graph().nodes[index];
   std::vector<Slot> inputs;
-  for (const ValueId id : node.inputs) {
-    Slot& copy = inputs.emplace_back();
-    if (id == kAbsent) continue;
-    // Taking over a sequence at its last use keeps a loop of inserts linear.
-    const bool last = slots_[id].sequence && std::ranges::binary_search(segment.released, id) &&
-                      std::ranges::count(node.inputs, id) == 1;
-    copy = last ? std::exchange(slots_[id], {}) : slots_[id];
-  }
+  inputs.reserve(node.inputs.size());
+  for (const ValueId id : node.inputs) inputs.push_back(id == kAbsent ? Slot() : slots_[id]);
   std::vector<Slot> outputs;
   try {
     const auto bodies = bodies_.find(index);
     outputs = run_control_node(
-        node, inputs, bodies == bodies_.end() ? std::span<GraphRunner>() : bodies->second, run);
+        node, inputs, bodies == bodies_.end() ? std::span<BodyRunner>() : bodies->second, run);
   } catch (...) {
     run.streams.abandon();
     throw;
@@ -144,7 +177,9 @@ void GraphRunner::reset() noexcept {
     if (!cache.empty()) drop_buffers(cache.front().schedule);
   }
   for (auto& [node, bodies] : bodies_) {
-    for (GraphRunner& body : bodies) body.reset();
+    for (const BodyRunner& body : bodies) {
+      if (body.runner) body.runner->reset();
+    }
   }
 }
 

@@ -18,21 +18,66 @@ std::string declared(const Port& port) {
 }
 
 bool fits(const Port& port, const Tensor& tensor) {
-  return !port.shape ||
+  return !port.shape || port.shape->empty() ||
          std::ranges::equal(*port.shape, tensor.shape,
                             [](int64_t want, int64_t have) { return want < 0 || want == have; });
 }
 
+[[noreturn]] void no_port(const char* kind, std::string_view name, std::span<const Port> ports,
+                          std::span<const Port> optional) {
+  const auto list = [](std::span<const Port> all) {
+    constexpr size_t kShown = 8;
+    std::vector<std::string> names;
+    for (const Port& port : all) names.push_back(quote(port.name));
+    return names.empty() ? "none" : join(names, kShown);
+  };
+  fail(BP_INVALID, "the model has no ", kind, " ", quote(name), ". It has ", list(ports),
+       optional.empty() ? "" : ", and with defaults, " + list(optional));
+}
+
+void untie_dims(Model& model) {
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    std::optional<Dims>& dims = model.graph[model.graph.inputs[i]].facts.shape;
+    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
+      Dim& dim = (*dims)[axis];
+      if (!dim.is_constant()) dim = Dim::symbol(printable(model.inputs[i].dim_names[axis]));
+    }
+  }
+}
+
+void set_rank(Model& model, size_t input, size_t rank) {
+  model.inputs[input].shape = Shape(rank, -1);
+  model.inputs[input].dim_names.resize(rank);
+  for (Dim& dim : model.graph[model.graph.inputs[input]].facts.shape.emplace(rank))
+    dim = Dim::symbol();
+}
+
 }  // namespace
 
-size_t find_port(std::span<const Port> ports, std::string_view name, const char* kind) {
-  const auto found = std::ranges::find(ports, name, &Port::name);
-  if (found != ports.end()) return static_cast<size_t>(found - ports.begin());
-  constexpr size_t kShown = 8;
-  std::vector<std::string> names;
-  for (const Port& port : ports) names.push_back(quote(port.name));
-  fail(BP_INVALID, "the model has no ", kind, " ", quote(name), ". It has ",
-       names.empty() ? "none" : join(names, kShown));
+size_t num_input_ports(const Model& model) {
+  return model.inputs.size() + model.optional_inputs.size();
+}
+
+const Port& input_port(const Model& model, size_t index) {
+  const size_t required = model.inputs.size();
+  return index < required ? model.inputs[index] : model.optional_inputs[index - required];
+}
+
+PortNames::PortNames(const Model& model) : model_(model) {
+  for (size_t i = 0; i < num_input_ports(model); ++i) inputs_.emplace(input_port(model, i).name, i);
+  for (size_t i = 0; i < model.outputs.size(); ++i) outputs_.emplace(model.outputs[i].name, i);
+}
+
+size_t PortNames::input(std::string_view name) const {
+  const auto found = inputs_.find(name);
+  if (found == inputs_.end()) no_port("input", name, model_.inputs, model_.optional_inputs);
+  return found->second;
+}
+
+size_t PortNames::output(std::string_view name) const {
+  const auto found = outputs_.find(name);
+  if (found == outputs_.end()) no_port("output", name, model_.outputs, {});
+  return found->second;
 }
 
 void check_owned(const Tensor& tensor, const Runtime& runtime, std::string_view name) {
@@ -47,9 +92,10 @@ void check_inputs(const Model& model, std::span<const Tensor* const> inputs,
                   const Runtime& runtime) {
   std::vector<std::string> missing;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = model.inputs[i];
+    const Port& port = input_port(model, i);
     if (inputs[i] == nullptr) {
-      missing.push_back(concat(quote(port.name), " (", declared(port), ")"));
+      if (i < model.inputs.size())
+        missing.push_back(concat(quote(port.name), " (", declared(port), ")"));
       continue;
     }
     const Tensor& tensor = *inputs[i];
@@ -63,27 +109,29 @@ void check_inputs(const Model& model, std::span<const Tensor* const> inputs,
     fail(BP_INVALID, missing.size() == 1 ? "missing input: " : "missing inputs: ", join(missing));
 }
 
-std::optional<DimClash> find_dim_clash(const Model& model, std::span<const Tensor* const> inputs) {
-  struct Seen {
-    const Dim* dim;
-    DimClash::Place place;
+DimTies::DimTies(const Model& model) : model_(model) {
+  const auto shape = [&](size_t input) -> const std::optional<Dims>& {
+    return model.graph[model.graph.inputs[input]].facts.shape;
   };
-  thread_local std::vector<Seen> seen;
-  seen.clear();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::optional<Dims>& dims = model.graph[model.graph.inputs[i]].facts.shape;
-    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
-      const Dim& dim = (*dims)[axis];
+  std::unordered_map<std::string_view, Axis> firsts;
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    for (size_t axis = 0; shape(i) && axis < shape(i)->size(); ++axis) {
+      const Dim& dim = (*shape(i))[axis];
       if (dim.is_constant() || model.inputs[i].dim_names[axis].empty()) continue;
-      const DimClash::Place place{&model.inputs[i], axis, inputs[i]->shape[axis]};
-      const auto first =
-          std::ranges::find_if(seen, [&](const Seen& other) { return *other.dim == dim; });
-      if (first == seen.end()) {
-        seen.push_back({&dim, place});
-      } else if (first->place.extent != place.extent) {
-        return DimClash{first->place, place};
-      }
+      const Axis place{i, axis};
+      const auto [found, is_new] = firsts.try_emplace(model.inputs[i].dim_names[axis], place);
+      const Axis first = found->second;
+      if (!is_new && (*shape(first.input))[first.axis] == dim) ties_.emplace_back(first, place);
     }
+  }
+}
+
+std::optional<DimClash> DimTies::find_clash(std::span<const Tensor* const> inputs) const {
+  const auto place = [&](const Axis& at) {
+    return DimClash::Place{&model_.inputs[at.input], at.axis, inputs[at.input]->shape[at.axis]};
+  };
+  for (const auto& [first, second] : ties_) {
+    if (place(first).extent != place(second).extent) return DimClash{place(first), place(second)};
   }
   return std::nullopt;
 }
@@ -94,16 +142,26 @@ std::string DimClash::describe() const {
                 quote(first.input->name));
 }
 
-std::shared_ptr<const Model> untie_dims(const Model& model) {
-  auto untied = std::make_shared<Model>(model);
-  for (size_t i = 0; i < model.inputs.size(); ++i) {
-    std::optional<Dims>& dims = untied->graph[model.graph.inputs[i]].facts.shape;
-    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
-      Dim& dim = (*dims)[axis];
-      if (!dim.is_constant()) dim = Dim::symbol(printable(model.inputs[i].dim_names[axis]));
-    }
+std::shared_ptr<const Model> variant_model(const Model& model, const Variant& variant,
+                                           std::vector<std::string>& notes) {
+  constexpr size_t kShown = 4;
+  auto result =
+      std::make_shared<Model>(variant.fed.empty() ? model : with_fed_inputs(model, variant.fed));
+  std::vector<std::string> fed;
+  for (const size_t index : variant.fed) fed.push_back(quote(model.optional_inputs[index].name));
+  if (!fed.empty()) notes.push_back("this plan is for runs that feed " + join(fed, kShown));
+  for (const auto& [input, rank] : variant.ranks) {
+    set_rank(*result, input, rank);
+    notes.push_back(concat("input ", quote(result->inputs[input].name),
+                           " is declared a scalar, and this plan gives it the rank ", rank));
   }
-  return untied;
+  if (variant.untied) {
+    untie_dims(*result);
+    notes.emplace_back(
+        "input dimensions with one name differed in size, so this plan does not take them to be "
+        "equal");
+  }
+  return result;
 }
 
 }  // namespace bp

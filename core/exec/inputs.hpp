@@ -1,17 +1,35 @@
 // Checking a run's inputs against the model.
 #pragma once
 
+#include <unordered_map>
+
 #include "device/runtime.hpp"
 #include "device/tensor.hpp"
 #include "graph/model.hpp"
 
 namespace bp {
 
-/// The index of the named port. `kind` is "input" or "output", for the error if there is none.
-size_t find_port(std::span<const Port> ports, std::string_view name, const char* kind);
+/// A run numbers the model's inputs and then its optional inputs, as one list.
+size_t num_input_ports(const Model& model);
+const Port& input_port(const Model& model, size_t index);
 
-/// Throws unless each input is there, on a device of the runtime, with the declared dtype and
-/// shape.
+/// Finds ports by name. The model must outlive it.
+class PortNames {
+ public:
+  explicit PortNames(const Model& model);
+
+  /// Both give the port's number, and throw if there is none.
+  size_t input(std::string_view name) const;
+  size_t output(std::string_view name) const;
+
+ private:
+  const Model& model_;
+  std::unordered_map<std::string_view, size_t> inputs_;
+  std::unordered_map<std::string_view, size_t> outputs_;
+};
+
+/// Throws unless each input is on a device of the runtime, with the declared dtype and shape. Only
+/// optional ones may be null. One that is declared a scalar may have any shape.
 void check_inputs(const Model& model, std::span<const Tensor* const> inputs,
                   const Runtime& runtime);
 
@@ -28,10 +46,37 @@ struct DimClash {
   std::string describe() const;
 };
 
-/// A plan takes dimensions with one name to be equal. `inputs` have passed check_inputs.
-std::optional<DimClash> find_dim_clash(const Model& model, std::span<const Tensor* const> inputs);
-/// The model with a symbol of its own for every dimension that may vary.
-std::shared_ptr<const Model> untie_dims(const Model& model);
+/// The input dimensions that a plan takes to be equal. The model must outlive it.
+class DimTies {
+ public:
+  explicit DimTies(const Model& model);
+
+  /// `inputs` are those of the model's graph, and have passed check_inputs.
+  std::optional<DimClash> find_clash(std::span<const Tensor* const> inputs) const;
+
+ private:
+  struct Axis {
+    size_t input;
+    size_t axis;
+  };
+
+  const Model& model_;
+  std::vector<std::pair<Axis, Axis>> ties_;
+};
+
+/// How a run's inputs differ from what a program's first plan takes.
+struct Variant {
+  std::vector<size_t> fed;  ///< Rising indices into Model::optional_inputs.
+  /// The inputs of the graph that are declared scalars but are not, and their ranks.
+  std::vector<std::pair<size_t, size_t>> ranks;
+  bool untied = false;  ///< Dimensions with one name have two sizes.
+
+  bool operator==(const Variant&) const = default;
+};
+
+/// The model as such runs need it. Adds what differs to `notes`, for the plan's report.
+std::shared_ptr<const Model> variant_model(const Model& model, const Variant& variant,
+                                           std::vector<std::string>& notes);
 
 /// Throws for a tensor on a device of another runtime.
 void check_owned(const Tensor& tensor, const Runtime& runtime, std::string_view name);

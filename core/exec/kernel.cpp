@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "graph/op_table.hpp"
+
 namespace bp {
 namespace {
 
 constexpr size_t kCachedShapes = 64;
+constexpr size_t kLongestCachedKey = 512;
+constexpr size_t kLargeOperands = size_t{1} << 18U;  ///< In elements.
 
 }  // namespace
 
@@ -64,6 +68,11 @@ Kernel::Kernel(DevicePtr device, const GraphPlan& plan, Step step)
                           [&](ValueId id) { return std::ranges::binary_search(step_.outputs, id); })
                : AbiGraph(lead(), plan.placements[step_.lead].row)),
       operands_(abi_.entries().size()),
+      random_(std::ranges::any_of(step_.nodes,
+                                  [&](int32_t n) {
+                                    const OpDef* def = plan.graph.nodes[n].def;
+                                    return def != nullptr && def->is(kRandom);
+                                  })),
       prepared_(device_, step_.kernel.release) {}
 
 void Kernel::add_table_reuses() {
@@ -126,10 +135,15 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
                                                       std::span<const int64_t> elements) const {
   if (step_.kernel.specialize == nullptr) return nullptr;
   std::vector<int64_t> key(elements.begin(), elements.end());
+  size_t size = 0;
   for (size_t i = 0; i < operands_.size(); ++i) {
     if (operands_[i].constant_id != 0) continue;
     key.push_back(frame[i].rank);
     key.insert(key.end(), frame[i].shape, frame[i].shape + std::max(frame[i].rank, 0));
+    size_t count = 1;
+    for (int32_t axis = 0; axis < frame[i].rank; ++axis)
+      count *= std::max<int64_t>(frame[i].shape[axis], 0);
+    size += count;
   }
   const size_t hash = std::hash<std::string_view>()(
       {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
@@ -137,8 +151,11 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
     const std::scoped_lock lock(cache_mutex_);
     for (Cached& entry : cache_) {
       if (entry.hash != hash || entry.key != key) continue;
-      entry.last_used = ++lookups_;
-      return entry.state;
+      if (auto state = entry.state.lock()) {
+        entry.last_used = ++lookups_;
+        return state;
+      }
+      entry.last_used = 0;
     }
   }
   auto state = std::make_shared<KernelState>(device_, step_.kernel.release);
@@ -151,9 +168,10 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
     if (status != BP_OK) state->handle = nullptr;
     check(status, "specialize");
   }
+  if (key.size() > kLongestCachedKey) return state;
   // The entry that this replaces is released after the lock, which is never held across a plugin's
   // call.
-  Cached entry{hash, 0, std::move(key), state};
+  Cached entry{hash, 0, std::move(key), state, size < kLargeOperands ? state : nullptr};
   const std::scoped_lock lock(cache_mutex_);
   if (cache_.size() < kCachedShapes) cache_.emplace_back();
   entry.last_used = ++lookups_;

@@ -9,6 +9,7 @@ namespace bp {
 /// Thrown when devices turn down work after planning. The model is then planned again.
 struct Refused : std::exception {
   Refusals refusals;
+  bool for_memory = false;  ///< A device was full, so it may accept the same work later.
 };
 
 /// Where a kernel gets its constants.
@@ -74,6 +75,8 @@ class Kernel {
   const AbiGraph& abi() const { return abi_; }
   const Node& lead() const { return plan_.graph.nodes[step_.lead]; }
   const Step& step() const { return step_; }
+  /// Whether it draws random numbers.
+  bool is_random() const { return random_; }
   std::span<const Reuse> reuses() const { return reuses_; }
   /// "MatMul+Add+Gelu"
   std::string ops() const;
@@ -91,7 +94,9 @@ class Kernel {
     size_t hash = 0;
     uint64_t last_used = 0;
     std::vector<int64_t> key;
-    std::shared_ptr<const KernelState> state;
+    std::weak_ptr<const KernelState> state;
+    /// Null for large operands, whose state may be large too: only schedules keep that.
+    std::shared_ptr<const KernelState> kept;
   };
 
   void add_table_reuses();
@@ -103,6 +108,7 @@ class Kernel {
   AbiGraph abi_;
   std::vector<Operand> operands_;
   std::vector<Reuse> reuses_;
+  bool random_;
   KernelState prepared_;
   mutable LeafMutex cache_mutex_;
   mutable std::vector<Cached> cache_;

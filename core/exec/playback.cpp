@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/interrupt.hpp"
 #include "exec/growth.hpp"
 #include "exec/guard.hpp"
+#include "exec/reseed.hpp"
 
 namespace bp {
 namespace {
@@ -65,10 +67,11 @@ class RunServices : public KernelServices {
 class Player {
  public:
   Player(Schedule& schedule, std::span<Slot> slots, std::span<const Destination> destinations,
-         const Run& run)
+         uint64_t draw, const Run& run)
       : schedule_(schedule),
         slots_(slots),
         destinations_(destinations),
+        draw_(draw),
         run_(run),
         streams_(run.streams) {}
 
@@ -98,8 +101,8 @@ class Player {
 
  private:
   const Destination* destination(ValueId value) const {
-    const auto found = std::ranges::find(destinations_, value, &Destination::value);
-    return found == destinations_.end() ? nullptr : &*found;
+    const auto found = std::ranges::lower_bound(destinations_, value, {}, &Destination::value);
+    return found == destinations_.end() || found->value != value ? nullptr : &*found;
   }
 
   void place_append(const Append& append) {
@@ -159,6 +162,9 @@ class Player {
     RunServices services(action, slots_, streams_);
     bp_call arguments = action.kernel->call(action.frame, action.specialized.get(), services);
     arguments.queue = action.lane->queue->handle();
+    std::optional<ReseededGraph> reseeded;
+    if (draw_ > 0 && action.kernel->is_random())
+      arguments.graph = reseeded.emplace(*arguments.graph, draw_).get();
     if (action.scratch >= 0) {
       arguments.scratch = schedule_.storages[action.scratch].address.buffer;
       arguments.scratch_offset = schedule_.storages[action.scratch].address.offset;
@@ -252,6 +258,7 @@ class Player {
   Schedule& schedule_;
   std::span<Slot> slots_;
   std::span<const Destination> destinations_;
+  uint64_t draw_;
   const Run& run_;
   Streams& streams_;
 };
@@ -261,11 +268,20 @@ class Player {
 void Run::poll() const {
   if (cancel != nullptr && __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0)
     fail(BP_CANCELLED, "the run was cancelled");
+  poll_interrupt();
+}
+
+void Run::copy(const Buffer& to, const Tensor& from, std::string_view name) const {
+  const auto start = trace == nullptr ? Trace::Clock::time_point() : Trace::Clock::now();
+  streams.copy(to, from);
+  if (trace == nullptr || from.buffer->device() == to.device()) return;
+  streams.finish();
+  trace->add_transfer(name, from.buffer->device().get(), to.device().get(), start);
 }
 
 void play(Schedule& schedule, std::span<Slot> slots, std::span<const Destination> destinations,
-          const Run& run) {
-  Player(schedule, slots, destinations, run).play();
+          uint64_t draw, const Run& run) {
+  Player(schedule, slots, destinations, draw, run).play();
 }
 
 void drop_buffers(Schedule& schedule) noexcept {

@@ -10,7 +10,15 @@
 namespace bp {
 namespace {
 
-constexpr size_t kCachedFallbacks = 8;
+/// The cap on further plans, and on their bytes: this many, or so many times the newest one's,
+/// since one run may go through a few.
+constexpr size_t kFurtherPlans = 16;
+constexpr size_t kFurtherBytes = size_t{256} << 20U;
+constexpr size_t kFurtherCopies = 3;
+/// An idle context goes once this many runs have not needed it.
+constexpr uint64_t kIdleRuns = 256;
+/// Runs that return early take turns on this many contexts.
+constexpr size_t kRunsInFlight = 2;
 
 /// `resolve` gives the index of a device among the request's targets.
 template <class Resolve>
@@ -79,9 +87,17 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
   return request;
 }
 
+struct Program::Idle {
+  explicit Idle(Program& program) : context(program) {}
+
+  Context context;
+  uint64_t last_run = 0;
+};
+
 Program::Program(RuntimePtr runtime, std::shared_ptr<const Model> model, const Options& options)
     : runtime_(std::move(runtime)),
       request_(request_plan(*runtime_, std::move(model), options, true, devices_)),
+      ports_(*request_.model),
       first_(build(request_)),
       latest_(first_->plan()) {}
 
@@ -99,7 +115,7 @@ Program::ExecutablePtr Program::build(PlanRequest request) {
   for (;;) {
     try {
       auto executable = std::make_shared<Executable>(make_plan(request), devices_, buffers_);
-      std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
+      buffers_.forget_unused();
       log_rerouting(*executable->plan());
       return executable;
     } catch (const Refused& refused) {
@@ -123,40 +139,65 @@ void Program::log_rerouting(const Plan& plan) const {
   });
 }
 
-Program::ExecutablePtr Program::untied() {
-  const std::scoped_lock lock(building_);
-  if (!untied_) {
-    PlanRequest request = request_;
-    request.model = untie_dims(model());
-    request.notes.emplace_back(
-        "input dimensions with one name differed in size, so this plan does not take them to be "
-        "equal");
-    untied_ = build(std::move(request));
+template <class Matches, class Make>
+Program::ExecutablePtr Program::further(const Matches& matches, const Make& make) {
+  const auto find = [&]() -> ExecutablePtr {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(further_, matches);
+    if (found == further_.end()) return nullptr;
+    further_.splice(further_.begin(), further_, found);
+    return found->executable;
+  };
+  if (ExecutablePtr found = find()) return found;
+  const std::scoped_lock building(building_);
+  if (ExecutablePtr found = find()) return found;
+  // What this list is left with goes after the lock.
+  std::list<Further> entries{make()};
+  ExecutablePtr made = entries.front().executable;
+  const size_t limit = std::max(kFurtherBytes, kFurtherCopies * made->bytes());
+  const std::scoped_lock lock(mutex_);
+  further_.splice(further_.begin(), entries);
+  size_t bytes = 0;
+  for (const Further& entry : further_) bytes += entry.executable->bytes();
+  while (further_.size() > kFurtherPlans || bytes > limit) {
+    bytes -= further_.back().executable->bytes();
+    entries.splice(entries.begin(), further_, std::prev(further_.end()));
   }
-  return untied_;
+  return made;
+}
+
+Program::ExecutablePtr Program::executable(const Variant& variant) {
+  if (variant == Variant{}) return first_;
+  return further([&](const Further& entry) { return entry.variant == variant; },
+                 [&] {
+                   PlanRequest request = request_;
+                   request.model = variant_model(model(), variant, request.notes);
+                   return Further{variant, {}, build(std::move(request))};
+                 });
 }
 
 Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusals& refusals) {
   Refusals all = failed.plan()->refusals;
   all.add(refusals);
   // The reasons may quote sizes and shapes, which must not make each run a new case.
-  const auto same = [&](const auto& entry) {
-    return entry.second->plan()->model == failed.plan()->model &&
-           entry.first.ungrouped == all.ungrouped &&
-           std::ranges::equal(entry.first.reasons, all.reasons,
+  const auto same = [&](const Further& entry) {
+    return !entry.variant && entry.executable->plan()->model == failed.plan()->model &&
+           entry.refusals.ungrouped == all.ungrouped &&
+           std::ranges::equal(entry.refusals.reasons, all.reasons,
                               [](const auto& a, const auto& b) { return a.first == b.first; });
   };
-  const std::scoped_lock lock(building_);
-  const auto found = std::ranges::find_if(fallbacks_, same);
-  if (found != fallbacks_.end()) {
-    fallbacks_.splice(fallbacks_.begin(), fallbacks_, found);
-  } else {
+  return further(same, [&] {
     PlanRequest request = static_cast<const PlanRequest&>(*failed.plan());
     request.refusals = all;
-    fallbacks_.emplace_front(all, build(std::move(request)));
-    if (fallbacks_.size() > kCachedFallbacks) fallbacks_.pop_back();
-  }
-  return fallbacks_.front().second;
+    return Further{std::nullopt, all, build(std::move(request))};
+  });
+}
+
+bool Program::keeps(const Executable& executable) const {
+  const std::scoped_lock lock(mutex_);
+  return &executable == first_.get() || std::ranges::any_of(further_, [&](const Further& entry) {
+    return entry.executable.get() == &executable;
+  });
 }
 
 std::shared_ptr<const Plan> Program::plan() const {
@@ -170,30 +211,38 @@ void Program::note_run(const Executable& executable) {
   if (latest_ != executable.plan()) earlier = std::exchange(latest_, executable.plan());
 }
 
-void Program::run(const RunArguments& arguments) {
-  std::list<Context> borrowed;
+/// Work that is queued behind a failure may fail too, so a run never shares its queues with
+/// another.
+void Program::borrow(std::list<Idle>& borrowed) {
   {
     const std::scoped_lock lock(mutex_);
-    if (!idle_.empty()) borrowed.splice(borrowed.begin(), idle_, idle_.begin());
+    auto found = std::ranges::find_if(idle_, [](Idle& idle) { return !idle.context.in_flight(); });
+    if (found == idle_.end() && idle_.size() >= kRunsInFlight) --found;
+    if (found != idle_.end()) borrowed.splice(borrowed.begin(), idle_, found);
   }
   if (borrowed.empty()) borrowed.emplace_back(*this);
+  borrowed.front().context.wait();
+}
+
+void Program::run(const RunArguments& arguments) {
+  std::list<Idle> borrowed;
+  borrow(borrowed);
   // A context whose run failed is not kept.
-  borrowed.front().run(arguments);
+  borrowed.front().context.run(arguments);
   const std::scoped_lock lock(mutex_);
+  borrowed.front().last_run = ++runs_;
   idle_.splice(idle_.begin(), borrowed);
+  if (idle_.back().last_run + kIdleRuns < runs_)
+    borrowed.splice(borrowed.begin(), idle_, std::prev(idle_.end()));
 }
 
 void Program::trim() {
-  std::list<Context> dropped;
-  {
-    const std::scoped_lock lock(mutex_);
-    dropped.swap(idle_);
-  }
-  dropped.clear();
   first_->each_kernel(&Kernel::trim);
-  const std::scoped_lock lock(building_);
-  fallbacks_.clear();
-  untied_.reset();
+  std::list<Further> plans;
+  std::list<Idle> contexts;
+  const std::scoped_lock lock(mutex_);
+  plans.swap(further_);
+  contexts.swap(idle_);
 }
 
 }  // namespace bp

@@ -33,10 +33,11 @@ class Program {
 
   const RuntimePtr& runtime() const { return runtime_; }
   const Model& model() const { return *request_.model; }
-  /// What every run tries first.
-  const ExecutablePtr& first() const { return first_; }
-  /// What a run tries first if it gives two sizes to dimensions with one name.
-  ExecutablePtr untied();
+  const PortNames& ports() const { return ports_; }
+  /// What a run with such inputs tries first.
+  ExecutablePtr executable(const Variant& variant);
+  /// Whether it is the first plan or a cached one.
+  bool keeps(const Executable& executable) const;
   /// What to run when `failed` has met these refusals. Throws if nothing is left to try.
   ExecutablePtr fallback(const Executable& failed, const Refusals& refusals);
   /// The plan of the latest run.
@@ -47,21 +48,34 @@ class Program {
   void run(const RunArguments& arguments);
 
  private:
+  /// A plan for a variant of the inputs, or else for the refusals that some plan has met.
+  struct Further {
+    std::optional<Variant> variant;
+    Refusals refusals;
+    ExecutablePtr executable;
+  };
+  struct Idle;
+
   ExecutablePtr build(PlanRequest request);
+  /// The cached plan that `matches`, or else the one that `make` gives.
+  template <class Matches, class Make>
+  ExecutablePtr further(const Matches& matches, const Make& make);
   void log_rerouting(const Plan& plan) const;
+  void borrow(std::list<Idle>& borrowed);
   void trim();
 
   RuntimePtr runtime_;
   std::vector<DevicePtr> devices_;
   PlanRequest request_;
-  CallMutex building_;  ///< Guards the next three.
+  PortNames ports_;
   ConstantBuffers buffers_;
-  std::list<std::pair<Refusals, ExecutablePtr>> fallbacks_;
-  ExecutablePtr untied_;
   ExecutablePtr first_;
-  mutable LeafMutex mutex_;  ///< Guards the next two.
+  CallMutex building_;       ///< So that threads which need one plan make it once.
+  mutable LeafMutex mutex_;  ///< Guards the next four. In the lists, the latest used comes first.
   std::shared_ptr<const Plan> latest_;
-  std::list<Context> idle_;
+  std::list<Further> further_;
+  std::list<Idle> idle_;
+  uint64_t runs_ = 0;
 
   friend std::shared_ptr<Program> make_program(RuntimePtr, std::shared_ptr<const Model>,
                                                const Options&);

@@ -277,6 +277,7 @@ class Scheduler {
       action.specialized = kernel.specialize(action.frame, key);
     } catch (const Error& error) {
       if (!kernel.note_refusal(error, refused_.refusals)) throw;
+      refused_.for_memory = refused_.for_memory || error.status() == BP_OUT_OF_MEMORY;
     }
     if (action.specialized && action.specialized->scratch_bytes > 0) {
       action.scratch =
@@ -318,7 +319,8 @@ class Scheduler {
 
   bool replayable(const Action& action) const {
     if (action.kernel == nullptr || action.kernel->device()->capture() == nullptr ||
-        action.reads_host || !action.data_shaped.empty() || executable_.guarded()) {
+        action.reads_host || !action.data_shaped.empty() || action.kernel->is_random() ||
+        executable_.guarded()) {
       return false;
     }
     return std::ranges::all_of(action.bindings, [&](const Action::Binding& binding) {
@@ -354,6 +356,23 @@ class Scheduler {
 };
 
 }  // namespace
+
+size_t Schedule::own_bytes() const {
+  constexpr size_t kBytesPerEntry = sizeof(bp_value) + sizeof(Action::Binding) + 48;
+  size_t bytes = sizeof(Schedule) + (storages.capacity() * sizeof(Storage)) +
+                 (actions.capacity() * sizeof(Action)) + (results.capacity() * sizeof(Result));
+  for (const Action& action : actions) {
+    if (action.kernel != nullptr) bytes += action.kernel->abi().entries().size() * kBytesPerEntry;
+  }
+  for (const Storage& storage : storages) {
+    if (storage.kind == Kind::fixed) bytes += storage.bytes;
+  }
+  return bytes;
+}
+
+size_t Schedule::largest_value() const {
+  return storages.empty() ? 0 : std::ranges::max_element(storages, {}, &Storage::bytes)->bytes;
+}
 
 Schedule make_schedule(const Executable& executable, const PreparedGraph& graph,
                        const PreparedSegment& segment, std::span<const Slot> slots,

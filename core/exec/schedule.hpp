@@ -84,6 +84,11 @@ struct Schedule {
   std::vector<Stretch> stretches;
   std::vector<std::pair<Device*, size_t>> arena_sizes;
   Device* peer = nullptr;  ///< A device that the host copies to or from.
+
+  /// About how much memory it holds between runs.
+  size_t own_bytes() const;
+  /// In bytes.
+  size_t largest_value() const;
 };
 
 /// `slots` has the segment's inputs; `elements` has host copies of those whose elements matter, in

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "device/tensor.hpp"
+#include "exec/sequence.hpp"
 #include "graph/graph.hpp"
 
 namespace bp {
@@ -14,7 +14,7 @@ struct Slot {
   Shape strides;
   /// The items, if the value is a sequence. An optional with no value has neither these nor a
   /// buffer.
-  std::optional<std::vector<Tensor>> sequence;
+  std::optional<Sequence> sequence;
   /// Whether this run made the buffer, so that the caller may have it.
   bool fresh = false;
 
@@ -29,7 +29,7 @@ struct Slot {
   }
 };
 
-/// What the caller wants of one output of the main graph.
+/// What the caller wants of one output of the main graph. Lists of these are sorted by value.
 struct Destination {
   ValueId value = kAbsent;
   const Tensor* tensor = nullptr;  ///< Write it straight here, if that is possible.

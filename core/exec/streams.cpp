@@ -2,14 +2,21 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.hpp"
+#include "loader/plugin.hpp"
 
 namespace bp {
 namespace {
 
-/// A long loop, or many runs that return early, may hold on to this many finished buffers.
+/// A long loop, or many runs that return early, may hold on to this many finished buffers and
+/// bytes.
 constexpr size_t kMostRetired = 256;
+constexpr size_t kMostRetiredBytes = size_t{512} << 20U;
+/// A large arena is given back after this many runs in a row that need under a quarter of it.
+constexpr int kMostSmallRuns = 32;
+constexpr size_t kLargeArena = size_t{8} << 20U;
 
 }  // namespace
 
@@ -25,9 +32,34 @@ Streams::Lane& Streams::lane(Device& device) {
 }
 
 void Streams::use_stream(Device& device, void* native) {
-  finish();
+  if (native == nullptr) native = device.plugin().exchange().default_stream;
+  abandon();
   lane(device).queue = std::make_unique<Queue>(device.shared_from_this(), native);
   ++generation_;
+}
+
+void Streams::begin_run() {
+  if (holds_too_much()) abandon();
+  age(host_arena_);
+  for (Lane& lane : lanes_) age(lane.arena);
+  runtime_->count_run();
+}
+
+void Streams::age(Arena& arena) {
+  const size_t size = arena.buffer ? arena.buffer->size() : 0;
+  const bool small = std::exchange(arena.needed, 0) < size / 4 && size > kLargeArena;
+  arena.small_runs = small ? arena.small_runs + 1 : 0;
+  if (arena.small_runs < kMostSmallRuns) return;
+  abandon();
+  arena = {};
+}
+
+void Streams::drop_arenas(size_t larger_than) {
+  const auto drop = [&](Arena& arena) {
+    if (arena.buffer && arena.buffer->size() > larger_than) arena = {};
+  };
+  drop(host_arena_);
+  for (Lane& lane : lanes_) drop(lane.arena);
 }
 
 BufferPtr Streams::allocate(Device* space, size_t bytes) {
@@ -44,7 +76,9 @@ BufferPtr Streams::allocate(Device* space, size_t bytes) {
 }
 
 Address Streams::arena(Device* space, size_t bytes, Device* peer) {
-  BufferPtr& arena = space == nullptr ? host_arena_ : lane(*space).arena;
+  Arena& own = space == nullptr ? host_arena_ : lane(*space).arena;
+  own.needed = std::max(own.needed, bytes);
+  BufferPtr& arena = own.buffer;
   if (arena && arena->size() >= bytes) return arena->address();
   // Growing by a share keeps a stream of ever longer inputs from moving the arena each time.
   const size_t roomy =
@@ -81,6 +115,16 @@ void Streams::copy(const Address& to, const Address& from, size_t bytes) {
   source->queue->wait(own.queue->record());
 }
 
+void Streams::copy(const Buffer& to, const Tensor& from) {
+  const Device* source = from.buffer->device().get();
+  const Device* target = to.device().get();
+  if (source == nullptr || target == nullptr || &source->plugin() == &target->plugin())
+    return copy(to.address(), from.buffer->address(), from.bytes());
+  const Tensor host = read(from);
+  retired_.push_back(host.buffer);
+  copy(to.address(), host.buffer->address(), from.bytes());
+}
+
 Tensor Streams::read(const Tensor& tensor) {
   Tensor host{tensor.dtype, tensor.shape, tensor.buffer, nullptr};
   if (tensor.buffer->device()) {
@@ -98,26 +142,66 @@ void Streams::after_kernel(Lane& lane) {
   if (lane.device->target().host_memory()) finish(lane);
 }
 
-void Streams::await(const Buffer& buffer) {
-  const EventPtr pending = buffer.pending();
-  if (!pending) return;
-  if (buffer.device()) {
-    lane(*buffer.device()).queue->wait(pending);
-  } else {
-    pending->wait();
-  }
+void Streams::await_writer(const Buffer& buffer) {
+  const EventPtr writer = buffer.pending();
+  if (!writer) return;
+  if (!buffer.device() || writer->settled()) return writer->wait();
+  depend_on(writer);
+  Lane& own = lane(*buffer.device());
+  own.busy = true;  // So that this run's fence covers the event, even if nothing reads the buffer.
+  own.queue->wait(writer);
+}
+
+void Streams::depend_on(const EventPtr& fence) {
+  if (fence && (sources_.empty() || sources_.back() != fence)) sources_.push_back(fence);
+}
+
+void Streams::await_users(const Buffer& buffer) {
+  const auto await = [&](const EventPtr& user) {
+    if (!user || user->settled()) return;
+    Lane* own = buffer.device() ? &lane(*buffer.device()) : nullptr;
+    if (own != nullptr && user->queue() == 0) {
+      own->busy = true;
+      own->queue->wait(user);
+    } else if (own == nullptr || user->queue() != own->queue->id()) {
+      // The host waits for another run, because a queue that waits for failed work may fail too.
+      user->succeeds();
+    }
+  };
+  await(buffer.pending());
+  for (const EventPtr& reader : buffer.readers()) await(reader);
 }
 
 void Streams::retire(BufferPtr& buffer) {
-  if (retired_.size() >= kMostRetired) finish();
-  if (buffer && busy()) retired_.push_back(buffer);
+  if (buffer && busy()) retire(buffer, buffer->size());
   buffer.reset();
+}
+
+void Streams::retire(std::shared_ptr<const void> held, size_t bytes) {
+  if (!busy()) return;
+  retired_.push_back(std::move(held));
+  retired_bytes_ += bytes;
+}
+
+bool Streams::holds_too_much() const {
+  return retired_.size() >= kMostRetired || retired_bytes_ > kMostRetiredBytes;
+}
+
+void Streams::drop_retired() {
+  retired_.clear();
+  retired_bytes_ = 0;
 }
 
 void Streams::finish(Lane& lane) {
   if (!lane.busy) return;
   lane.queue->finish();
+  settle_fences(lane);
   lane.busy = lane.uses_host = false;
+}
+
+void Streams::settle_fences(Lane& lane) noexcept {
+  for (const EventPtr& fence : lane.fences) fence->succeeds();
+  lane.fences.clear();
 }
 
 void Streams::finish_host_users(const Lane* except) {
@@ -125,7 +209,7 @@ void Streams::finish_host_users(const Lane* except) {
     if (lane.uses_host && &lane != except) finish(lane);
   }
   host_in_use_ = except != nullptr && except->uses_host;
-  if (!busy()) retired_.clear();
+  if (!busy()) drop_retired();
 }
 
 bool Streams::busy() const { return std::ranges::any_of(lanes_, &Lane::busy); }
@@ -133,7 +217,13 @@ bool Streams::busy() const { return std::ranges::any_of(lanes_, &Lane::busy); }
 void Streams::finish() {
   for (Lane& lane : lanes_) finish(lane);
   host_in_use_ = false;
-  retired_.clear();
+  drop_retired();
+}
+
+void Streams::finish_run() {
+  finish();
+  for (const EventPtr& source : sources_) source->wait();
+  sources_.clear();
 }
 
 EventPtr Streams::fence() {
@@ -142,11 +232,22 @@ EventPtr Streams::fence() {
   for (Lane& lane : lanes_) {
     if (&lane != &*last) finish(lane);
   }
-  return last->queue->record();
+  EventPtr fence = last->queue->record(sources_);
+  if (!fence) return nullptr;
+  last->fences.push_back(fence);
+  sources_.clear();
+  return fence;
 }
 
-void Streams::abandon() noexcept {
+bool Streams::in_flight() const {
+  return std::ranges::any_of(lanes_, [](const Lane& lane) {
+    return !lane.fences.empty() && !lane.fences.back()->settled();
+  });
+}
+
+Streams::Held Streams::abandon() noexcept {
   for (Lane& lane : lanes_) {
+    settle_fences(lane);
     try {
       finish(lane);
     } catch (...) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report.
@@ -154,7 +255,9 @@ void Streams::abandon() noexcept {
     lane.busy = lane.uses_host = false;
   }
   host_in_use_ = false;
-  retired_.clear();
+  sources_.clear();
+  retired_bytes_ = 0;
+  return std::exchange(retired_, {});
 }
 
 }  // namespace bp

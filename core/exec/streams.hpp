@@ -20,11 +20,21 @@ struct DeviceFull : std::exception {
 /// A memory space is named by its device, or by null for the host's.
 class Streams {
  public:
+  /// What queued work may still use.
+  using Held = std::vector<std::shared_ptr<const void>>;
+
+  struct Arena {
+    BufferPtr buffer;
+    size_t needed = 0;   ///< By the latest run.
+    int small_runs = 0;  ///< How many runs in a row have needed only a small part of it.
+  };
+
   /// One device's queue.
   struct Lane {
     DevicePtr device;
     std::unique_ptr<Queue> queue;
-    BufferPtr arena;
+    Arena arena;
+    std::vector<EventPtr> fences;  ///< Of the runs that have returned early since it was idle.
     bool busy = false;
     bool uses_host = false;  ///< Its queued work reads or writes host memory.
   };
@@ -38,6 +48,15 @@ class Streams {
   Lane& lane(Device& device);
   void use_stream(Device& device, void* native);
 
+  /// Call before each run. Frees an arena that has long been far too large.
+  void begin_run();
+  /// Call before a run if the failure of an earlier one must not pass for its own.
+  void wait_for_earlier_runs() {
+    if (busy()) abandon();
+  }
+  /// Gives back the arenas that are larger than this. The queues must be idle.
+  void drop_arenas(size_t larger_than);
+
   /// Throws DeviceFull for a device's memory.
   BufferPtr allocate(Device* space, size_t bytes);
   /// Grows the space's arena if need be. `peer` is a device that the host's exchanges data with.
@@ -47,6 +66,8 @@ class Streams {
 
   /// Queues a copy after the work so far. Two devices must be of one plugin.
   void copy(const Address& to, const Address& from, size_t bytes);
+  /// The same between any two spaces.
+  void copy(const Buffer& to, const Tensor& from);
   /// The tensor in host memory, ready to read.
   Tensor read(const Tensor& tensor);
   /// Call before the host touches memory that queued work may use.
@@ -55,25 +76,44 @@ class Streams {
   }
   /// Call after running a kernel on the lane.
   void after_kernel(Lane& lane);
-  /// Makes later work wait for an earlier run that still uses the buffer.
-  void await(const Buffer& buffer);
-  /// Lets go of a buffer once the queued work is done.
+  /// Makes this run wait for the work that writes the buffer, and fail if that does.
+  void await_writer(const Buffer& buffer);
+  /// Makes this run fail if that earlier run of the same streams does.
+  void depend_on(const EventPtr& fence);
+  /// Makes later work wait for whatever still uses a buffer that it will overwrite.
+  void await_users(const Buffer& buffer);
+  /// Both let go of something once the queued work is done.
   void retire(BufferPtr& buffer);
+  void retire(std::shared_ptr<const void> held, size_t bytes);
+  /// Waits for the queues if too much has been retired.
+  void limit_retired() {
+    if (holds_too_much()) finish();
+  }
 
   void finish();
-  /// An event for all queued work, in place of `finish`.
+  /// `finish` for the end of a run, which also reports the failure of work that it depends on.
+  void finish_run();
+  /// An event for all of a run's work, in place of `finish_run`. Null if there is none.
   EventPtr fence();
-  /// `finish`, after a failure.
-  void abandon() noexcept;
+  /// Whether a run has returned early, and nobody has seen its work end.
+  bool in_flight() const;
+  /// `finish`, but leaves failures to the fences. Returns what was retired.
+  Held abandon() noexcept;
 
  private:
   static void finish(Lane& lane);
+  static void settle_fences(Lane& lane) noexcept;
   void finish_host_users(const Lane* except);
   bool busy() const;
+  bool holds_too_much() const;
+  void drop_retired();
+  void age(Arena& arena);
 
   RuntimePtr runtime_;
-  BufferPtr host_arena_;
-  std::vector<BufferPtr> retired_;
+  Arena host_arena_;
+  Held retired_;
+  size_t retired_bytes_ = 0;
+  std::vector<EventPtr> sources_;  ///< The queued work of other runs that this one reads from.
   std::list<Lane> lanes_;
   bool host_in_use_ = false;
   uint64_t generation_ = 1;

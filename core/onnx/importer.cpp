@@ -387,6 +387,7 @@ class Importer {
       for (const ValueInfo& input : graph.inputs) add_input(input, inner, nullptr);
       add_nodes(graph, inner);
       draft.graph.outputs = outputs(graph, inner);
+      if (proto.op == "Loop" || proto.op == "Scan") note_body_shapes(graph, node);
       for (size_t i = 0; proto.op == "SequenceMap" && i < graph.outputs.size(); ++i) {
         // Its lowering starts from empty sequences, which need a dtype.
         const ValueId output = draft.graph.outputs[i];

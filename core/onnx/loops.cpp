@@ -3,9 +3,12 @@
 #include <utility>
 
 #include "onnx/lowering.hpp"
+#include "onnx/messages.hpp"
 
 namespace bp::onnx {
 namespace {
+
+constexpr const char* kBodyShapes = "body_shapes";
 
 /// Turns the body of another op into a Loop's, by adding nodes before and after its own.
 class LoopBody {
@@ -59,6 +62,7 @@ class LoopBody {
     loop.op = "Loop";
     loop.inputs = joined(joined({trips, kAbsent}, initial), captured_);
     loop.outputs.resize(outputs.size());
+    if (node_.has(kBodyShapes)) loop.attributes[kBodyShapes] = node_.attributes.at(kBodyShapes);
     loop.captures = captured_.size();
     loop.bodies.push_back(std::move(graph));
     return outer_.add(std::move(loop));
@@ -105,6 +109,17 @@ ValueId move_first_axis(Builder& b, ValueId x, int64_t axis) {
 }
 
 }  // namespace
+
+void note_body_shapes(const GraphProto& body, Node& loop) {
+  Ints numbers;
+  for (const ValueInfo& output : body.outputs) {
+    const auto& shape = output.type.shape;
+    numbers.push_back(shape ? std::ssize(*shape) : -1);
+    if (!shape) continue;
+    for (const Dimension& dimension : *shape) numbers.push_back(dimension.extent);
+  }
+  loop.attributes[kBodyShapes] = std::move(numbers);
+}
 
 Values lower_scan(Builder& b, Node& node) {
   LoopBody body(b, node);

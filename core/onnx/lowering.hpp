@@ -5,6 +5,8 @@
 
 namespace bp::onnx {
 
+struct GraphProto;
+
 /// Adds the nodes, and returns a value for each output that it can give. It may take `node` apart.
 using Lowering = Values (*)(Builder& b, Node& node);
 
@@ -20,6 +22,8 @@ void mend_habits(Builder& b, Node& node);
 Values lower_affine(Builder& b, Node& node);
 Values lower_image_scaler(Builder& b, Node& node);
 
+/// Keeps the shapes that a loop's body declares for its outputs, in the attribute `body_shapes`.
+void note_body_shapes(const GraphProto& body, Node& loop);
 /// These three become Loop.
 Values lower_scan(Builder& b, Node& node);
 Values lower_batched_scan(Builder& b, Node& node);  ///< Scan of opset 8.

@@ -19,7 +19,8 @@ set(scenarios threads_share_a_program a_run_can_be_cancelled logs_go_to_the_call
 # The sanitizers have their own allocator and threads, and one cannot fork.
 if(NOT BACKPLANE_SANITIZE)
   list(APPEND scenarios each_allocation_can_fail memory_is_flat_over_shapes
-    memory_is_flat_over_runs one_pool_that_sleeps a_child_runs_its_parents_program)
+    memory_is_flat_over_runs one_pool_that_sleeps a_child_runs_its_parents_program
+    a_loop_over_a_sequence_allocates_in_step_with_its_length)
   if(cpu IN_LIST BACKPLANE_PLUGINS)
     list(APPEND scenarios a_repeated_run_allocates_nothing attention_memory_is_linear_in_length)
   endif()

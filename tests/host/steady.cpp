@@ -52,6 +52,25 @@ SCENARIO(a_repeated_run_allocates_nothing) {
   }
 }
 
+SCENARIO(a_loop_over_a_sequence_allocates_in_step_with_its_length) {
+  builder::Graph body("body");
+  body.output(body.op("Neg", {body.input("item", BP_F32, {1})}), BP_F32, {1});
+  builder::Graph graph;
+  const auto items = graph.op("SplitToSequence", {graph.input("x", BP_F32, {"n"})});
+  const auto mapped = graph.op("SequenceMap", {items}, {{"body", body}});
+  graph.output(graph.op("ConcatFromSequence", {mapped}, {{"axis", 0}}));
+  const std::string bytes = graph.model();
+  const Program program = make_runtime().compile(Model::parse(bytes.data(), bytes.size()));
+  const auto allocations = [&](int64_t length) {
+    const int64_t before = allocator::calls();
+    const Tensor y = program.run({{"x", Tensor::from(std::vector<float>(length, 1), {length})}})[0];
+    expect(y.to_vector<float>() == std::vector<float>(length, -1), "the result is right");
+    return allocator::calls() - before;
+  };
+  const int64_t small = allocations(200);
+  expect(allocations(2000) < 13 * small, "ten times the items take ten times the allocations");
+}
+
 SCENARIO(attention_memory_is_linear_in_length) {
   const auto peak = [](int64_t length) {
     const Runtime runtime = make_runtime({{"threads", "2"}});

@@ -165,8 +165,8 @@ void optional_has_element(Inference& in) { in.output() = tensor_facts(DType::boo
 
 constexpr Row kRows[] = {
     {"If", "cond:bool captures:any?* -> outputs:any*", "", kControl, branch},
-    {"Loop", "M:i64? cond:bool? v_initial:any?* -> v_final_and_scan_outputs:any*", "", kControl,
-     loop},
+    {"Loop", "M:i64? cond:bool? v_initial:any?* -> v_final_and_scan_outputs:any*",
+     "body_shapes:ints", kControl, loop},
     {"SequenceEmpty", "-> sequence:any", "dtype:int", kControl, sequence_empty},
     {"SequenceConstruct", "inputs:any* -> sequence:any", "", kControl, sequence_construct},
     {"SequenceInsert", "sequence:any tensor:any position:index? -> result:any", "", kControl,

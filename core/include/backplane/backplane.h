@@ -122,7 +122,8 @@ BP_API void bp_runtime_release(bp_runtime* runtime);
  * which adds each one's free memory. */
 BP_API bp_status bp_runtime_report(const bp_runtime* runtime, bp_format format, int open,
                                    char** text);
-/* Frees idle pooled memory, and what programs keep for runs that are not in progress. */
+/* Frees idle pooled memory, and what programs and contexts keep for runs that are not in
+ * progress. Carried state stays. */
 BP_API bp_status bp_runtime_trim(const bp_runtime* runtime);
 
 /* A device of the view. The strings live as long as the runtime. */
@@ -178,7 +179,7 @@ BP_API size_t bp_tensor_rank(const bp_tensor* tensor);
 BP_API const int64_t* bp_tensor_shape(const bp_tensor* tensor); /* Lives as long as `tensor`. */
 BP_API size_t bp_tensor_bytes(const bp_tensor* tensor);
 BP_API const char* bp_tensor_device(const bp_tensor* tensor); /* Lives as long as `tensor`. */
-/* Waits for queued work on the tensor, and reports that work's failure. */
+/* Waits for all queued work on the tensor, and reports a failure of the work that writes it. */
 BP_API bp_status bp_tensor_wait(const bp_tensor* tensor);
 /* Waits, and points at the first element. Fails unless the tensor is in host memory. */
 BP_API bp_status bp_tensor_data(const bp_tensor* tensor, void** data);
@@ -191,11 +192,13 @@ BP_API bp_status bp_tensor_to(const bp_runtime* runtime, const bp_tensor* tensor
 BP_API bp_status bp_tensor_load(const char* path, bp_tensor** tensor);
 /* Writes a .npy file, or a TensorProto if the path ends in ".pb". */
 BP_API bp_status bp_tensor_save(const bp_tensor* tensor, const char* path);
-/* Takes over `managed` after a success. Host memory that is not dense row-major is copied. */
+/* Takes over `managed` after a success. Host memory that is not dense row-major is copied. Work on
+ * the tensor follows what is on its device's default stream; binding.h can name other streams. */
 BP_API bp_status bp_tensor_from_dlpack(const bp_runtime* runtime,
                                        struct DLManagedTensorVersioned* managed,
                                        bp_tensor** tensor);
-/* Waits, and shares the tensor's memory. The receiver calls the deleter. */
+/* Waits, and shares the tensor's memory. The receiver calls the deleter, which waits for the work
+ * that the application has queued on the tensor's device. */
 BP_API bp_status bp_tensor_to_dlpack(const bp_tensor* tensor,
                                      struct DLManagedTensorVersioned** managed);
 
@@ -264,6 +267,10 @@ BP_API size_t bp_model_num_inputs(const bp_model* model);
 BP_API size_t bp_model_num_outputs(const bp_model* model);
 BP_API bp_status bp_model_input(const bp_model* model, size_t index, bp_port* port);
 BP_API bp_status bp_model_output(const bp_model* model, size_t index, bp_port* port);
+/* The inputs that have an initializer as their default. They are not among the inputs above, and a
+ * run feeds them only by name. Each set that is fed gets a plan of its own on first use. */
+BP_API size_t bp_model_num_optional_inputs(const bp_model* model);
+BP_API bp_status bp_model_optional_input(const bp_model* model, size_t index, bp_port* port);
 
 /* ---- Plans and programs. `options` override the runtime's. ---- */
 
@@ -294,7 +301,7 @@ enum {
   BP_RUN_TRACE = 4
 };
 
-/* The arguments of one run. Inputs are never written. */
+/* The arguments of one run. An input is never written, unless it is given as an output too. */
 typedef struct bp_run {
   size_t size;
   size_t num_inputs;
@@ -302,7 +309,8 @@ typedef struct bp_run {
   const bp_tensor* const* inputs; /* On any devices of the runtime. */
   size_t num_outputs;             /* As many as the model has. */
   /* In the model's order. The run fills a tensor that is there, which must have the result's dtype
-   * and shape, and replaces NULL with a new tensor. */
+   * and shape, and replaces NULL with a new tensor. One may share memory with an input, but not
+   * with another output. */
   bp_tensor** outputs;
   uint32_t flags; /* BP_RUN_* */
   /* Optional. Read atomically between kernels; once it is not 0 the run gives BP_CANCELLED. */
@@ -318,7 +326,8 @@ BP_API bp_status bp_context_run(bp_context* context, const bp_run* run);
 /* Keeps an output in the context, as the named input of the next run: a KV cache. That output
  * stays NULL in bp_run. Passing the input again, as the first run must, starts afresh. */
 BP_API bp_status bp_context_carry(bp_context* context, const char* output, const char* input);
-/* Puts this context's work for a device on the application's own stream. */
+/* Puts this context's work for a device on the application's own stream. NULL is the default
+ * stream, on a device that has one. */
 BP_API bp_status bp_context_use_stream(bp_context* context, const char* device, void* stream);
 /* The latest run with BP_RUN_TRACE, as Chrome trace JSON, which Perfetto opens. */
 BP_API bp_status bp_context_trace(const bp_context* context, char** text);

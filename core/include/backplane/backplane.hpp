@@ -345,6 +345,10 @@ class Model : public detail::Handle<bp_model, bp_model_release> {
   }
   std::vector<Port> inputs() const { return ports(bp_model_num_inputs(get()), bp_model_input); }
   std::vector<Port> outputs() const { return ports(bp_model_num_outputs(get()), bp_model_output); }
+  /// The inputs that have a default. A run may feed them too.
+  std::vector<Port> optional_inputs() const {
+    return ports(bp_model_num_optional_inputs(get()), bp_model_optional_input);
+  }
 
  private:
   std::vector<Port> ports(size_t count, decltype(&bp_model_input) describe) const {

@@ -1,4 +1,4 @@
-// Random tensors. A node with a seed gives the same values in every run.
+// Random tensors. The values depend on the seed alone, which the core varies within a loop.
 #include <algorithm>
 #include <bit>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "exec/sequences.hpp"
+#include "exec/join_split.hpp"
 
 #include <algorithm>
 #include <cstring>
