@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/fork.hpp"
+#include "base/text.hpp"
 
 namespace bp {
 namespace {
@@ -18,6 +19,19 @@ constexpr size_t kOff = BP_LOG_ERROR + 1;
 // spdlog has our four levels in the same order, after its own `trace`.
 spdlog::level::level_enum to_spdlog(size_t level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + level);
+}
+
+/// A plugin's message may quote any bytes, and stderr may be a terminal.
+std::string without_controls(std::string_view message) {
+  const auto plain = [](char byte) { return byte == '\n' || (byte >= ' ' && byte <= '~'); };
+  std::string text;
+  for (auto next = message.begin(); next != message.end();) {
+    const auto odd = std::find_if_not(next, message.end(), plain);
+    text.append(next, odd);
+    next = std::find_if(odd, message.end(), plain);
+    text += printable({odd, next});
+  }
+  return text;
 }
 
 spdlog::sink_ptr make_sink(LogCallback callback, void* user) {
@@ -35,6 +49,7 @@ struct Log::State {
   explicit State(spdlog::sink_ptr sink) : logger("backplane", std::move(sink)) {}
 
   spdlog::logger logger;
+  bool to_stderr = false;
   CallMutex writing;
   LeafMutex remembering;
   std::set<std::string> keys;
@@ -45,6 +60,7 @@ Log::Log(const Options& options, LogCallback callback, void* user) {
                                      callback == nullptr ? kOff : size_t{BP_LOG_INFO});
   if (level == kOff) return;
   state_ = std::make_unique<State>(make_sink(callback, user));
+  state_->to_stderr = callback == nullptr;
   state_->logger.set_level(to_spdlog(level));
   // The default handler would print.
   state_->logger.set_error_handler([](const std::string&) {});
@@ -56,8 +72,9 @@ void Log::write(bp_log_level level, std::string_view message) const noexcept {
   const auto severity = to_spdlog(std::clamp<bp_log_level>(level, BP_LOG_DEBUG, BP_LOG_ERROR));
   if (!state_ || !state_->logger.should_log(severity)) return;
   try {
+    const std::string text = state_->to_stderr ? without_controls(message) : std::string(message);
     const std::lock_guard lock(state_->writing);
-    state_->logger.log(severity, spdlog::string_view_t(message.data(), message.size()));
+    state_->logger.log(severity, spdlog::string_view_t(text.data(), text.size()));
   } catch (...) {  // NOLINT(bugprone-empty-catch): a lost message must not fail the work.
   }
 }

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <chrono>
 #include <climits>
 #include <csignal>
@@ -122,6 +123,7 @@ class Board {
     body_ = body;
     user_ = user;
     count_ = count;
+    fegetmode(&mode_);
     cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     has_tickets_.store(count > seated, std::memory_order_relaxed);
     if (count > seated) tickets_.store(count - seated, std::memory_order_release);
@@ -154,13 +156,19 @@ class Board {
     std::atomic<uint64_t> taken_in = 0;  ///< The notice of the last loop that used it.
   };
 
+  /// In the caller's floating-point mode, so that a result does not depend on who took its index.
+  void compute(size_t index, size_t worker) {
+    if (worker != 0) fesetmode(&mode_);
+    body_(user_, index, worker);
+  }
+
   /// A late thread fails here, since every seat of a finished loop has been taken.
   size_t take_seat(uint64_t notice, size_t seat, size_t worker) {
     std::atomic<uint64_t>& taken_in = seats_[seat].taken_in;
     uint64_t last = taken_in.load(std::memory_order_relaxed);
     while (last < notice) {
       if (taken_in.compare_exchange_weak(last, notice, std::memory_order_relaxed)) {
-        body_(user_, seat, worker);
+        compute(seat, worker);
         return 1;
       }
     }
@@ -179,7 +187,7 @@ class Board {
     for (size_t taken = 0;; ++taken) {
       const int64_t left = tickets_.fetch_sub(1, std::memory_order_acquire);
       if (left <= 0) return taken;
-      body_(user_, count_ - left, worker);
+      compute(count_ - left, worker);
     }
   }
 
@@ -194,6 +202,7 @@ class Board {
   ThreadPool::Body body_ = nullptr;
   void* user_ = nullptr;
   size_t count_ = 0;
+  femode_t mode_{};
   std::atomic<bool> has_tickets_ = false;
   std::atomic<int> cpu_ = -1;
   std::vector<Seat> seats_;
@@ -235,17 +244,11 @@ class SignalsBlocked {
 /// The threads of one process, and their boards.
 class ThreadPool::Crew {
  public:
-  explicit Crew(size_t workers) {
+  explicit Crew(size_t workers) : wanted_(workers - 1) {
     while (boards_.size() < std::min(workers, kMaxCallers)) {
       boards_.push_back(std::make_unique<Board>(workers));
     }
-    threads_.reserve(workers - 1);
-    const SignalsBlocked blocked;
-    pthread_t thread{};
-    // If the system refuses a thread, the others take its seat.
-    while (threads_.size() + 1 < workers && pthread_create(&thread, nullptr, enter, this) == 0) {
-      threads_.push_back(thread);
-    }
+    threads_.reserve(wanted_);
   }
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
@@ -261,11 +264,12 @@ class ThreadPool::Crew {
 
   /// False, with nothing done, if every board is in use.
   bool run(size_t count, Body body, void* user) {
+    if (made_.load(std::memory_order_relaxed) < wanted_) make_threads();
     for (const auto& board : boards_) {
       if (!board->try_acquire()) continue;
       const uint64_t notice = board->post(count, body, user);
       // A worker that was started or woken on this CPU needs a moment of it to step aside.
-      if (idle_.wake() || started_.load(std::memory_order_relaxed) < threads_.size()) sched_yield();
+      if (idle_.wake() || started_.load(std::memory_order_relaxed) < made_) sched_yield();
       board->lead(notice);
       board->release();
       return true;
@@ -278,6 +282,23 @@ class ThreadPool::Crew {
 
  private:
   using Notices = std::array<uint64_t, kMaxCallers>;
+
+  static constexpr std::chrono::milliseconds kRetryAfter{100};
+
+  /// If the system refuses a thread, the others take its seat until a later loop can have it.
+  void make_threads() {
+    if (making_.exchange(true, std::memory_order_acquire)) return;
+    if (const auto now = std::chrono::steady_clock::now(); now >= next_try_) {
+      next_try_ = now + kRetryAfter;
+      const SignalsBlocked blocked;
+      pthread_t thread{};
+      while (threads_.size() < wanted_ && pthread_create(&thread, nullptr, enter, this) == 0) {
+        threads_.push_back(thread);
+        ++made_;
+      }
+    }
+    making_.store(false, std::memory_order_release);
+  }
 
   static void* enter(void* self) {
     pthread_setname_np(pthread_self(), "backplane");
@@ -328,7 +349,11 @@ class ThreadPool::Crew {
 
   const uint32_t depth_ = fork_depth();
   std::vector<std::unique_ptr<Board>> boards_;
+  const size_t wanted_;
+  std::atomic<bool> making_ = false;  ///< Guards the next two.
   std::vector<pthread_t> threads_;
+  std::chrono::steady_clock::time_point next_try_;
+  std::atomic<size_t> made_ = 0;
   std::atomic<size_t> started_ = 0;
   std::atomic<bool> stopping_ = false;
   Sleepers idle_;

@@ -1,5 +1,8 @@
 // The sim plugin: the reference kernels behind devices with their own memory and late queues, for
 // testing placement, ordering and faults without hardware.
+#include <backplane/exchange.h>
+
+#include <bit>
 #include <csignal>
 
 #include "sim/launch.hpp"
@@ -10,6 +13,9 @@ namespace {
 
 constexpr int32_t kPriority = -2;
 constexpr int32_t kDlpackExtensionDevice = 12;
+/// The streams that an application can name on each device. 0 is the default one too.
+constexpr intptr_t kDefaultStream = 1;
+constexpr intptr_t kIncomingStream = 3;
 
 struct Machine {
   explicit Machine(bp::Plugin& plugin) : settings(plugin), memory(settings.memory) {}
@@ -21,7 +27,16 @@ struct Machine {
 
 class Device final : public bp::Device {
  public:
-  Device(Machine& machine, int ordinal) : machine_(machine), ordinal_(ordinal) {}
+  Device(Machine& machine, int ordinal)
+      : machine_(machine),
+        ordinal_(ordinal),
+        default_(machine.timeline.create_queue(ordinal)),
+        incoming_(machine.timeline.create_queue(ordinal)) {}
+  ~Device() override {
+    for (void* queue : {default_, incoming_}) {
+      log_misuse([&] { machine_.timeline.destroy_queue(ordinal_, queue); });
+    }
+  }
 
   void* alloc(size_t bytes) override { return machine_.memory.alloc(ordinal_, bytes); }
   void free(void* buffer) noexcept override {
@@ -53,16 +68,27 @@ class Device final : public bp::Device {
   }
 
   void* create_queue(void* native) override {
-    if (native != nullptr) bp::refuse("sim has no native streams");
+    if (native != nullptr) return stream(std::bit_cast<intptr_t>(native));
     return machine_.timeline.create_queue(ordinal_);
   }
   void destroy_queue(void* queue) noexcept override {
+    if (queue == default_ || queue == incoming_) return;
     log_misuse([&] { machine_.timeline.destroy_queue(ordinal_, queue); });
   }
   void* record(void* queue) override { return machine_.timeline.record(ordinal_, queue); }
   void wait(void* queue, void* event) override { machine_.timeline.wait(ordinal_, queue, event); }
   void release_event(void* event) noexcept override {
     log_misuse([&] { machine_.timeline.release(event); });
+  }
+
+  /// The queue of a stream that an application names.
+  void* stream(intptr_t number) const {
+    if (number == 0 || number == kDefaultStream) return default_;
+    if (number != kIncomingStream) bp::refuse("sim has no stream " + std::to_string(number));
+    return incoming_;
+  }
+  void finish_streams() {
+    for (void* queue : {default_, incoming_}) machine_.timeline.drain(ordinal_, queue);
   }
 
   void launch(const bp::Call& call, const DeclaredOp& op) {
@@ -109,7 +135,35 @@ class Device final : public bp::Device {
 
   Machine& machine_;
   int ordinal_;
+  void* default_;
+  void* incoming_;
 };
+
+template <class Body>
+bp_status on_device(void* handle, const Body& body) {
+  auto& device = *static_cast<Device*>(static_cast<bp::Device*>(handle));
+  return device.host().guard([&] { body(device); });
+}
+
+const bp_exchange kExchange{
+    .size = sizeof(bp_exchange),
+    .flags = 0,
+    .managed_type = 0,
+    .default_stream = std::bit_cast<void*>(kDefaultStream),
+    .enter = [](void* /*device*/, intptr_t* stream) -> bp_status {
+      *stream = kIncomingStream;
+      return BP_OK;
+    },
+    .leave = [](void* /*device*/) {},
+    .record =
+        [](void* device, intptr_t stream, void** event) {
+          return on_device(device, [&](Device& own) { *event = own.record(own.stream(stream)); });
+        },
+    .wait =
+        [](void* device, intptr_t stream, void* event) {
+          return on_device(device, [&](Device& own) { own.wait(own.stream(stream), event); });
+        },
+    .finish = [](void* device) { return on_device(device, std::mem_fn(&Device::finish_streams)); }};
 
 /// The op of a call. Fails, rather than refuses, if the core has ignored the declarations.
 const DeclaredOp& declared_op(const bp::Call& call) {
@@ -185,6 +239,7 @@ void declare(bp::Plugin& plugin) {
                    return std::make_unique<Device>(machine, info.ordinal);
                  },
                  describe(settings, 0));
+  plugin.extension(BP_EXTENSION_EXCHANGE, &kExchange);
 }
 
 }  // namespace

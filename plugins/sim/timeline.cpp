@@ -1,12 +1,32 @@
 #include "sim/timeline.hpp"
 
 #include <backplane/plugin.hpp>
+#include <cfenv>
 
 #include "sim/memory.hpp"
 
 namespace sim {
 
 using backplane::plugin::Error;
+
+namespace {
+
+/// Sets this thread's floating-point mode for as long as it lives.
+class FloatMode {
+ public:
+  explicit FloatMode(const femode_t& mode) {
+    fegetmode(&before_);
+    fesetmode(&mode);
+  }
+  FloatMode(const FloatMode&) = delete;
+  FloatMode& operator=(const FloatMode&) = delete;
+  ~FloatMode() { fesetmode(&before_); }
+
+ private:
+  femode_t before_{};
+};
+
+}  // namespace
 
 void* Timeline::create_queue(int device) {
   const std::scoped_lock lock(mutex_);
@@ -34,8 +54,14 @@ void Timeline::destroy_queue(int device, void* queue) {
 }
 
 void Timeline::submit(int device, void* queue, std::function<void()> work) {
+  femode_t mode{};
+  fegetmode(&mode);
+  auto in_mode = [mode, work = std::move(work)] {
+    const FloatMode submitters(mode);
+    work();
+  };
   const std::scoped_lock lock(mutex_);
-  owned(device, queue).steps.push_back({std::move(work), {}, {}});
+  owned(device, queue).steps.push_back({std::move(in_mode), {}, {}});
 }
 
 void* Timeline::record(int device, void* queue) {
@@ -59,6 +85,11 @@ void Timeline::release(void* event) {
 void Timeline::finish(int device, void* queue) {
   const std::scoped_lock lock(mutex_);
   reach(*add_event(owned(device, queue)));
+}
+
+void Timeline::drain(int device, void* queue) {
+  const std::scoped_lock lock(mutex_);
+  for (Queue& own = owned(device, queue); !own.steps.empty();) advance(own);
 }
 
 Timeline::Queue& Timeline::owned(int device, void* queue) {

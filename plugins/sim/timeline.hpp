@@ -19,7 +19,8 @@ class Timeline {
   /// Fails if the queue still had work, which is dropped.
   void destroy_queue(int device, void* queue);
   /// What the work throws is reported by waits for the events that come after it, until the host
-  /// has seen it. Events recorded from then on are clean.
+  /// has seen it. Events recorded from then on are clean. The work keeps the floating-point mode
+  /// of this thread, whichever does it.
   void submit(int device, void* queue, std::function<void()> work);
   void* record(int device, void* queue);
   /// With a null queue, does the work that the event depends on.
@@ -27,6 +28,8 @@ class Timeline {
   void release(void* event);
   /// Does the queue's work now, and reports its failure.
   void finish(int device, void* queue);
+  /// Does the queue's work now, and leaves its failure for others to see.
+  void drain(int device, void* queue);
 
  private:
   struct Failure {

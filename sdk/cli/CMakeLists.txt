@@ -11,8 +11,8 @@ endforeach()
 file(CONFIGURE OUTPUT template_files.inc CONTENT "@template_files@" @ONLY)
 
 add_executable(backplane_cli
-  bench.cpp check.cpp check_report.cpp compare.cpp inputs.cpp inspect.cpp main.cpp new.cpp
-  output.cpp run.cpp settings.cpp)
+  bench.cpp check.cpp check_report.cpp compare.cpp files.cpp inputs.cpp inspect.cpp main.cpp
+  new.cpp output.cpp run.cpp settings.cpp)
 add_executable(Backplane::cli ALIAS backplane_cli)
 target_include_directories(backplane_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(backplane_cli PRIVATE backplane_conformance CLI11::CLI11)

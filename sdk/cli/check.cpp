@@ -7,6 +7,7 @@
 #include "check_report.hpp"
 #include "commands.hpp"
 #include "conformance/elements.hpp"
+#include "files.hpp"
 #include "output.hpp"
 #include "settings.hpp"
 
@@ -67,7 +68,7 @@ Status check(const Arguments& arguments) {
   const conformance::Declarations declarations = conformance::examine(request);
   const std::string& device = declarations.device;
   const std::vector<Case> cases = filtered(conformance::catalogue(declarations), arguments.filter);
-  if (!arguments.junit.empty()) write_file(arguments.junit, "");  // Fails now, not after the cases.
+  if (!arguments.junit.empty()) require_writable(arguments.junit);  // Now, not after the cases.
 
   CheckReport report(device, repeat_command(arguments));
   size_t failed = 0;

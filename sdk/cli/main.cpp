@@ -25,6 +25,11 @@ CLI::Validator pair(const std::string& form) {
           ""};
 }
 
+/// An unset shell variable leaves an empty value, which must not pass for a flag that was left out.
+CLI::Validator not_empty() {
+  return {[](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, ""};
+}
+
 /// Unlike CLI::Range, this refuses NaN and adds nothing to the help.
 CLI::Validator within(double least, double most) {
   return {[=](const std::string& text) -> std::string {
@@ -51,6 +56,17 @@ CLI::Validator whole(int least, int most) {
             return "";
           },
           ""};
+}
+
+/// Makes two words of `--flag=`, for which CLI11 would take the next word as the value.
+std::vector<std::string> with_empty_values(const std::vector<std::string>& words) {
+  std::vector<std::string> split;
+  for (const std::string& word : words) {
+    const bool empty = word.starts_with("--") && word.find('=') == word.size() - 1;
+    split.push_back(word.substr(0, word.size() - (empty ? 1 : 0)));
+    if (empty) split.emplace_back();
+  }
+  return split;
 }
 
 class CommandLine {
@@ -83,6 +99,7 @@ class CommandLine {
       words.emplace_back("--help");
     }
     if (!words.empty() && !words[0].starts_with('-')) require_command(words[0]);
+    words = with_empty_values(words);
     try {
       app_.parse(std::vector(words.rbegin(), words.rend()));  // CLI11 takes them last first.
     } catch (const CLI::Success& request) {
@@ -139,12 +156,18 @@ class CommandLine {
   }
 
   void subject(const char* name, const char* help) {
-    command_->add_option(name, arguments_.subject, help)->required()->type_name("");
+    command_->add_option(name, arguments_.subject, help)
+        ->required()
+        ->type_name("")
+        ->check(not_empty());
   }
 
   template <class Value>
   CLI::Option* option(const char* name, const char* form, Value& value, const char* help) {
-    return command_->add_option(name, value, help)->type_name(form)->allow_extra_args(false);
+    return command_->add_option(name, value, help)
+        ->type_name(form)
+        ->allow_extra_args(false)
+        ->check(not_empty());
   }
 
   CLI::Option* json_flag() { return command_->add_flag("--json", arguments_.json, "Print JSON"); }

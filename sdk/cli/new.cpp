@@ -1,5 +1,6 @@
 // `backplane new`
 #include "commands.hpp"
+#include "files.hpp"
 #include "output.hpp"
 
 namespace backplane::cli {

@@ -1,55 +1,78 @@
 #include "output.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <system_error>
 
 namespace backplane::cli {
 namespace {
 
-[[noreturn]] void cannot_write(const std::string& what) {
-  throw std::system_error(errno, std::generic_category(), "cannot write " + what);
+std::string hex(uint32_t number, int digits) {
+  std::string text;
+  while (digits-- > 0) text += "0123456789abcdef"[(number >> (4 * digits)) % 16];
+  return text;
 }
 
-bool put(const std::string& text, std::FILE* file) {
-  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
+struct Character {
+  uint32_t code = 0;
+  size_t length = 0;  ///< 0 if the bytes are not UTF-8.
+};
+
+Character first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const auto length = static_cast<size_t>(std::countl_one(lead));
+  if (length == 0) return {lead, 1};
+  if (length < 2 || length > 4 || length > text.size()) return {};
+  uint32_t code = lead & (0x7FU >> length);
+  for (const unsigned char byte : text.substr(1, length - 1)) {
+    if (std::countl_one(byte) != 1) return {};
+    code = (code << 6U) | (byte & 0x3FU);
+  }
+  constexpr std::array<uint32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
+  return code < kSmallest.at(length) ? Character{} : Character{code, length};
 }
 
-std::string as_lines(const std::string& text) {
-  return text.empty() || text.back() == '\n' ? text : text + '\n';
+/// Spells out control characters, and those that reorder text. JSON stays valid, since it can hold
+/// only the ones that become \uNNNN.
+std::string harmless(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto [code, length] = first_character(text);
+    if (length == 0 || (code < ' ' && code != '\n')) {
+      shown += "\\x" + hex(static_cast<unsigned char>(text[0]), 2);
+    } else if ((code >= 0x7F && code < 0xA0) || (code >= 0x202A && code <= 0x202E) ||
+               (code >= 0x2066 && code <= 0x2069)) {
+      shown += "\\u" + hex(code, 4);
+    } else {
+      shown += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return shown;
+}
+
+bool put_lines(const std::string& text, std::FILE* file) {
+  const std::string lines = harmless(text) + (text.empty() || text.back() == '\n' ? "" : "\n");
+  return std::fwrite(lines.data(), 1, lines.size(), file) == lines.size() && std::fflush(file) == 0;
 }
 
 }  // namespace
 
 void print(const std::string& text) {
-  if (!put(as_lines(text), stdout)) cannot_write("to standard output");
+  if (put_lines(text, stdout)) return;
+  throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
 }
 
-void remark(const std::string& text) { put(as_lines(text), stderr); }
-
-void write_file(const std::filesystem::path& path, const std::string& text) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
-  if (file == nullptr) cannot_write(quote(path));
-  const bool written = put(text, file);
-  if (std::fclose(file) != 0 || !written) cannot_write(quote(path));
-}
-
-void make_folder(const std::filesystem::path& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) throw std::system_error(error, "cannot make the folder " + quote(path));
-}
+void remark(const std::string& text) { put_lines(text, stderr); }
 
 std::string printable(const std::string& name) {
-  constexpr char kDigits[] = "0123456789abcdef";
   std::string text;
   for (const unsigned char byte : name) {
-    if (byte >= ' ' && byte <= '~') {
-      text += static_cast<char>(byte);
-    } else {
-      text += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
-    }
+    text += byte >= ' ' && byte <= '~' ? std::string(1, byte) : "\\x" + hex(byte, 2);
   }
   return text;
 }
@@ -60,6 +83,13 @@ std::string shell_word(const std::string& word) {
   constexpr char kPlain[] =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/";
   if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  if (harmless(word) != word) {
+    std::string escaped = "$'";
+    for (const char letter : word) {
+      escaped += (letter == '\'' || letter == '\\' ? "\\" : "") + printable({letter});
+    }
+    return escaped + "'";
+  }
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
   return quoted + "'";

@@ -1,7 +1,7 @@
-// Everything that the commands print or write. Results go to stdout, and the rest to stderr.
+// Everything that the commands print. Results go to stdout, and the rest to stderr. Neither gets
+// a byte that a terminal would act on, whatever path or message it came in.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -11,10 +11,6 @@ namespace backplane::cli {
 void print(const std::string& text);
 /// Prints a line on stderr.
 void remark(const std::string& text);
-/// Throws if the file cannot be written in full.
-void write_file(const std::filesystem::path& path, const std::string& text);
-/// Makes a folder and its parents, or throws.
-void make_folder(const std::filesystem::path& path);
 
 /// A name from outside, safe for a terminal: all but printable ASCII becomes \xNN.
 std::string printable(const std::string& name);

@@ -1,6 +1,7 @@
 // `backplane run`
 #include "commands.hpp"
 #include "conformance/elements.hpp"
+#include "files.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
 #include "settings.hpp"

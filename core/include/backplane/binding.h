@@ -24,6 +24,10 @@ typedef struct bp_interrupt {
  * must live until it is replaced. */
 BP_API const bp_interrupt* bp_thread_set_interrupt(const bp_interrupt* interrupt);
 
+/* Whether work has been queued on the tensor, so that bp_tensor_wait may block or fail. No check
+ * interrupts that wait; a binding can leave it to another thread. */
+BP_API int bp_tensor_was_queued(const bp_tensor* tensor);
+
 /* ---- DLPack with streams ---- */
 
 /* Gives up a tensor, or returns NULL to fail. Unless `stream` is NULL, it makes that stream wait
@@ -36,8 +40,9 @@ BP_API bp_status bp_tensor_import(const bp_runtime* runtime, int32_t device_type
                                   bp_dlpack_producer produce, void* user, bp_tensor** tensor);
 
 enum {
-  BP_EXPORT_COPY = 1,  /* Shares a new copy on the same device. */
-  BP_EXPORT_STREAM = 2 /* `stream` waits for the tensor, in place of the caller. For -1, none does. */
+  BP_EXPORT_COPY = 1, /* Shares a new copy on the same device. */
+  BP_EXPORT_STREAM =
+      2 /* `stream` waits for the tensor, in place of the caller. For -1, none does. */
 };
 
 /* As bp_tensor_to_dlpack. `flags` are BP_EXPORT_*. Where a stream cannot wait, the caller does. */

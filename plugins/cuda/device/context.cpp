@@ -59,11 +59,12 @@ void Context::pop() const noexcept {
   driver_->cuCtxPopCurrent(&popped);
 }
 
-Context::Scope::Scope(const Context& context) : context_(context) {
-  const Driver& driver = context.driver();
-  require_parent(driver);
-  driver.check(driver.cuCtxPushCurrent(context.native()), "select the device");
+void Context::push() const {
+  require_parent(*driver_);
+  driver_->check(driver_->cuCtxPushCurrent(context_), "select the device");
 }
+
+Context::Scope::Scope(const Context& context) : context_(context) { context.push(); }
 
 Context::Scope::~Scope() { context_.pop(); }
 

@@ -35,6 +35,10 @@ class Context {
     const Context& context_;
   };
 
+  /// The two halves of a Scope, for one that spans calls.
+  void push() const;
+  void pop() const noexcept;
+
   /// Runs `body`, which frees something, in the context. Does nothing after a fork or once the
   /// driver has shut down at exit: there is nothing left to free then.
   template <class Body>
@@ -52,7 +56,6 @@ class Context {
 
  private:
   bool try_push() const noexcept;
-  void pop() const noexcept;
   void load_kernels();
   void release() noexcept;
 

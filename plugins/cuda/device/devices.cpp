@@ -2,6 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include "device/exchange.hpp"
 #include "device/gpu.hpp"
 #include "vendor/driver.hpp"
 
@@ -137,6 +138,7 @@ void declare_devices(bp::Plugin& plugin) {
   }
   if (graphs == "on") plugin.extension(BP_EXTENSION_CAPTURE, &kCapture);
   plugin.extension(BP_EXTENSION_RANGES, &kRanges);
+  plugin.extension(BP_EXTENSION_EXCHANGE, &exchange_table());
 }
 
 }  // namespace bp_cuda

@@ -117,11 +117,16 @@ void Gpu::wait(void* queue, void* event) {
   if (queue == nullptr) {
     static_cast<Event*>(event)->wait();
   } else {
-    static_cast<Event*>(event)->hold_back(*static_cast<Stream*>(queue));
+    static_cast<Event*>(event)->hold_back(context_, static_cast<Stream*>(queue)->native());
   }
 }
 
 void Gpu::release_event(void* event) noexcept { delete static_cast<Event*>(event); }
+
+Stream& Gpu::incoming() {
+  if (!incoming_) incoming_ = std::make_unique<Stream>(context_, nullptr);
+  return *incoming_;
+}
 
 // Not cuMemcpyHtoD: from pageable memory it may return before the data has landed.
 Weights Gpu::upload(const void* bytes, size_t size) {

@@ -39,6 +39,10 @@ class Gpu final : public bp::Device {
   void wait(void* queue, void* event) override;
   void release_event(void* event) noexcept override;
 
+  const Context& context() const { return context_; }
+  /// The stream that other libraries hold back when they hand a tensor over. It runs no work.
+  Stream& incoming();
+
   /// Copies host memory to a new buffer, and waits for it.
   Weights upload(const void* bytes, size_t size);
 
@@ -76,6 +80,7 @@ class Gpu final : public bp::Device {
   Context context_;
   std::string folders_;
   std::unique_ptr<Stream> uploads_;
+  std::unique_ptr<Stream> incoming_;
   std::vector<int> peers_;
   Lazy<Blas> blas_;
   Lazy<Dnn> dnn_;

@@ -51,10 +51,16 @@ void Stream::launch(Kernel kernel, const void* params, int64_t blocks, int threa
 
 Event::Event(Stream& stream)
     : context_(stream.context()), faults_(stream.faults()), mark_(faults_->mark()) {
+  record(stream.native());
+}
+
+Event::Event(const Context& context, CUstream stream) : context_(context) { record(stream); }
+
+void Event::record(CUstream stream) {
   const Driver& driver = context_.driver();
   const Context::Scope scope(context_);
   driver.check(driver.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
-  const CUresult recorded = driver.cuEventRecord(event_, stream.native());
+  const CUresult recorded = driver.cuEventRecord(event_, stream);
   if (recorded != CUDA_SUCCESS) driver.cuEventDestroy(event_);
   driver.check(recorded, "record an event");
 }
@@ -67,13 +73,13 @@ void Event::wait() const {
   const Driver& driver = context_.driver();
   const Context::Scope scope(context_);
   driver.check(driver.cuEventSynchronize(event_), "finish the queued work");
-  faults_->require_sound(mark_);
+  if (faults_) faults_->require_sound(mark_);
 }
 
-void Event::hold_back(Stream& stream) const {
+void Event::hold_back(const Context& owner, CUstream stream) const {
   const Driver& driver = context_.driver();
-  const Context::Scope scope(stream.context());
-  driver.check(driver.cuStreamWaitEvent(stream.native(), event_, CU_EVENT_WAIT_DEFAULT),
+  const Context::Scope scope(owner);
+  driver.check(driver.cuStreamWaitEvent(stream, event_, CU_EVENT_WAIT_DEFAULT),
                "make a stream wait");
 }
 

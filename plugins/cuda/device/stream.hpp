@@ -61,16 +61,20 @@ class Stream {
 class Event {
  public:
   explicit Event(Stream& stream);
+  /// On a stream that has none of our kernels.
+  Event(const Context& context, CUstream_st* stream);
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
   ~Event();
 
   /// Blocks the caller, and throws if the work failed.
   void wait() const;
-  /// Makes the later work of a stream of any device wait.
-  void hold_back(Stream& stream) const;
+  /// Makes the later work of a stream of any device wait. `owner` is that stream's context.
+  void hold_back(const Context& owner, CUstream_st* stream) const;
 
  private:
+  void record(CUstream_st* stream);
+
   const Context& context_;
   std::shared_ptr<Faults> faults_;
   Faults::Mark mark_;

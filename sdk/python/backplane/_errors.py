@@ -20,3 +20,11 @@ class Error(RuntimeError):
     def __init__(self, message: str, status: int = Status.FAILED) -> None:
         super().__init__(message)
         self.status = Status(status)
+
+
+class InvalidError(Error, ValueError):
+    """An Error whose status is INVALID: an argument, the model or the data is wrong."""
+
+
+class UnsharedError(InvalidError, BufferError):
+    """An argument's own library would not share it by DLPack."""

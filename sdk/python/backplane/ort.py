@@ -2,9 +2,10 @@
 
 import functools
 import json
+import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backplane import Cancel, Error, Model, Port, Program, Runtime, Status
+from backplane._errors import InvalidError
 
 _PLUGINS = {"CUDAExecutionProvider": "cuda", "CPUExecutionProvider": "cpu"}
 _PROVIDERS = {plugin: provider for provider, plugin in _PLUGINS.items()} | {
@@ -74,6 +76,50 @@ def _runtime(threads: int) -> Runtime:
     return Runtime({"threads": threads} if threads > 0 else None)
 
 
+def _require(holds: bool, name: str, expected: str, value: object) -> None:
+    if not holds:
+        raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+def _listed(items: Any, name: str, expected: str) -> list[Any]:
+    """None is an empty list."""
+    if items is None:
+        return []
+    is_list = isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping)
+    _require(is_list, f"'{name}'", expected, items)
+    return list(items)
+
+
+def _threads(options: SessionOptions | None) -> int:
+    if options is None:
+        return 0
+    count: Any = getattr(options, "intra_op_num_threads", None)
+    _require(count is not None, "'sess_options'", "a SessionOptions or None", options)
+    _require(hasattr(count, "__index__"), "sess_options.intra_op_num_threads", "an int", count)
+    return max(operator.index(count), 0)
+
+
+def _settings(providers: Any, provider_options: Any) -> list[tuple[str, Mapping[str, Any]]]:
+    """Each provider's name, with its options."""
+    listed = []
+    for index, item in enumerate(_listed(providers, "providers", "a list of providers")):
+        pair = (item, {}) if isinstance(item, str) else item
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+        fits = is_pair and isinstance(pair[0], str) and isinstance(pair[1], Mapping)
+        _require(fits, f"providers[{index}]", "a name, or a name and a mapping", item)
+        listed.append((pair[0], pair[1]))
+    if provider_options is None:
+        return listed
+    options = _listed(provider_options, "provider_options", "a list of mappings")
+    for index, own in enumerate(options):
+        _require(isinstance(own, Mapping), f"provider_options[{index}]", "a mapping", own)
+    if len(options) != len(listed):
+        raise ValueError(
+            f"'provider_options' has {len(options)} items, but 'providers' has {len(listed)}"
+        )
+    return [(name, own) for (name, _), own in zip(listed, options, strict=True)]
+
+
 def _describe(port: Port) -> NodeArg:
     kind = _TYPES.get(port.dtype) or _KINDS.get(port.dtype[0], "") + port.dtype[1:]
     return NodeArg(port.name, f"tensor({kind})", list(port.shape or ()))
@@ -109,10 +155,10 @@ class InferenceSession:
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        runtime = _runtime(sess_options.intra_op_num_threads if sess_options else 0)
-        listed = [(item, {}) if isinstance(item, str) else item for item in providers or ()]
-        if provider_options is not None:
-            listed = [(name, own) for (name, _), own in zip(listed, provider_options, strict=True)]
+        is_model = isinstance(path_or_bytes, str | bytes | os.PathLike)
+        _require(is_model, "'path_or_bytes'", "a path or bytes", path_or_bytes)
+        listed = _settings(providers, provider_options)
+        runtime = _runtime(_threads(sess_options))
         model = (
             Model.parse(path_or_bytes)
             if isinstance(path_or_bytes, bytes)
@@ -123,11 +169,16 @@ class InferenceSession:
             model, _device_list(runtime, listed) if listed else ""
         )
         self._inputs = {port.name: _describe(port) for port in model.inputs}
+        self._defaults = {port.name: _describe(port) for port in model.optional_inputs}
         self._outputs = [_describe(port) for port in model.outputs]
         self._places = {output.name: index for index, output in enumerate(self._outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs.values())
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default, and so need not be fed."""
+        return list(self._defaults.values())
 
     def get_outputs(self) -> list[NodeArg]:
         return list(self._outputs)
@@ -145,20 +196,40 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
-        for name in output_names or ():
-            if name not in self._places:
-                known = ", ".join(map(repr, self._places))
-                raise Error(f"the model has no output {name!r}. It has {known}", Status.INVALID)
+        names = [] if output_names is None else self._output_names(output_names)
+        is_mapping = hasattr(input_feed, "items")
+        _require(is_mapping, "'input_feed'", "a mapping of names to arrays", input_feed)
+        is_options = run_options is None or isinstance(run_options, RunOptions)
+        _require(is_options, "'run_options'", "a RunOptions or None", run_options)
         inputs = {name: self._array(name, value) for name, value in input_feed.items()}
         outputs = self.program.run(inputs, cancel=run_options._cancel if run_options else None)
-        wanted = [outputs[self._places[name]] for name in output_names] if output_names else outputs
+        wanted = [outputs[self._places[name]] for name in names] if names else outputs
         return [output.numpy() for output in wanted]
+
+    def _output_names(self, given: Sequence[str]) -> list[str]:
+        names = _listed(given, "output_names", "a list of names or None")
+        for name in names:
+            _require(isinstance(name, str), "each of 'output_names'", "a str", name)
+            if name not in self._places:
+                known = ", ".join(map(repr, self._places))
+                message = f"'output_names': the model has no output {name!r}. It has {known}"
+                raise InvalidError(message, Status.INVALID)
+        return names
 
     def _array(self, name: str, value: Any) -> Any:
         """Lists and numbers take the input's dtype. Arrays keep their own."""
+        _require(isinstance(name, str), "each key of 'input_feed'", "a str", name)
         if hasattr(value, "__dlpack__"):
             return value
-        if isinstance(value, np.generic) or name not in self._inputs:
-            return np.asarray(value)
-        kind = self._inputs[name].type.removeprefix("tensor(").removesuffix(")")
-        return np.asarray(value, dtype="float32" if kind == "float" else kind)
+        place, expected = f"input_feed[{name!r}]", "an array, a number or a list of numbers"
+        _require(value is not None and not isinstance(value, str | bytes), place, expected, value)
+        port = self._inputs.get(name) or self._defaults.get(name)
+        kind = None
+        if port is not None and not isinstance(value, np.generic):
+            kind = port.type.removeprefix("tensor(").removesuffix(")")
+        try:
+            return np.asarray(value, dtype="float32" if kind == "float" else kind)
+        except TypeError as error:
+            raise TypeError(f"{place} must be {expected}: {error}") from None
+        except (ValueError, OverflowError) as error:
+            raise ValueError(f"{place} must be {expected}: {error}") from None

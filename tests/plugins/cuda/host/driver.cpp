@@ -113,7 +113,9 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return with_device(device, [](Machine& machine, CUctx_st& found) {
     if (found.retained == 0) host_cuda::violation("a context was released twice");
     if (--found.retained > 0) return;
-    const auto owned = [&](CUstream stream) { return stream->queue->context == &found; };
+    const auto owned = [&](CUstream stream) {
+      return stream->queue->context == &found && !stream->is_default;
+    };
     if (!found.allocations.empty() || std::ranges::any_of(machine.streams(), owned)) {
       host_cuda::violation("a context was released before its memory or streams");
     }
@@ -137,6 +139,13 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 CUresult cuCtxGetCurrent(CUcontext* context) {
   *context = current_context();
   return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  return with_memory([&](Machine& machine, CUctx_st& device) {
+    machine.finish_device(&device);
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {

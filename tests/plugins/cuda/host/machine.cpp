@@ -199,7 +199,24 @@ bool Machine::is_pinned(const void* address) {
   return byte < next->first + next->second;
 }
 
-bool Machine::is_current(CUstream_st* stream) {
+CUstream Machine::create_stream(CUctx_st& device) {
+  auto* stream = new CUstream_st{std::make_shared<Queue>(), nullptr};
+  stream->queue->context = &device;
+  return state_.streams.emplace_back(stream);
+}
+
+void Machine::resolve(CUstream& stream) {
+  const bool legacy = stream == nullptr || stream == CU_STREAM_LEGACY;
+  if (current_context() == nullptr || (!legacy && stream != CU_STREAM_PER_THREAD)) return;
+  CUctx_st& device = *current_context();
+  CUstream& known = device.default_streams[legacy ? std::thread::id() : std::this_thread::get_id()];
+  if (known == nullptr) known = create_stream(device);
+  known->is_default = true;
+  stream = known;
+}
+
+bool Machine::is_current(CUstream& stream) {
+  resolve(stream);
   return std::count(state_.streams.begin(), state_.streams.end(), stream) == 1 &&
          stream->queue->context == current_context();
 }

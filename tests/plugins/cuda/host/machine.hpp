@@ -35,6 +35,8 @@ struct CUctx_st {
   size_t reached = 0;
   size_t in_use = 0;
   std::map<char*, size_t> allocations;
+  /// Each thread's default stream, and the legacy one under the id of no thread.
+  std::map<std::thread::id, CUstream> default_streams;
 };
 
 namespace host_cuda {
@@ -67,6 +69,7 @@ struct CUgraph_st {
 struct CUstream_st {
   std::shared_ptr<host_cuda::Queue> queue;
   std::unique_ptr<CUgraph_st> capture;
+  bool is_default = false;
 };
 
 namespace host_cuda {
@@ -109,8 +112,11 @@ class Machine {
   bool is_pinned(const void* address);
 
   std::vector<CUstream_st*>& streams();
-  /// Whether the stream exists and belongs to the current context.
-  bool is_current(CUstream_st* stream);
+  CUstream create_stream(CUctx_st& device);
+  /// Turns the names of the current context's default streams into the streams themselves.
+  void resolve(CUstream& stream);
+  /// Resolves the stream, and says whether it exists and belongs to the current context.
+  bool is_current(CUstream& stream);
   static void enqueue(CUstream_st& stream, Work work);
   static void run_until(Queue& queue, size_t position);
   /// As freeing memory does.

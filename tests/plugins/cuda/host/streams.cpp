@@ -33,7 +33,7 @@ struct CUmod_st {
 namespace {
 
 template <class Body>
-CUresult with_stream(CUstream stream, const Body& body) {
+CUresult with_stream(CUstream& stream, const Body& body) {
   Machine machine;
   if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   return machine.is_current(stream) ? body(machine) : CUDA_ERROR_INVALID_HANDLE;
@@ -45,14 +45,13 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   Machine machine;
   if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (flags != CU_STREAM_NON_BLOCKING) host_cuda::violation("only non-blocking streams are served");
-  *stream = new CUstream_st{std::make_shared<host_cuda::Queue>(), nullptr};
-  (*stream)->queue->context = current_context();
-  machine.streams().push_back(*stream);
+  *stream = machine.create_stream(*current_context());
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
   return with_stream(stream, [&](Machine& machine) {
+    if (stream->is_default) return CUDA_ERROR_INVALID_HANDLE;
     Machine::run_until(*stream->queue, stream->queue->queued());
     std::erase(machine.streams(), stream);
     delete stream;
@@ -62,6 +61,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   Machine machine;
+  machine.resolve(stream);
   if (std::ranges::count(machine.streams(), stream) == 0) return CUDA_ERROR_INVALID_HANDLE;
   *context = stream->queue->context;
   return CUDA_SUCCESS;
@@ -121,6 +121,9 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return with_stream(stream, [&](Machine&) {
     if (mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) {
       host_cuda::violation("only thread-local capture is served");
+    }
+    if (stream == current_context()->default_streams[{}]) {
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     }
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
     stream->capture = std::make_unique<CUgraph_st>();

@@ -1,0 +1,246 @@
+// Running programs and single ops.
+#include <nanobind/stl/string.h>
+
+#include "dlpack.hpp"
+#include "objects.hpp"
+
+namespace backplane::python {
+namespace {
+
+constexpr int64_t kMostOutputs = int64_t{1} << 20;
+
+struct Cancel {
+  int32_t flag = 0;
+};
+
+/// A flag, under the GIL, keeps two Python threads from one context, which the C API leaves to its
+/// caller.
+struct GuardedContext : Bound<Context> {
+  template <class Body>
+  auto use(const Body& body) {
+    if (std::exchange(in_use, true))
+      throw Error(BP_INVALID, "another thread is using this context");
+    const std::unique_ptr<bool, void (*)(bool*)> done(&in_use, [](bool* flag) { *flag = false; });
+    return body();
+  }
+
+  size_t num_outputs = 0;
+  bool in_use = false;
+};
+
+nb::list to_results(const std::vector<Tensor>& tensors) {
+  nb::list results;
+  for (const Tensor& tensor : tensors) results.append(tensor ? nb::cast(tensor) : nb::none());
+  return results;
+}
+
+Attribute to_attribute(const std::string& key, nb::handle value, const bp_runtime* runtime) {
+  constexpr const char* kExpected = "a number, a str, a list of either, or a tensor";
+  const Name name("attributes", key);
+  if (PyUnicode_Check(value.ptr())) return {key, to_text(value, name)};
+  const bool plain = PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
+  if (!plain && has_attribute(value, "__dlpack__")) return {key, to_tensor(value, name, runtime)};
+  nb::list items;
+  if (PySequence_Check(value.ptr()) != 0) {
+    items = to_list(value, name, kExpected);
+  } else {
+    items.append(value);
+  }
+  const auto all = [&](auto test) {
+    for (const nb::handle item : items) {
+      if (test(item.ptr()) == 0) return false;
+    }
+    return true;
+  };
+  const auto each = [&](auto convert) {
+    std::vector<decltype(convert(value))> converted;
+    for (const nb::handle item : items) converted.push_back(convert(item));
+    return Attribute(key, converted);
+  };
+  if (all(PyIndex_Check)) return each([&](nb::handle item) { return to_int(item, name); });
+  if (all([](PyObject* item) { return PyUnicode_Check(item); })) {
+    return each([&](nb::handle item) { return to_text(item, name); });
+  }
+  return each([&](nb::handle item) {
+    const double number = shielded(PyFloat_AsDouble, item.ptr());
+    if (PyErr_Occurred() == nullptr) return static_cast<float>(number);
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
+    PyErr_Clear();
+    name.wrong_type(item, kExpected);
+  });
+}
+
+/// Whether the op may be one kernel that outlasts a person's patience. Only products cost much more
+/// than a pass over their operands, and at this size they take milliseconds.
+bool may_take_long(std::string_view op, const bp_tensor* first, const bp_tensor* second) {
+  constexpr double kLargeProductOfBytes = 0x1p42;
+  const double product =
+      static_cast<double>(bp_tensor_bytes(first)) * static_cast<double>(bp_tensor_bytes(second));
+  if (product < kLargeProductOfBytes) return false;
+  constexpr std::array kProducts{"MatMul",    "Gemm", "Einsum", "Conv",
+                                 "Attention", "LSTM", "GRU",    "RNN"};
+  return std::ranges::any_of(
+      kProducts, [&](const char* word) { return op.find(word) != std::string_view::npos; });
+}
+
+/// Tensors alone and no attributes, which needs none of the C++ wrapper's lists.
+nb::object plain_op(const Runtime& runtime, const std::string& name, const nb::args& arguments) {
+  std::array<const bp_tensor*, 4> inputs{};
+  const size_t count = arguments.size();
+  if (count > inputs.size()) return {};
+  for (size_t i = 0; i < count; ++i) {
+    const nb::handle argument = arguments[i];
+    if (!nb::isinstance<Tensor>(argument) || !nb::inst_ready(argument)) return {};
+    inputs[i] = nb::inst_ptr<Tensor>(argument)->get();
+  }
+  if (may_take_long(name, inputs[0], inputs[1])) return {};
+  return nb::cast(unlocked([&] {
+    bp_tensor* output = nullptr;
+    detail::check(
+        bp_op_run(runtime.get(), name.c_str(), nullptr, 0, inputs.data(), count, &output, 1));
+    return Tensor(output);
+  }));
+}
+
+struct RunArguments {
+  nb::handle inputs;
+  nb::handle outputs;
+  nb::handle keep_on_device;
+  nb::handle wait;
+  nb::handle cancel;
+  nb::handle trace;
+};
+
+std::vector<Tensor> to_outputs(nb::handle outputs, size_t most, const bp_runtime* runtime) {
+  constexpr const char* kExpected = "a list with an array or None for each output";
+  std::vector<Tensor> tensors;
+  if (outputs.is_none()) return tensors;
+  // An array is a sequence of its rows.
+  if (!PyList_Check(outputs.ptr()) && has_attribute(outputs, "__dlpack__")) {
+    Name("outputs").wrong_type(outputs, kExpected);
+  }
+  const nb::list items = to_list(outputs, "outputs", kExpected);
+  if (items.size() > most) {
+    Name("outputs").wrong_value("has " + std::to_string(items.size()) +
+                                " items, but the model has " + std::to_string(most));
+  }
+  for (const nb::handle item : items) {
+    tensors.push_back(to_output(item, {"outputs", tensors.size()}, runtime));
+  }
+  return tensors;
+}
+
+template <class Runner>
+nb::list run(Bound<Runner>& self, size_t num_outputs, const RunArguments& given) {
+  RunOptions options;
+  options.flags = (to_bool(given.keep_on_device, "keep_on_device") ? BP_RUN_KEEP_ON_DEVICE : 0) |
+                  (to_bool(given.wait, "wait") ? 0 : BP_RUN_ASYNC) |
+                  (to_bool(given.trace, "trace") ? BP_RUN_TRACE : 0);
+  if (!given.cancel.is_none()) {
+    options.cancel = &to_object<Cancel>(given.cancel, "cancel", "a Cancel or None").flag;
+  }
+  Inputs inputs;
+  for (const auto& [key, value] :
+       to_items(given.inputs, "inputs", "a mapping of names to arrays")) {
+    inputs.emplace_back(key, to_input(value, {"inputs", key}, self.runtime()));
+  }
+  options.outputs = to_outputs(given.outputs, num_outputs, self.runtime());
+  return to_results(unlocked([&] { return self.value.run(inputs, options); }));
+}
+
+size_t count_outputs(const Program& program) { return bp_model_num_outputs(program.model().get()); }
+
+void bind_context(nb::module_& module) {
+  collected_class<GuardedContext>(module, "Context")
+      .def(
+          "__init__",
+          [](GuardedContext* self, nb::handle program) {
+            const auto& [owner, value] = to_object<Bound<Program>>(program, "program", "a Program");
+            new (self) GuardedContext{{owner, Context(value)}, count_outputs(value)};
+          },
+          any("program"))
+      .def(
+          "run",
+          [](GuardedContext& self, nb::handle inputs, nb::handle outputs, nb::handle keep,
+             nb::handle wait, nb::handle cancel, nb::handle trace) {
+            return self.use([&] {
+              return run(self, self.num_outputs, {inputs, outputs, keep, wait, cancel, trace});
+            });
+          },
+          any("inputs"), nb::kw_only(), any("outputs") = nb::none(), any("keep_on_device") = false,
+          any("wait") = true, any("cancel") = nb::none(), any("trace") = false)
+      .def(
+          "carry",
+          [](GuardedContext& self, nb::handle output, nb::handle input) {
+            const std::string from = to_text(output, "output");
+            const std::string to = to_text(input, "input");
+            self.use([&] { unlocked([&] { self.value.carry(from, to); }); });
+          },
+          any("output"), any("input"))
+      .def(
+          "use_stream",
+          [](GuardedContext& self, nb::handle device, nb::handle stream) {
+            const Device& place = to_device(device);
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has streams as integers.
+            void* native = reinterpret_cast<void*>(to_int(stream, "stream", 0));
+            self.use([&] { unlocked([&] { self.value.use_stream(place, native); }); });
+          },
+          any("device"), any("stream"))
+      .def("trace",
+           [](GuardedContext& self) { return self.use([&] { return self.value.trace(); }); });
+}
+
+}  // namespace
+
+nb::object run_op(const LoggedRuntime& self, nb::handle op, const nb::args& arguments,
+                  nb::handle outputs, const nb::kwargs& keywords) {
+  const Runtime& runtime = self.runtime;
+  const std::string name = to_text(op, "name");
+  if (outputs.is_none() && keywords.empty()) {
+    if (nb::object result = plain_op(runtime, name, arguments); result.is_valid()) return result;
+  }
+  const size_t count = outputs.is_none() ? 1 : to_int(outputs, "outputs", 1, kMostOutputs);
+  std::vector<Operand> inputs;
+  std::array<const bp_tensor*, 2> leading{};
+  for (const nb::handle argument : arguments) {
+    const Name place("inputs", inputs.size());
+    if (nb::isinstance<RaggedTensor>(argument)) {
+      inputs.emplace_back(to_object<RaggedTensor>(argument, place, "a RaggedTensor with data"));
+      continue;
+    }
+    Tensor tensor = to_input(argument, place, runtime.get());
+    if (inputs.size() < leading.size()) leading[inputs.size()] = tensor.get();
+    inputs.emplace_back(std::move(tensor));
+  }
+  std::vector<Attribute> attributes;
+  for (const auto& [key, value] : keywords) {
+    attributes.push_back(to_attribute(to_text(key, "attributes"), value, runtime.get()));
+  }
+  const std::vector<Tensor> results =
+      may_take_long(name, leading[0], leading[1])
+          ? abandonable([=] { return runtime.op(name, inputs, attributes, count); })
+          : unlocked([&] { return runtime.op(name, inputs, attributes, count); });
+  return outputs.is_none() ? nb::cast(results[0]) : to_results(results);
+}
+
+void bind_running(nb::module_& module) {
+  nb::class_<Cancel>(module, "Cancel")
+      .def(nb::init<>())
+      .def("set", [](Cancel& self) { __atomic_store_n(&self.flag, 1, __ATOMIC_RELAXED); })
+      .def("clear", [](Cancel& self) { __atomic_store_n(&self.flag, 0, __ATOMIC_RELAXED); });
+  collected_class<Bound<Program>>(module, "Program")
+      .def(
+          "run",
+          [](Bound<Program>& self, nb::handle inputs, nb::handle outputs, nb::handle keep,
+             nb::handle wait, nb::handle cancel) {
+            return run(self, count_outputs(self.value),
+                       {inputs, outputs, keep, wait, cancel, Py_False});
+          },
+          any("inputs"), nb::kw_only(), any("outputs") = nb::none(), any("keep_on_device") = false,
+          any("wait") = true, any("cancel") = nb::none())
+      .def("plan", [](const Bound<Program>& self) { return self.value.plan(); })
+      .def_prop_ro("model", [](const Bound<Program>& self) { return self.value.model(); });
+  bind_context(module);
+}
+
+}  // namespace backplane::python

@@ -1,0 +1,2 @@
+backplane_test(base thread_pool_test.cpp)
+target_link_libraries(test_base PRIVATE backplane_internals)
