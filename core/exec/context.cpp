@@ -104,7 +104,7 @@ void Context::gather_inputs(const RunArguments& arguments) {
   check_inputs(model, inputs_, *program_.runtime());
   variant_.fed.clear();
   variant_.ranks.clear();
-  variant_.untied = false;
+  variant_.untied = variant_.as_written = false;
   size_t count = 0;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (inputs_[i] == nullptr) continue;
@@ -151,6 +151,11 @@ void Context::run_from(Program::ExecutablePtr executable, const RunArguments& ar
     } catch (const DeviceFull& full) {
       clean_up(runner.main);
       executable = program_.fallback(*executable, everything_on(full, *executable));
+    } catch (const MergedNodeError&) {
+      clean_up(runner.main);
+      if (variant_.as_written || !fits_as_written(*executable->plan()->model, inputs_)) throw;
+      variant_.as_written = true;
+      executable = program_.executable(variant_);
     } catch (...) {
       clean_up(runner.main);
       throw;

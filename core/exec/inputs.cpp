@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "graph/infer.hpp"
 
 namespace bp {
 namespace {
@@ -142,6 +143,19 @@ std::string DimClash::describe() const {
                 quote(first.input->name));
 }
 
+bool fits_as_written(const Model& model, std::span<const Tensor* const> inputs) {
+  Graph graph = model.graph;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    graph[graph.inputs[i]].facts = tensor_facts(inputs[i]->dtype, inputs[i]->shape);
+  }
+  try {
+    infer_graph(graph);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::shared_ptr<const Model> variant_model(const Model& model, const Variant& variant,
                                            std::vector<std::string>& notes) {
   constexpr size_t kShown = 4;
@@ -160,6 +174,10 @@ std::shared_ptr<const Model> variant_model(const Model& model, const Variant& va
     notes.emplace_back(
         "input dimensions with one name differed in size, so this plan does not take them to be "
         "equal");
+  }
+  if (variant.as_written) {
+    notes.emplace_back(
+        "an op made from several nodes did not take a run's shapes, so this plan has no rewrites");
   }
   return result;
 }

@@ -69,10 +69,14 @@ struct Variant {
   std::vector<size_t> fed;  ///< Rising indices into Model::optional_inputs.
   /// The inputs of the graph that are declared scalars but are not, and their ranks.
   std::vector<std::pair<size_t, size_t>> ranks;
-  bool untied = false;  ///< Dimensions with one name have two sizes.
+  bool untied = false;      ///< Dimensions with one name have two sizes.
+  bool as_written = false;  ///< The shapes fit the file's nodes, but not an op made from several.
 
   bool operator==(const Variant&) const = default;
 };
+
+/// Whether the model's own nodes take the shapes of these inputs of its graph.
+bool fits_as_written(const Model& model, std::span<const Tensor* const> inputs);
 
 /// The model as such runs need it. Adds what differs to `notes`, for the plan's report.
 std::shared_ptr<const Model> variant_model(const Model& model, const Variant& variant,

@@ -172,6 +172,7 @@ Program::ExecutablePtr Program::executable(const Variant& variant) {
                  [&] {
                    PlanRequest request = request_;
                    request.model = variant_model(model(), variant, request.notes);
+                   if (variant.as_written) request.options["rewrite"] = "off";
                    return Further{variant, {}, build(std::move(request))};
                  });
 }

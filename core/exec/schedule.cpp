@@ -96,8 +96,13 @@ class Scheduler {
       const Node& node = plan_.graph.nodes[n];
       inputs.clear();
       for (const ValueId id : node.inputs) inputs.push_back(id == kAbsent ? nullptr : &facts(id));
-      std::vector<Facts> results =
-          node.def != nullptr ? infer_node(node, inputs) : custom(node, inputs);
+      std::vector<Facts> results;
+      try {
+        results = node.def != nullptr ? infer_node(node, inputs) : custom(node, inputs);
+      } catch (const Error& error) {
+        if (node.origins.size() > 1) throw MergedNodeError(error);
+        throw;
+      }
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i] == kAbsent) continue;
         if (!results[i].fixed_shape() && !is_data_shaped(node, plan_.placements[n])) {

@@ -11,6 +11,11 @@ namespace bp {
 /// With the option `guard`, this many bytes before and after each output are watched.
 constexpr size_t kGuardBytes = kArenaAlignment;
 
+/// Thrown when a node that stands for several of the file's refuses its shapes. They may not.
+struct MergedNodeError : Error {
+  explicit MergedNodeError(const Error& error) : Error(error) {}
+};
+
 /// The memory of a value and its views, in one space.
 struct Storage {
   enum class Kind {

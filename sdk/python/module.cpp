@@ -95,6 +95,7 @@ void bind_models(nb::module_& module) {
                   any("options") = nb::none())
       .def("select", select_outputs, any("names"))
       .def_prop_ro("inputs", &Model::inputs)
+      .def_prop_ro("optional_inputs", &Model::optional_inputs)
       .def_prop_ro("outputs", &Model::outputs);
   nb::class_<Plan>(module, "Plan")
       .def(

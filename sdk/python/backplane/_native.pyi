@@ -113,6 +113,9 @@ class Model:
     @property
     def inputs(self) -> list[Port]: ...
     @property
+    def optional_inputs(self) -> list[Port]:
+        """The inputs that have a default, which a run may replace."""
+    @property
     def outputs(self) -> list[Port]: ...
 
 class Plan:

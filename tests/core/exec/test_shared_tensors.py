@@ -1,4 +1,4 @@
-"""Tensors that runs share: after a late failure, between queues, and as input and output at once."""
+"""Tensors that runs share: after a late failure, between queues, and as input and output."""
 
 import backplane as bp
 import numpy as np

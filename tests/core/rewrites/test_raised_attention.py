@@ -97,3 +97,15 @@ def test_weights_that_broadcast_against_the_values_are_not_paired_head_by_head()
     [actual] = library.run(case.model(y), case.inputs)
     q, k, v = case.inputs
     np.testing.assert_allclose(actual, softmax(q @ k)[None] @ v[:, None], atol=1e-5)
+
+
+def test_a_mask_with_more_rows_in_its_batch_than_the_scores_is_broadcast():
+    case = Case()
+    q, k, v = (case.input(1, 2, 4, 4) for _ in range(3))
+    scores = case.op("Add", case.op("MatMul", q, k), case.input(3, 1, 1, 4))
+    model = case.model(case.op("MatMul", case.op("Softmax", scores), v))
+    for port, name in zip(model.graph.input, "nnnm", strict=True):
+        port.type.tensor_type.shape.dim[0].dim_param = name
+    [actual] = library.run(model, case.inputs)
+    q, k, v, mask = case.inputs
+    np.testing.assert_allclose(actual, softmax(q @ k + mask) @ v, atol=1e-5)
