@@ -61,6 +61,7 @@ bool reads_exactly(const Graph& graph, const Node& node, size_t input) {
 
 /// Whether an elementwise op would overflow a half, magnify its error, or test its last bit.
 bool needs_range_or_digits(const Node& node) {
+  if (node.op == "Mul") return node.inputs[0] == node.inputs[1];
   return is_one_of(node.op, {"Acos",           "Acosh", "Asin",        "Atanh", "Ceil",  "Cos",
                              "Cosh",           "Equal", "Exp",         "Expm1", "Floor", "Greater",
                              "GreaterOrEqual", "Less",  "LessOrEqual", "Log",   "Mod",   "Pow",

@@ -143,7 +143,11 @@ std::optional<Magnitudes> ConstantReader::magnitudes(ValueId value) const {
 std::optional<Magnitudes> ConstantReader::magnitudes(ValueId value, int& budget) const {
   const Value& known = graph_[value];
   if (--budget < 0 || !known.constant || !contains(kFloats, known.facts.dtype)) return std::nullopt;
-  if (known.data) return scan_magnitudes(*known.data, std::nullopt)[0];
+  if (known.data) {
+    const auto [found, is_new] = scanned_.try_emplace(value);
+    if (is_new) found->second = scan_magnitudes(*known.data, std::nullopt)[0];
+    return found->second;
+  }
   if (const std::optional<Reals> numbers = elements(value)) {
     Magnitudes range;
     include<uint64_t>(range, DType::f64, numbers->data(), 0, numbers->size());

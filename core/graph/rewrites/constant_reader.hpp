@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <map>
 
 #include "graph/graph.hpp"
 
@@ -49,6 +50,7 @@ class ConstantReader {
 
   const Graph& graph_;
   Producer producer_;
+  mutable std::map<ValueId, Magnitudes> scanned_;  ///< Many slices may lead to one constant.
 };
 
 }  // namespace bp
