@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "graph/infer.hpp"
+#include "graph/irregular.hpp"
 
 namespace bp {
 namespace {
@@ -150,6 +151,8 @@ bool fits_as_written(const Model& model, std::span<const Tensor* const> inputs) 
   }
   try {
     infer_graph(graph);
+    return true;
+  } catch (const Irregular&) {
     return true;
   } catch (const Error&) {
     return false;

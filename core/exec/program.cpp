@@ -183,7 +183,7 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
   // The reasons may quote sizes and shapes, which must not make each run a new case.
   const auto same = [&](const Further& entry) {
     return !entry.variant && entry.executable->plan()->model == failed.plan()->model &&
-           entry.refusals.ungrouped == all.ungrouped &&
+           entry.refusals.ungrouped == all.ungrouped && entry.refusals.irregular == all.irregular &&
            std::ranges::equal(entry.refusals.reasons, all.reasons,
                               [](const auto& a, const auto& b) { return a.first == b.first; });
   };

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "graph/infer.hpp"
+#include "graph/irregular.hpp"
 #include "route/match.hpp"
 
 namespace bp {
@@ -99,6 +100,10 @@ class Scheduler {
       std::vector<Facts> results;
       try {
         results = node.def != nullptr ? infer_node(node, inputs) : custom(node, inputs);
+      } catch (const Irregular& error) {
+        if ((executable_.plan()->refusals.irregular & error.form()) != 0) throw;
+        refused_.refusals.irregular = error.form();
+        throw std::move(refused_);
       } catch (const Error& error) {
         if (node.origins.size() > 1) throw MergedNodeError(error);
         throw;

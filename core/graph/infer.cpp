@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "graph/inference.hpp"
+#include "graph/irregular.hpp"
 #include "graph/op_table.hpp"
 
 namespace bp {
@@ -196,6 +197,8 @@ struct Walk {
 std::vector<Facts> infer_node(const Node& node, std::span<const Facts* const> inputs) {
   try {
     return node.channels_last ? run_rule_channels_last(node, inputs) : run_rule(node, inputs);
+  } catch (const Irregular& error) {
+    fail_irregular(error.form(), node_label(node), ": ", error.what());
   } catch (const Error& error) {
     fail(error.status(), node_label(node), ": ", error.what());
   }

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/error.hpp"
+#include "graph/irregular.hpp"
 #include "graph/op_table.hpp"
 
 namespace bp {
@@ -106,7 +107,11 @@ const Dims& Inference::shape_at_least(size_t i, size_t rank) const {
 
 Dims Inference::list(size_t i) const {
   const Dims& dims = shape(i);
-  require(dims.size() <= 1, "input {} has shape {}, and must be a list", input_name(i), dims);
+  require(!is_table(dims), "input {} has shape {}, and must be a list", input_name(i), dims);
+  if (dims.size() > 1) {
+    fail_irregular(kShapedList, "input ", input_name(i), " has shape ", dims,
+                   ", and must be a list");
+  }
   if (facts(i).ints) return *facts(i).ints;
   const int64_t length = product(dims).value();
   if (length < 0 || length > kLongestUnknownList) throw RankUnknown();
@@ -180,7 +185,7 @@ Shape Inference::axes(std::span<const int64_t> numbers, size_t rank) const {
   std::vector<bool> seen(rank);
   for (const int64_t number : numbers) {
     const size_t index = axis(number, rank);
-    require(!seen[index], "axis {} is given twice", index);
+    if (seen[index]) fail_irregular(kLooseAxes, "axis ", index, " is given twice");
     seen[index] = true;
     found.push_back(static_cast<int64_t>(index));
   }
@@ -280,6 +285,10 @@ Dims joined(Dims front, std::span<const Dim> back) {
   front.reserve(front.size() + back.size());
   for (const Dim& dim : back) front.push_back(dim);
   return front;
+}
+
+bool is_table(const Dims& dims) {
+  return std::ranges::count_if(dims, [](const Dim& dim) { return dim.lowest() > 1; }) > 1;
 }
 
 Shape dense_strides(const Dims& shape) {

@@ -115,6 +115,8 @@ Dims unknown_shape(size_t rank);
 /// The dimensions from `begin` up to `end`.
 Dims part(const Dims& dims, size_t begin, size_t end = SIZE_MAX);
 Dims joined(Dims front, std::span<const Dim> back);
+/// Whether two dimensions are sure to be over 1, so that the elements do not lie in one line.
+bool is_table(const Dims& dims);
 
 /// For evaluating small tensors: row-major strides, in elements.
 Shape dense_strides(const Dims& shape);

@@ -15,6 +15,10 @@ void normalize(Graph& graph, const CustomRule& custom = {});
 /// is shown, becomes Cast. `normalize` includes it. The facts must be inferred.
 void resolve_cast_like(Graph& graph);
 
+/// Spells out the nodes, also inside bodies, that might take one of the forms in this set of
+/// Irregularity. The facts must be inferred afterwards.
+void regularize(Graph& graph, uint32_t forms, const CustomRule& custom = {});
+
 /// Simpler nodes that compute the same outputs, marked `decomposed`; empty if there are none. Adds
 /// their values, with facts, to the graph, and leaves its nodes alone. Parts may decompose further.
 std::vector<Node> decompose(Graph& graph, const Node& node);

@@ -30,10 +30,28 @@ void mend_slice_ends(Builder& b, Node& node) {
   node.inputs[2] = b.constant(constant_from_ints(ends.data->dtype, ends.data->shape, mended));
 }
 
+std::string* text_of(Node& node, const char* attribute) {
+  const auto found = node.attributes.find(attribute);
+  if (found == node.attributes.end()) return nullptr;
+  auto* texts = std::get_if<std::vector<std::string>>(&found->second);
+  return texts != nullptr && texts->size() == 1 ? texts->data() : nullptr;
+}
+
+/// An equation may have spaces even inside its arrow, and RoiAlign's mode may be in capitals.
+void mend_spelling(Node& node) {
+  if (std::string* equation = node.op == "Einsum" ? text_of(node, "equation") : nullptr) {
+    std::erase(*equation, ' ');
+  }
+  if (std::string* mode = node.op == "RoiAlign" ? text_of(node, "mode") : nullptr) {
+    for (char& c : *mode) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+}
+
 }  // namespace
 
 void mend_habits(Builder& b, Node& node) {
   if (node.get_string("auto_pad", "NOTSET").empty()) node.attributes.erase("auto_pad");
+  mend_spelling(node);
   if (node.op == "STFT") mend_signal(b, node);
   if (node.op == "Slice") mend_slice_ends(b, node);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/irregular.hpp"
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
 #include "route/match.hpp"
@@ -166,6 +167,32 @@ class Planner {
   NodeList rerouted_;
 };
 
+void fill_in(Plan& plan) {
+  Graph graph = plan.model->graph;
+  remove_dead_nodes(graph);
+  NodeList unknown;
+  find_unknown_ops(graph, plan, unknown);
+  unknown.fail_if_any("cannot run on any device");
+
+  const CustomRule custom = custom_rule(plan.targets);
+  regularize(graph, plan.refusals.irregular, custom);
+  infer_graph(graph, custom);
+  plan.fates.clear();
+  for (const FileNode& node : plan.model->nodes) {
+    plan.fates.push_back(node.op == "Constant" ? How::folded : How::skipped);
+  }
+  note_fates(graph, plan.fates);
+  if (option_flag(plan.options, "rewrite", true)) {
+    normalize(graph, custom);
+  } else {
+    resolve_cast_like(graph);
+  }
+
+  Planner planner(plan);
+  plan.main = planner.plan(std::move(graph));
+  planner.conclude(plan.notes);
+}
+
 }  // namespace
 
 const char* name(How how) {
@@ -178,7 +205,9 @@ void Refusals::add(const Refusals& more) {
   const size_t before = reasons.size() + ungrouped.size();
   reasons.insert(more.reasons.begin(), more.reasons.end());
   ungrouped.insert(more.ungrouped.begin(), more.ungrouped.end());
-  if (reasons.size() + ungrouped.size() > before) return;
+  const bool has_new_form = (more.irregular & ~irregular) != 0;
+  irregular |= more.irregular;
+  if (has_new_form || reasons.size() + ungrouped.size() > before) return;
   fail(BP_UNSUPPORTED, more.reasons.empty() ? "a device refused work that cannot be moved"
                                             : more.reasons.begin()->second);
 }
@@ -187,28 +216,15 @@ std::shared_ptr<const Plan> make_plan(PlanRequest request) {
   auto plan = std::make_shared<Plan>();
   static_cast<PlanRequest&>(*plan) = std::move(request);
   check_pins(*plan);
-  Graph graph = plan->model->graph;
-  remove_dead_nodes(graph);
-  NodeList unknown;
-  find_unknown_ops(graph, *plan, unknown);
-  unknown.fail_if_any("cannot run on any device");
-
-  const CustomRule custom = custom_rule(plan->targets);
-  infer_graph(graph, custom);
-  for (const FileNode& node : plan->model->nodes) {
-    plan->fates.push_back(node.op == "Constant" ? How::folded : How::skipped);
+  for (;;) {
+    try {
+      fill_in(*plan);
+      return plan;
+    } catch (const Irregular& error) {
+      if ((plan->refusals.irregular & error.form()) != 0) throw;
+      plan->refusals.irregular |= error.form();
+    }
   }
-  note_fates(graph, plan->fates);
-  if (option_flag(plan->options, "rewrite", true)) {
-    normalize(graph, custom);
-  } else {
-    resolve_cast_like(graph);
-  }
-
-  Planner planner(*plan);
-  plan->main = planner.plan(std::move(graph));
-  planner.conclude(plan->notes);
-  return plan;
 }
 
 }  // namespace bp

@@ -59,6 +59,7 @@ struct GraphPlan {
 struct Refusals {
   std::map<std::pair<std::string, std::string>, std::string> reasons;  ///< By device and node.
   std::set<std::string> ungrouped;
+  uint32_t irregular = 0;  ///< Each Irregularity that the shape rules have met.
 
   bool operator==(const Refusals&) const = default;
   /// Throws if there is nothing new, since planning again would then change nothing.

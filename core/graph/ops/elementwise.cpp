@@ -248,7 +248,12 @@ void bit_cast(Inference& in) {
 
 void prelu(Inference& in) {
   same_shape(in);
-  in.expect_broadcasts_to(1, in.shape(0));
+  const Dims& x = in.shape(0);
+  const Dims both = in.broadcast(x, in.shape(1));
+  const auto is_kept = [](const Dim& from, const Dim& to) { return !never_equal(from, to); };
+  if (!std::ranges::equal(x, both, is_kept)) {
+    fail_irregular(kWideSlope, "a slope of shape ", in.shape(1), " would widen the input ", x);
+  }
 }
 
 void gated(Inference& in) {

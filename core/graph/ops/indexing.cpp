@@ -129,8 +129,10 @@ void select_slices(Inference& in) {
 }
 
 void compress(Inference& in) {
+  if (in.ranked(1) && in.shape(1).size() != 1) {
+    fail_irregular(kShapedList, "the condition has shape ", in.shape(1), ", and must be a list");
+  }
   select_slices(in);
-  in.shape(1, 1);
 }
 
 void unique(Inference& in) {

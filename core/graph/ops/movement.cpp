@@ -63,18 +63,29 @@ void evaluate_concat(Inference& in, size_t axis) {
 void concatenate(Inference& in) {
   size_t first = 0;
   while (first + 1 < in.num_inputs() && !in.ranked(first)) ++first;
+  const size_t rank = in.shape(first).size();
+  const size_t axis = in.axis(rank);
+  // A part that adds nothing has no say in the other dimensions.
+  const auto is_hollow = [&](size_t i) { return in.ranked(i) && in.shape(i, rank)[axis] == 0; };
+  for (size_t i = first; i < in.num_inputs() && is_hollow(first); ++i) {
+    if (in.ranked(i) && !is_hollow(i)) first = i;
+  }
   Dims shape = in.shape(first);
-  const size_t axis = in.axis(shape.size());
   shape[axis] = 0;
   for (size_t i = 0; i < in.num_inputs(); ++i) {
     if (!in.ranked(i)) {
       shape[axis] = shape[axis] + Dim::symbol();
       continue;
     }
-    const Dims& next = in.shape(i, shape.size());
-    for (size_t d = 0; d < shape.size(); ++d) {
-      shape[d] =
-          d == axis ? shape[d] + next[d] : in.same(shape[d], next[d], "dimensions beside the axis");
+    const Dims& next = in.shape(i, rank);
+    for (size_t d = 0; d < rank; ++d) {
+      if (d == axis) {
+        shape[d] = shape[d] + next[d];
+      } else if (next[axis] != 0) {
+        shape[d] = in.same(shape[d], next[d], "dimensions beside the axis");
+      } else if (never_equal(shape[d], next[d])) {
+        fail_irregular(kEmptyPart, "an empty part of shape ", next, " does not fit the others");
+      }
     }
   }
   in.set(0, std::move(shape));
@@ -92,6 +103,7 @@ Dims split_sizes(const Inference& in, const Dim& extent) {
     in.require(sizes.back().highest() >= 0, "{} cannot be split into {} parts", extent, count);
     return sizes;
   }
+  if (in.ranked(1) && in.shape(1) == Dims{0}) fail_irregular(kNoSizes, "split has no sizes");
   if (!in.facts(1).ints) return unknown_shape(count);
   Dims sizes = in.list(1);
   in.require(std::ssize(sizes) == count, "split has {} sizes for {} outputs", sizes.size(), count);

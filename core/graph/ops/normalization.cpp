@@ -24,6 +24,13 @@ void batch_norm(Inference& in) {
 
 void group_norm(Inference& in) {
   const int64_t groups = in.at_least("num_groups", 1);
+  for (const size_t i : {1, 2}) {
+    if (!in.ranked(i) || in.facts(0).rank() < 2 || is_table(in.shape(i))) continue;
+    const Dims& scale = in.shape(i);
+    if (scale.size() != 1 || (scale[0] == 1 && never_equal(in.shape(0)[1], 1))) {
+      fail_irregular(kShapedScale, "the shape ", scale, " is not one number for each channel");
+    }
+  }
   per_channel(in);
   in.divide(in.shape(0)[1], groups, "the number of channels");
 }

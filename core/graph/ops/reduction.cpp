@@ -4,6 +4,13 @@
 namespace bp::ops {
 namespace {
 
+/// PyTorch takes a scalar for a list of one.
+void refuse_axis_of_scalar(const Dims& shape, int64_t axis) {
+  if (shape.empty() && (axis == 0 || axis == -1)) {
+    fail_irregular(kLooseAxes, "a scalar has no axis ", axis);
+  }
+}
+
 /// Sets the output's shape, and returns whether every axis is reduced.
 bool reduce_shape(Inference& in) {
   const bool keep = in.flag("keepdims");
@@ -16,10 +23,13 @@ bool reduce_shape(Inference& in) {
   const Dims& from = in.shape(0);
   if (!given) {
     const size_t removed = keep ? 0 : in.list(1).size();
-    in.require(removed <= from.size(), "it reduces {} axes of the shape {}", removed, from);
+    if (removed > from.size()) {
+      fail_irregular(kLooseAxes, "it reduces ", removed, " axes of the shape ", from);
+    }
     in.set(0, unknown_shape(from.size() - removed));
     return false;
   }
+  for (const int64_t axis : *given) refuse_axis_of_scalar(from, axis);
   std::vector<bool> reduced(from.size(), all);
   for (const int64_t axis : in.axes(*given, from.size())) reduced[axis] = true;
   Dims shape;
@@ -45,9 +55,11 @@ void reduce_ints(Inference& in) {
 
 void arg_extreme(Inference& in) {
   Dims shape = in.shape(0);
+  refuse_axis_of_scalar(shape, in.node.get_int("axis"));
   const size_t axis = in.axis(shape.size());
-  in.require(shape[axis] != 0, "axis {} of the shape {} is empty", axis, shape);
-  shape[axis] = 1;
+  const bool is_empty = std::exchange(shape[axis], 1) == 0;
+  in.require(!is_empty || product(shape).lowest() == 0, "axis {} of the shape {} is empty", axis,
+             in.shape(0));
   if (!in.flag("keepdims")) shape.erase(shape.begin() + static_cast<int64_t>(axis));
   in.set(0, std::move(shape));
 }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "graph/inference.hpp"
+#include "graph/irregular.hpp"
 #include "graph/op_table.hpp"
 
 /// The attributes of a sliding window, to start a row's list with.

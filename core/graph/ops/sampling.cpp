@@ -15,6 +15,14 @@ bool is_given(const Inference& in, size_t i) {
   return in.has(i) && (!in.ranked(i) || product(in.shape(i)) != 0);
 }
 
+void expect_list(const Inference& in, size_t i, int64_t length) {
+  if (in.ranked(i) && in.shape(i).size() != 1 && !is_table(in.shape(i))) {
+    fail_irregular(kShapedList, "input ", in.node.def->input(i).name, " has shape ", in.shape(i),
+                   ", and must be a list");
+  }
+  in.expect(i, {length});
+}
+
 Dim whole_extent(const Inference& in, double extent) {
   in.require(extent <= kMaxElements, "the output would have a dimension of {}", extent);
   return static_cast<int64_t>(extent);
@@ -51,7 +59,7 @@ Dims resized_extents(const Inference& in, Dims extents) {
   const size_t input = by_sizes ? kSizes : kScales;
   if (!in.has_length(kScales) || !in.has_length(kSizes)) return unknown_shape(extents.size());
   in.require(by_sizes != is_given(in, kScales), "it needs either scales or sizes");
-  in.expect(input, {std::ssize(extents)});
+  expect_list(in, input, std::ssize(extents));
   if (!in.facts(input).evaluated()) return unknown_shape(extents.size());
   if (!by_sizes) {
     for (size_t i = 0; i < extents.size(); ++i) {
@@ -73,7 +81,7 @@ void resize(Inference& in) {
   }
   if (in.node.get_string("coordinate_transformation_mode") == "tf_crop_and_resize") {
     in.require(is_given(in, kRoi), "tf_crop_and_resize needs roi");
-    in.expect(kRoi, {2 * std::ssize(axes)});
+    expect_list(in, kRoi, 2 * std::ssize(axes));
   }
   Dims extents;
   for (const int64_t axis : axes) extents.push_back(shape[axis]);

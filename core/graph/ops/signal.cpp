@@ -30,7 +30,9 @@ void dft(Inference& in) {
     const size_t axis = in.axis(number.value(), shape.size());
     in.require(axis + 1 < shape.size(), "the last axis holds the parts of each number");
     const Dim natural = from_half ? (shape[axis] - 1) * 2 : shape[axis];
-    const Dim length = positive(in, in.has(1) ? in.scalar(1) : natural, "the length");
+    const Dim length = in.has(1) ? in.scalar(1) : natural;
+    // An empty signal has an empty transform.
+    if (in.has(1) || in.flag("onesided")) positive(in, length, "the length");
     shape[axis] = to_half ? unique_bins(length) : length;
   } else {
     shape = unknown_shape(shape.size());
@@ -41,6 +43,9 @@ void dft(Inference& in) {
 
 void stft(Inference& in) {
   const Dims& signal = in.shape(0, 3);
+  if (in.flag("onesided") && signal[2] == 2) {
+    fail_irregular(kComplexOneSided, "a one-sided transform needs a real signal");
+  }
   check_signal(in, signal, in.flag("onesided"));
   const Dim step = positive(in, in.scalar(1), "frame_step");
   const Dim natural = in.has(2) ? in.shape(2, 1)[0] : signal[1];

@@ -65,6 +65,9 @@ void reshape(Inference& in) {
     }
   }
   const bool has_zero = std::ranges::find(shape, Dim(0)) != shape.end();
+  if (inferred && has_zero && in.flag("allowzero")) {
+    fail_irregular(kOpenTarget, "the -1 in the target ", target, " stands beside a 0");
+  }
   in.require(!inferred || !has_zero, "the -1 in the target {} could be anything, beside a 0",
              target);
   const auto positive = [&](const Dim& dim) {
@@ -98,7 +101,9 @@ void squeeze(Inference& in) {
   const std::optional<Shape> given = in.constants(1);
   if (!given) {
     const size_t count = in.list(1).size();
-    in.require(count <= from.size(), "it removes {} axes from the shape {}", count, from);
+    if (count > from.size()) {
+      fail_irregular(kLooseAxes, "it removes ", count, " axes from the shape ", from);
+    }
     return in.set(0, unknown_shape(from.size() - count));
   }
   const Shape axes = in.axes(*given, from.size());

@@ -34,18 +34,38 @@ struct Window {
   Dim reach(size_t i) const { return ((kernel[i] - 1) * dilations[i]) + 1; }
   int64_t padding(size_t i) const { return pads[i] + pads[i + kernel.size()]; }
 
-  /// How many places the window takes along an axis.
-  Dim places(const Inference& in, size_t i, const Dim& extent) const {
+  /// How many places the window takes along an axis; 0 or less if it does not fit.
+  Dim count_places(size_t i, const Dim& extent) const {
     if (same) return ceil_div(extent, strides[i]);
     const Dim room = extent + padding(i) - reach(i);
     // Rounding up adds no window that would start in the end's padding.
-    Dim count =
-        round_up ? minimum(ceil_div(room, strides[i]) + 1, ceil_div(extent + pads[i], strides[i]))
-                 : floor_div(room, strides[i]) + 1;
-    in.require(count.highest() > 0 || (extent == 0 && count == 0),
-               "a window of {} does not fit a dimension of {} with {} of padding", reach(i), extent,
-               padding(i));
+    return round_up
+               ? minimum(ceil_div(room, strides[i]) + 1, ceil_div(extent + pads[i], strides[i]))
+               : floor_div(room, strides[i]) + 1;
+  }
+
+  std::string misfit(size_t i, const Dim& extent) const {
+    return concat("a window of ", reach(i), " does not fit a dimension of ", extent, " with ",
+                  padding(i), " of padding");
+  }
+
+  Dim places(size_t i, const Dim& extent) const {
+    Dim count = count_places(i, extent);
+    if (count.highest() <= 0 && (extent != 0 || count != 0)) fail(BP_INVALID, misfit(i, extent));
     return count;
+  }
+
+  /// As in ONNX Runtime, a pool's window takes one place if it overhangs by less than a stride, and
+  /// none if by less than two.
+  Dim pool_places(size_t i, const Dim& extent) const {
+    Dim count = count_places(i, extent);
+    if (count.highest() > 0) return count;
+    if (extent.is_constant() && extent != 0) {
+      const int64_t overhang = (reach(i) - padding(i) - extent).value();
+      if (overhang < strides[i]) fail_irregular(kWideWindow, misfit(i, extent));
+      if (overhang >= 2 * strides[i]) fail(BP_INVALID, misfit(i, extent));
+    }
+    return extent == 0 ? places(i, extent) : 0;
   }
 
   /// The shortest axis along which the window takes this many places.
@@ -57,14 +77,6 @@ struct Window {
 Dims kernel_attribute(const Inference& in, size_t rank) {
   const Shape extents = in.each_at_least("kernel_shape", rank - 2, 1);
   return {extents.begin(), extents.end()};
-}
-
-void slide(Inference& in, const Dim& channels, Dims kernel) {
-  const Window window(in, std::move(kernel));
-  Dims shape = in.shape(0);
-  shape[1] = channels;
-  for (size_t i = 2; i < shape.size(); ++i) shape[i] = window.places(in, i - 2, shape[i]);
-  in.set(0, std::move(shape));
 }
 
 void conv(Inference& in) { convolve(in, 1, 2); }
@@ -80,6 +92,9 @@ void conv_transpose(Inference& in) {
   const size_t axes = shape.size() - 2;
   const Window window(in, part(weights, 2));
   const Shape extra = in.each_at_least("output_padding", axes, 0);
+  if (in.node.get_ints("output_shape").size() == shape.size()) {
+    fail_irregular(kWholeShape, "output_shape must hold only the spatial dimensions");
+  }
   const Shape given = in.each_at_least("output_shape", axes, 0);
   for (size_t i = 0; i < axes; ++i) {
     Dim& dim = shape[i + 2];
@@ -117,8 +132,10 @@ void causal_conv(Inference& in) {
 
 void pool(Inference& in) {
   if (in.node.has("p")) in.at_least("p", 1);
-  const Dims& x = in.shape_at_least(0, 3);
-  slide(in, x[1], kernel_attribute(in, x.size()));
+  Dims shape = in.shape_at_least(0, 3);
+  const Window window(in, kernel_attribute(in, shape.size()));
+  for (size_t i = 2; i < shape.size(); ++i) shape[i] = window.pool_places(i - 2, shape[i]);
+  in.set(0, std::move(shape));
   if (in.num_outputs() > 1) in.output(1).shape = in.output(0).shape;
 }
 
@@ -153,7 +170,7 @@ void col2im(Inference& in) {
   in.require(!image.empty() && image.size() == window.kernel.size(),
              "image_shape {} and block_shape {} must have the same axes", image, window.kernel);
   Dim blocks = 1;
-  for (size_t i = 0; i < image.size(); ++i) blocks = blocks * window.places(in, i, image[i]);
+  for (size_t i = 0; i < image.size(); ++i) blocks = blocks * window.places(i, image[i]);
   in.same(x[2], blocks, "the input's and the image's numbers of blocks");
   in.set(0, joined({x[0], in.divide(x[1], product(window.kernel), "dimension 1")}, image));
 }
@@ -193,7 +210,11 @@ void convolve(Inference& in, size_t weights, size_t bias) {
   in.same(x[1], w[1] * groups, "the input's channels and the weights'");
   in.divide(w[0], groups, "the number of output channels");
   in.expect(bias, {w[0]});
-  slide(in, w[0], part(w, 2));
+  const Window window(in, part(w, 2));
+  Dims shape = x;
+  shape[1] = w[0];
+  for (size_t i = 2; i < shape.size(); ++i) shape[i] = window.places(i - 2, shape[i]);
+  in.set(0, std::move(shape));
 }
 
 std::span<const Row> window_rows() { return kRows; }

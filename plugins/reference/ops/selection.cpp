@@ -139,14 +139,13 @@ struct Slices {
 void compress(const Task& task) {
   const Slices slices(task);
   Index found = 0;
-  for_each_nonzero(task.input(1), [&](Index slice) {
-    if (slice >= slices.length) check_range("selected index", slice, 0, slices.length - 1);
-    ++found;
-  });
+  // As in ONNX Runtime, what a condition says past the end is ignored.
+  for_each_nonzero(task.input(1), [&](Index slice) { found += slice < slices.length ? 1 : 0; });
   const Value y = slices.shaped_output(task, found);
   Index next = 0;
-  for_each_nonzero(task.input(1),
-                   [&](Index slice) { slices.move(y, next++, task.input(0), slice); });
+  for_each_nonzero(task.input(1), [&](Index slice) {
+    if (slice < slices.length) slices.move(y, next++, task.input(0), slice);
+  });
 }
 
 void unique(const Task& task) {

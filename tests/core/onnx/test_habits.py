@@ -18,6 +18,8 @@ def backwards(end, dtype):
         ("Conv", 8, [IMAGE, floats(3, 2, 3, 3)], {"auto_pad": "", "pads": [1, 0, 1, 0]}),
         ("Slice", 13, backwards(2**63 - 1, np.int64), {}),
         ("Slice", 13, backwards(2**31 - 1, np.int32), {}),
+        ("Einsum", 13, [floats(2, 3), floats(3)], {"equation": "ij , j - > i"}),
+        ("RoiAlign", 16, [IMAGE, np.float32([[0, 0, 2, 2]]), np.array([0])], {"mode": "AVG"}),
         ("Affine", 8, [IMAGE], {"alpha": 2.0, "beta": -1.0}),
         ("ImageScaler", 8, [IMAGE], {"scale": 0.5, "bias": [1.0, 3.0]}),
     ],

@@ -25,7 +25,6 @@ CASES = [
         "write index 3 is out of range [0, 2]",
     ),
     (OneNode("ReverseSequence", [TABLE, [1, 5, 1]]), "length 5 is out of range [0, 4]"),
-    (OneNode("Compress", [TABLE, np.ones(5, bool)], axis=0), "index 4 is out of range [0, 3]"),
     (
         OneNode("EmbeddingBag", [TABLE, [0, 4], [0, 2]], domain="backplane"),
         "index 4 is out of range [0, 3]",
