@@ -163,9 +163,10 @@ class Examiner {
   }
 
   bool is_outer_product(const Node& node) const {
-    if (node.op != "MatMul") return false;
+    if (node.op != "MatMul" && node.op != "Gemm") return false;
     const Facts& left = graph_[node.inputs[0]].facts;
-    return left.rank() > 0 && left.shape->back() == 1;
+    const int inner = left.rank() - (node.get_int("transA") != 0 ? 2 : 1);
+    return inner >= 0 && (*left.shape)[inner] == 1;
   }
 
   bool overflows(double number) const {

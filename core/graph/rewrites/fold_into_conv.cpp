@@ -177,6 +177,11 @@ bool fold_pad(Editor& editor, const Node& conv) {
   const auto amounts = editor.numbers(pad->inputs[1]);
   const auto axes = pad->input(3) == kAbsent ? axis_range(0, rank) : editor.numbers(pad->input(3));
   if (!amounts || !axes) return false;
+  // Kernels skip their own padding, where the file's zeros times an infinity would be NaN.
+  const ValueId weights = conv.inputs[1];
+  const ConstantReader constants = editor.constants();
+  if (!editor.graph()[weights].constant) return false;
+  if (constants.elements(weights) && !constants.is_finite(weights)) return false;
 
   const int64_t spatial = rank - 2;
   Shape pads(2 * spatial);

@@ -98,3 +98,13 @@ def test_a_scale_that_would_overflow_a_group_norm_s_is_not_joined():
     y = net.op("GroupNormalization", x, net.number([512, 512]), net.number([1, 1]), num_groups=1)
     for device, [actual] in rewritten(net, [net.op("Mul", y, net.number([[512], [512]]))]):
         np.testing.assert_array_equal(actual, 512, err_msg=device)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_explicit_padding_still_meets_an_infinite_weight(stored):
+    net = Draw(0)
+    weights = np.float32([[[np.inf, 1]]])
+    padded = net.op("Pad", net.feed(np.ones((1, 1, 2))), net.ints(0, 0, 1, 0, 0, 0))
+    y = net.op("Conv", padded, net.store(weights) if stored else net.feed(weights))
+    for device, [actual] in rewritten(net, [y]):
+        np.testing.assert_array_equal(actual, [[[np.nan, np.inf]]], err_msg=device)

@@ -46,6 +46,13 @@ def test_a_product_of_positions_keeps_whole_numbers(precision):
     np.testing.assert_array_equal(run(model, [at], precision)[0], at @ [[3], [1]])
 
 
+@pytest.mark.parametrize("op", ["MatMul", "Gemm"])
+def test_an_outer_product_is_left_alone(precision, op):
+    model = parse(f"(float[n, 1] at) => (y) {{ y = {op}(at, row) }}", row=FREQUENCIES[None])
+    at = POSITIONS[:, None].astype(np.float32)
+    np.testing.assert_array_equal(run(model, [at], precision)[0], at * FREQUENCIES)
+
+
 def test_a_product_that_becomes_an_index_is_exact(precision):
     graph = "(float[n, 2] x) => (y) { p = MatMul(x, w)  y = Cast <to = 7> (p) }"
     model = parse(graph, w=np.float32([[1], [1]]))

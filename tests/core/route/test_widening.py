@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from core.rewrites.random_graphs import SEEDS, Draw
 from support import graphs, library, model_text
 
 SETUPS = [
@@ -42,6 +43,41 @@ def test_a_reader_sees_the_value_that_the_file_defines(maker, reader, outputs):
             library.run_with_plan(model, inputs, **setup)[0], expected, strict=True
         ):
             np.testing.assert_array_equal(got, want, str(setup), strict=True)
+
+
+class Arithmetic(Draw):
+    """Ops that f32 computes as f16 does, once the result is rounded. They often overflow."""
+
+    def build(self):
+        sizes = 2.0 ** self.random.integers(-12, 14, (2, 4, 4))
+        self.values = [self.feed(self.data([4, 4]) * size) for size in sizes]
+        for _ in range(8):
+            self.values.append(self.step(self.recent(), self.recent()))
+        a, b = self.values[-1], self.recent()
+        tests = [self.op("IsInf", a), self.op("Less", a, b), self.op("Equal", a, b)]
+        return tests + [value for value in self.values[2:] if self.maybe() and value in (a, b)]
+
+    def recent(self):
+        return self.pick(*self.values, *self.values[-2:] * 3)
+
+    def step(self, a, b):
+        op = self.pick("Add", "Sub", "Mul", "Mul", "Max", "Neg", "Transpose", "Reshape", "Where")
+        if op == "Reshape":
+            return self.view(self.op("Abs", self.view(a, 16)), 4, 4)
+        if op == "Where":
+            return self.op(op, self.op("Greater", a, b), a, b)
+        return self.op(op, a) if op in ("Neg", "Transpose") else self.op(op, a, b)
+
+
+def test_tests_on_random_arithmetic_come_out_as_in_the_file():
+    for seed in SEEDS:
+        net = Arithmetic(seed, dtype=np.float16)
+        model = net.model(*net.build())
+        expected = library.run(model, net.inputs, device="reference", rewrite="off")
+        for setup in SETUPS:
+            actual, _ = library.run_with_plan(model, net.inputs, **setup)
+            for got, want in zip(actual, expected, strict=True):
+                np.testing.assert_array_equal(got, want, f"seed {seed}, {setup}", strict=True)
 
 
 @pytest.mark.parametrize("setup", SETUPS)
