@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/machine.hpp"
-#include "base/matcher.hpp"
 
 namespace backplane::cpu {
 
@@ -30,6 +29,7 @@ void declare_channel_norms(bp::Plugin& plugin);
 void group_channel_norms(Matcher& matcher);
 
 void declare_convolutions(bp::Plugin& plugin, const Machine& machine);
+void declare_onednn_convolutions(bp::Plugin& plugin, const Machine& machine);
 void group_convolutions(Matcher& matcher);
 void declare_stft(bp::Plugin& plugin);
 

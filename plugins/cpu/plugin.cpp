@@ -1,7 +1,6 @@
 // The cpu plugin: its one device, and the list of its families of ops.
 #include <unistd.h>
 
-#include "conv/onednn.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {

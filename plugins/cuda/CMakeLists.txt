@@ -20,9 +20,9 @@ target_include_directories(backplane_cuda_headers SYSTEM INTERFACE
   ${CUDAToolkit_INCLUDE_DIRS} ${BACKPLANE_CUBLAS_INCLUDE} ${BACKPLANE_NVTX_INCLUDE})
 target_link_libraries(backplane_cuda_headers INTERFACE Backplane::sdk ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS device/*.cpp ops/*.cpp)
-add_library(backplane_cuda_objects OBJECT
-  plugin.cpp ${sources} vendor/blas.cpp vendor/driver.cpp vendor/library.cpp)
+file(GLOB sources CONFIGURE_DEPENDS device/*.cpp driver/*.cpp ops/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/platform\\.cpp$")
+add_library(backplane_cuda_objects OBJECT plugin.cpp ${sources} vendor/blas.cpp)
 target_link_libraries(backplane_cuda_objects PUBLIC backplane_cuda_headers)
 if(BACKPLANE_CUDNN_INCLUDE)
   target_include_directories(backplane_cuda_headers SYSTEM INTERFACE ${BACKPLANE_CUDNN_INCLUDE})
@@ -45,9 +45,9 @@ add_custom_command(
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   COMMENT "Compiling the CUDA kernels"
   VERBATIM COMMAND_EXPAND_LISTS)
-set_source_files_properties(vendor/platform.cpp PROPERTIES
+set_source_files_properties(driver/platform.cpp PROPERTIES
   OBJECT_DEPENDS ${fatbin} COMPILE_DEFINITIONS BP_CUDA_FATBIN="${fatbin}")
 
-backplane_plugin(cuda vendor/platform.cpp)
+backplane_plugin(cuda driver/platform.cpp)
 target_link_libraries(backplane_cuda PRIVATE backplane_cuda_objects)
 install(PROGRAMS gpu_check.py DESTINATION share/backplane)

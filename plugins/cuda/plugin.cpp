@@ -1,20 +1,15 @@
 // The plugin for NVIDIA GPUs. Loading it touches no driver and no NVIDIA library.
-#include <backplane/plugin.hpp>
-
 #include "device/devices.hpp"
 #include "ops/families.hpp"
-#include "ops/flow.hpp"
 
 namespace bp_cuda {
 namespace {
 
 /// Earlier families have first pick of the nodes.
 void group(bp::Call& call) {
-  Flow flow(call);
+  Matcher matcher(call);
   for (const auto family : {group_attention, group_matmul, group_convolution, group_norm}) {
-    for (int32_t node = 0; node < static_cast<int32_t>(call.num_nodes()); ++node) {
-      if (!flow.taken(node)) family(flow, node);
-    }
+    for (int32_t node = 0; node < matcher.num_nodes(); ++node) family(matcher, node);
   }
 }
 

@@ -12,6 +12,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 backplane_add_plugin(minimal minimal.c)
 backplane_add_check(minimal)
 
+backplane_add_plugin(convnet convnet.cpp)
+backplane_add_check(convnet)
+
 backplane_add_plugin(toy toy.cpp)
 target_link_libraries(toy PRIVATE Threads::Threads)
 backplane_add_check(toy)

@@ -1,5 +1,5 @@
 // A plugin with its own memory, a queue, packed weights, a fused group and a custom op.
-#include <algorithm>
+#include <backplane/kit/matcher.hpp>
 #include <numeric>
 
 #include "toy_device.hpp"
@@ -34,14 +34,13 @@ class Linear {
 
   /// The number of rows.
   size_t specialize(bp::Call& call) const {
-    const auto shape = call.input(0).shape();
-    return std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
+    return bp::elements_in(call.input(0), 0, call.input(0).rank() - 1);
   }
 
   void run(bp::Call& call, size_t rows) const {
-    const bool fused = call.num_nodes() == 2;
+    const bool fused = call.num_nodes() > 1;
     const float* x = call.input(0).data<float>();
-    float* y = call.node(fused ? 1 : 0).output(0).data<float>();
+    float* y = call.node(call.num_nodes() - 1).output(0).data<float>();
     stream(call.queue()).launch([this, x, y, rows, fused] {
       for (size_t i = 0; i < rows * columns_; ++i) {
         const float* row = x + (i / columns_ * depth_);
@@ -58,24 +57,12 @@ class Linear {
   std::vector<float> transposed_;
 };
 
-std::vector<int32_t> readers(const bp::Call& call, bp::Value value) {
-  std::vector<int32_t> found;
-  for (size_t n = 0; n < call.num_nodes(); ++n) {
-    for (size_t i = 0; i < call.node(n).num_inputs(); ++i) {
-      if (call.node(n).input(i) == value) found.push_back(static_cast<int32_t>(n));
-    }
-  }
-  return found;
-}
-
 void fuse(bp::Call& call) {
-  for (size_t n = 0; n < call.num_nodes(); ++n) {
-    // A product that anything else reads must be written out, which Linear does not do when fused.
-    if (call.node(n).op() != "MatMul" || call.node(n).output(0).is_output()) continue;
-    const std::vector<int32_t> next = readers(call, call.node(n).output(0));
-    if (next.size() == 1 && call.node(next[0]).op() == "Relu") {
-      call.propose<Linear>({static_cast<int32_t>(n), next[0]});
-    }
+  bp::Matcher matcher(call);
+  for (int32_t node = 0; node < matcher.num_nodes(); ++node) {
+    if (!matcher.is(node, "MatMul")) continue;
+    const auto next = matcher.step(matcher.start(node), "Relu");
+    if (next) matcher.propose<Linear>(next->chain.nodes);
   }
 }
 

@@ -4,7 +4,7 @@
 # the entry point.
 function(backplane_add_plugin name)
   add_library(${name} MODULE ${ARGN})
-  target_link_libraries(${name} PRIVATE Backplane::sdk)
+  target_link_libraries(${name} PRIVATE Backplane::sdk ${CMAKE_DL_LIBS})
   target_link_options(${name} PRIVATE
     "LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin.map")
   set_target_properties(${name} PROPERTIES

@@ -138,6 +138,27 @@ def test_the_toy_plugin_fuses_and_runs_its_custom_op():
     assert "Declared but untested: com.example::RowSum" in cli.backplane("check", TOY).stdout
 
 
+def test_the_installed_kit_builds_a_plugin_that_fuses_conv_and_relu(prefix, tmp_path):
+    plugin = tmp_path / "convnet.so"
+    headers = [f"-include{path}" for path in prefix.glob("include/backplane/kit/*")]
+    assert len(headers) == len(list(cli.ROOT.glob("sdk/include/backplane/kit/*")))
+    flags = ["-std=c++17", "-pedantic-errors", "-shared", "-fPIC", "-I", prefix / "include"]
+    source = cli.ROOT / "samples/plugins/convnet.cpp"
+    shell(tool("CMAKE_CXX_COMPILER"), source, *flags, *headers, "-o", plugin)
+
+    graph = """(float[N,4,6,7] x) => (y) {
+        convolved = Conv<auto_pad="SAME_LOWER", strides=[2,1], group=2>(x, w)
+        y = Relu(convolved)
+    }"""
+    model = model_text.parse(graph, w=model_text.noise(6, 2, 3, 2, seed=1))
+    inputs = {"x": model_text.noise(2, 4, 6, 7)}
+    outputs, report = cli.run_with_report(model, inputs, "--plugin", plugin, "--device", "convnet")
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)[0]
+    np.testing.assert_allclose(outputs[0], expected, atol=1e-5)
+    ours = [node for node in report["nodes"] if node["device"] == "convnet:0"]
+    assert len(ours) == 2 and any(node["fused_into"] for node in ours)
+
+
 def test_the_guide_quotes_code_that_is_compiled():
     guide = (cli.ROOT / "docs/plugin-guide.md").read_text()
     quotes = re.findall(r"<!-- from (\S+) -->\n```\w+\n(.*?)```", guide, re.S)

@@ -9,8 +9,8 @@ using Kind = Activation::Kind;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 Activation clip_of(const Matcher& matcher, bp::Node node) {
-  const auto low = node.input(1) ? matcher.activation_scalar(node.input(1)) : -kInfinity;
-  const auto high = node.input(2) ? matcher.activation_scalar(node.input(2)) : kInfinity;
+  const auto low = node.input(1) ? matcher.scalar(node.input(1)) : -kInfinity;
+  const auto high = node.input(2) ? matcher.scalar(node.input(2)) : kInfinity;
   return low && high ? Activation{Kind::clip, *low, *high} : Activation{};
 }
 
@@ -24,7 +24,7 @@ Activation take_gated(const Matcher& matcher, Chain& chain) {
   if (matcher.is(readers[0], "Mul")) {
     const bp::Node scaling = matcher.node(readers[0]);
     const bp::Value constant = scaling.input(scaling.input(0) == x ? 1 : 0);
-    factor = constant.rank() <= x.rank() ? matcher.activation_scalar(constant) : std::nullopt;
+    factor = constant.rank() <= x.rank() ? matcher.scalar(constant) : std::nullopt;
     nodes.push_back(matcher.sole_reader(scaling.output(0)));
   }
   Activation gated;
@@ -65,16 +65,17 @@ Activation take_activation(const Matcher& matcher, Chain& chain) {
     if (activation) chain = std::move(step->chain);
     return activation;
   }
-  Chain viewed = chain;
-  for (int32_t view = matcher.sole_reader(viewed.end);
-       view >= 0 && is_view(matcher.node(view)) && matcher.node(view).input(0) == viewed.end;
-       view = matcher.sole_reader(viewed.end)) {
-    viewed.nodes.push_back(view);
-    viewed.end = matcher.node(view).output(0);
-  }
+  Chain viewed = matcher.past_views(chain);
   const Activation gated = take_gated(matcher, viewed);
   if (gated) chain = std::move(viewed);
   return gated;
+}
+
+void take_float_casts(const Matcher& matcher, Chain& chain) {
+  while (const auto cast = matcher.step(chain, "Cast")) {
+    if (cast->chain.end.dtype() != DType::f32 && cast->chain.end.dtype() != DType::bf16) return;
+    chain = cast->chain;
+  }
 }
 
 }  // namespace backplane::cpu

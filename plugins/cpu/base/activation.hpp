@@ -1,9 +1,7 @@
 // The pointwise functions that a kernel can apply to its result before storing it.
 #pragma once
 
-#include <optional>
-
-#include "base/matcher.hpp"
+#include "base/machine.hpp"
 
 namespace backplane::cpu {
 
@@ -33,5 +31,9 @@ Activation activation_of(const Matcher& matcher, bp::Node node);
 
 /// If an activation follows the chain, in one node or as x * gate(x), adds it to the chain.
 Activation take_activation(const Matcher& matcher, Chain& chain);
+
+/// Adds the Casts between f32 and bf16 that follow. Sums of bf16 products are f32, so after such a
+/// product these only decide how it is stored.
+void take_float_casts(const Matcher& matcher, Chain& chain);
 
 }  // namespace backplane::cpu

@@ -1,21 +1,22 @@
 // What all the kernels of one plugin instance share.
 #pragma once
 
-#include <backplane/plugin.hpp>
-#include <cstddef>
-#include <string>
+#include <backplane/kit/qdq.hpp>
+#include <backplane/kit/strided.hpp>
 
 #include "base/weights.hpp"
 
 namespace backplane::cpu {
 
 namespace bp = backplane::plugin;
-using bp::DType;
+using bp::broadcast_strides, bp::dense_strides, bp::from_front;
+using bp::Chain, bp::DType, bp::Matcher, bp::Quantized, bp::Shape, bp::Step, bp::Strided, bp::Walk;
 
 constexpr size_t kCacheLine = 64;
 
 constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }
 constexpr size_t round_up(size_t count, size_t step) { return ceil_div(count, step) * step; }
+constexpr size_t width_of(DType dtype) { return bp::bits(dtype) / 8; }
 
 /// The widest vector instructions in use.
 enum class Isa { portable, avx2, avx512 };
@@ -31,10 +32,9 @@ class Machine {
   Isa isa() const { return isa_; }
   /// Whether the option holds `isa` below what the processor has.
   bool limited() const { return limited_; }
-  /// Whether there are dot products of 8-bit integers, and of bf16, which needs AVX-512.
+  /// Whether there are dot products of 8-bit integers.
   bool has_vnni() const { return vnni_; }
-  bool has_bf16() const { return bf16_; }
-  /// The floats that it multiplies at full speed: f32, and bf16 if it has that.
+  /// The floats that it multiplies at full speed: f32, and bf16 with AVX512-BF16.
   bp::DTypes product_dtypes() const {
     return bf16_ ? bp::DTypes{DType::f32, DType::bf16} : bp::DTypes{DType::f32};
   }

@@ -1,6 +1,5 @@
 #include "base/onednn.hpp"
 
-#include <dlfcn.h>
 #include <oneapi/dnnl/dnnl_threadpool.h>
 #include <sys/mman.h>
 
@@ -10,16 +9,13 @@ namespace backplane::cpu::onednn {
 namespace {
 
 /// A name with a folder lies beside the plugin; the system finds any other.
-void* open_library() {
+bp::Library open_library() {
   std::string path = BACKPLANE_ONEDNN_FILE;
   Dl_info self{};
   if (path.find('/') != std::string::npos && dladdr(BACKPLANE_ONEDNN_FILE, &self) != 0) {
-    const std::string plugin = self.dli_fname;
-    path = plugin.substr(0, plugin.rfind('/') + 1) + path;
+    path.insert(0, self.dli_fname, std::string_view(self.dli_fname).rfind('/') + 1);
   }
-  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  if (library == nullptr) bp::refuse(std::string("cannot load oneDNN: ") + dlerror());
-  return library;
+  return bp::Library(BACKPLANE_ONEDNN_FILE, {path}, BP_UNSUPPORTED, RTLD_LAZY);
 }
 
 /// oneDNN has one limit for the whole process, which is fixed at its first use.
@@ -62,11 +58,9 @@ using Owned = std::unique_ptr<Object, dnnl_status_t (*)(Object*)>;
 
 }  // namespace
 
-void* symbol(const char* name) {
-  static void* const library = open_library();
-  void* address = dlsym(library, name);
-  if (address == nullptr) bp::refuse(std::string("this build of oneDNN lacks ") + name);
-  return address;
+const bp::Library& library() {
+  static const bp::Library loaded = open_library();
+  return loaded;
 }
 
 void check(dnnl_status_t status, const char* what) {
@@ -94,11 +88,7 @@ dnnl_engine_t enter(const Machine& machine) {
 dnnl_data_type_t data_type(DType dtype) {
   switch (dtype) {
     case DType::f32: return dnnl_f32;
-    case DType::f16: return dnnl_f16;
     case DType::bf16: return dnnl_bf16;
-    case DType::i32: return dnnl_s32;
-    case DType::i8: return dnnl_s8;
-    case DType::u8: return dnnl_u8;
     default: bp::refuse("oneDNN lacks this dtype");
   }
 }
@@ -155,13 +145,6 @@ Layout Primitive::layout(int argument) const {
   dnnl_memory_desc_t copy = nullptr;
   check(ONEDNN(dnnl_memory_desc_clone)(&copy, chosen), "report a layout");
   return {copy, ONEDNN(dnnl_memory_desc_destroy)};
-}
-
-std::string Primitive::name() const {
-  const char* text = "";
-  check(ONEDNN(dnnl_primitive_desc_query)(description_.get(), dnnl_query_impl_info_str, 0, &text),
-        "name this kernel");
-  return text;
 }
 
 void Primitive::run(const Machine& machine, std::initializer_list<Argument> arguments,

@@ -4,25 +4,21 @@
 
 #include <oneapi/dnnl/dnnl.h>
 
-#include <initializer_list>
-#include <memory>
-#include <type_traits>
-#include <vector>
+#include <backplane/kit/library.hpp>
 
 #include "base/machine.hpp"
 
 /// A function of oneDNN's C API: `ONEDNN(dnnl_post_ops_len)(ops)`. Call onednn::enter first.
-#define ONEDNN(function)                                                                      \
-  ([] {                                                                                       \
-    static const auto address =                                                               \
-        reinterpret_cast<decltype(&(function))>(::backplane::cpu::onednn::symbol(#function)); \
-    return address;                                                                           \
+#define ONEDNN(function)                                                                \
+  ([] {                                                                                 \
+    static auto* const address = onednn::library().find<decltype(function)>(#function); \
+    return address;                                                                     \
   }())
 
 namespace backplane::cpu::onednn {
 
 /// Refuses the kernel if the library cannot be loaded.
-void* symbol(const char* name);
+const bp::Library& library();
 /// Throws for a failure; "unimplemented" becomes a refusal. `what` completes "oneDNN cannot ...".
 void check(dnnl_status_t status, const char* what);
 /// Throws unless there is ample memory to load oneDNN and make a kernel. If it runs out in doing
@@ -61,8 +57,6 @@ class Primitive {
 
   /// The layout that oneDNN chose for a DNNL_ARG_*.
   Layout layout(int argument) const;
-  /// The name of the chosen implementation, such as "brg_conv_fwd:avx512_core".
-  std::string name() const;
   /// For Call::reserve_scratch.
   size_t scratch_bytes() const { return scratch_bytes_; }
   void run(const Machine& machine, std::initializer_list<Argument> arguments, void* scratch) const;

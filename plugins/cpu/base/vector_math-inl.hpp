@@ -48,7 +48,7 @@ HWY_INLINE void store(Floats x, Half* to, size_t count = kLanes) {
   count >= kLanes ? hn::StoreU(narrow, tag, to) : hn::StoreN(narrow, tag, to, count);
 }
 
-/// A bf16 that is rounded by one instruction, which needs Machine::has_bf16 and flushes subnormals.
+/// A bf16 that is rounded by one instruction, which needs AVX512-BF16 and flushes subnormals.
 struct FastBf16 {
   uint16_t bits;
 };

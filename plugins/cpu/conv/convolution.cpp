@@ -1,5 +1,5 @@
 // The kernels for convolutions, and the pass that finds each one's group.
-#include "conv/separable.hpp"
+#include "conv/depthwise_separable.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {
@@ -11,11 +11,11 @@ std::unique_ptr<Method> make_method(const Machine& machine, const Filter& filter
   std::unique_ptr<Method> method = make_narrow_groups(machine, filter);
   // These two take longer to pack than they save in one run.
   if (!method && !filter.key.empty()) {
-    method = (filter.transposed ? make_transposed : make_winograd)(machine, filter, window);
+    method = (filter.transposed ? make_subpixel : make_winograd)(machine, filter, window);
   }
   if (method) return method;
-  if (filter.transposed) return make_scattered(machine, filter);
-  return std::make_unique<Direct>(machine, filter);
+  if (filter.transposed) return make_col2im(machine, filter);
+  return std::make_unique<Im2col>(machine, filter);
 }
 
 /// Depthwise leaves padding out, but its zeros count where they meet an infinite weight.
@@ -33,7 +33,7 @@ void require_equal_sizes(bp::Value convolved, bp::Value residual, bp::Value y) {
 class VaryingConvolution {
  public:
   static void check(bp::Call& call) {
-    if (call.num_nodes() == 1) Window::check(call);
+    if (call.num_nodes() == 1) check_window(call);
   }
 
   explicit VaryingConvolution(bp::Call& call) {
@@ -50,7 +50,7 @@ class VaryingConvolution {
   Window specialize(bp::Call& call) const {
     require_equal_sizes(call.output(0), call.value(residual_), call.value(y_));
     if (call.input(0).size() == 0 || call.input(1).size() == 0) bp::refuse("an input is empty");
-    return window_of(call, call.input(1));
+    return window_of(call);
   }
 
   void run(bp::Call& call, const Window& window) const {
@@ -99,7 +99,7 @@ class PackedConvolution {
   /// For the integer ops, which have no other kernel here.
   static void check(bp::Call& call) {
     if (call.num_nodes() > 1) return;
-    Window::check(call);
+    check_window(call);
     if (!match_convolution(Matcher(call), 0)->packs) bp::refuse("the weights are not constant");
   }
 
@@ -123,7 +123,7 @@ class PackedConvolution {
     Plan plan;
     size_t scratch = 0;
     for (const Stage& stage : stages_) {
-      const Window window = window_of(call.node(stage.node), call.value(stage.weights));
+      const Window window = window_of(call.node(stage.node));
       if (window.pixels() == 0 || window.places() == 0) bp::refuse("the image is empty");
       plan.windows.push_back(window);
       scratch = std::max(scratch, stage.method->scratch_bytes(window));
@@ -176,7 +176,7 @@ class PackedConvolution {
       middle_ = i;
       method = std::make_unique<Depthwise>(machine, filter);
     } else {
-      method = make_method(machine, filter, window_of(call.node(layer.node), weights));
+      method = make_method(machine, filter, window_of(call.node(layer.node)));
     }
     stages_.push_back({layer.node, weights.index(), width_of(filter.y_dtype), std::move(method)});
     if (weights != layers[0].x.value && weights != layers.back().residual.value &&
@@ -186,7 +186,7 @@ class PackedConvolution {
   }
 
   Separable separable(const bp::Call& call, const Window& window) const {
-    const auto direct = [&](const Stage& s) { return static_cast<const Direct*>(s.method.get()); };
+    const auto direct = [&](const Stage& s) { return static_cast<const Im2col*>(s.method.get()); };
     Separable::Side expand;
     Separable::Side project;
     if (middle_ > 0) {
@@ -220,7 +220,7 @@ bool is_pointwise(const Matcher& matcher, const Convolution& layer) {
   };
   return layer.packs && !layer.integer() && !layer.depthwise && !layer.transposed &&
          node.get_int("group") == 1 && all("strides", 1) && all("pads", 0) &&
-         elements_in(weights, 2, weights.rank()) == 1 &&
+         elements_in(weights, 2) == 1 &&
          weights.dim(1) * width_of(layer.x.value.dtype()) % kStepBytes == 0;
 }
 
@@ -253,7 +253,7 @@ std::vector<int32_t> nodes_with(const Matcher& matcher, Convolution layer) {
 }  // namespace
 
 void declare_convolutions(bp::Plugin& plugin, const Machine& machine) {
-  const bp::DTypes bytes = {DType::u8, DType::i8};
+  const bp::DTypes bytes = bp::kByteDTypes;
   plugin.op<VaryingConvolution>("Conv", machine.product_dtypes()).channels_last();
   plugin.op<VaryingConvolution>("ConvTranspose", {DType::f32}).channels_last();
   plugin.op<PackedConvolution>("ConvInteger", bytes).types(bytes).channels_last();

@@ -1,3 +1,5 @@
+// Depthwise convolution, a line at a time. x and y: [pixel][channel]. Weights: [tap][channel], f32.
+// Taps on padding are skipped, so the weights must be finite.
 #include <cmath>
 
 #include "conv/method.hpp"
@@ -74,7 +76,7 @@ void Depthwise::run_line(const Window& window, const ImageRows& x, size_t line, 
 }
 
 void Depthwise::stage(const Window& window, const Operands& operands, size_t row,
-                      Slide::Places pixels, float* ring) const {
+                      WindowAxis::Range pixels, float* ring) const {
   const DType dtype = filter_.x_dtype;
   const size_t width = window.width().in;
   const size_t own = row % window.height().in % ring_rows(window);
@@ -93,8 +95,8 @@ void Depthwise::stage(const Window& window, const Operands& operands, size_t row
 
 void Depthwise::run_places(const Window& window, const Operands& operands, size_t place, size_t end,
                            float* scratch) const {
-  const Slide& height = window.height();
-  const Slide& width = window.width();
+  const WindowAxis& height = window.height();
+  const WindowAxis& width = window.width();
   const size_t pixel_bytes = window.channels * width_of(filter_.y_dtype);
   float* const spare = scratch + staged_floats(window, filter_.x_dtype);
   // Rows count through the whole batch.
@@ -111,9 +113,9 @@ void Depthwise::run_places(const Window& window, const Operands& operands, size_
     } else {
       // A row that only one line reads is widened a piece at a time.
       const bool shared = height.kernel > 1;
-      const Slide::Places across =
-          shared ? Slide::Places{0, width.in} : width.reach(first, first + count);
-      const Slide::Places down = height.reach(line, line + 1);
+      const WindowAxis::Range across =
+          shared ? WindowAxis::Range{0, width.in} : width.reach(first, first + count);
+      const WindowAxis::Range down = height.reach(line, line + 1);
       for (staged = std::max(shared ? staged : 0, top + down.first); staged < top + down.last;
            ++staged) {
         stage(window, operands, staged, across, scratch);

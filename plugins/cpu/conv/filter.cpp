@@ -17,16 +17,16 @@ std::vector<float> read_floats(const bp::Call& call, bp::Value value, size_t cou
   return floats;
 }
 
-float scale_of(const bp::Call& call, const Coded& coded) {
+float scale_of(const bp::Call& call, const Quantized& coded) {
   return read_floats(call, coded.scale, 1, 1)[0];
 }
 
-float zero_of(const bp::Call& call, const Coded& coded) {
+float zero_of(const bp::Call& call, const Quantized& coded) {
   return read_floats(call, coded.zero_point, 1, 0)[0];
 }
 
 /// Rounding keeps order, so a clip before it only narrows the codes' range.
-Bounds bounds_of(const bp::Call& call, const Coded& coded, const Activation& clip) {
+Bounds bounds_of(const bp::Call& call, const Quantized& coded, const Activation& clip) {
   const float lowest = (coded.value.dtype() == DType::i8 ? INT8_MIN : 0) - zero_of(call, coded);
   const Bounds whole = {lowest, lowest + UINT8_MAX};
   if (!clip) return whole;
@@ -54,7 +54,7 @@ Filter::Filter(const bp::Call& call, const Convolution& layer)
     : key("conv " + std::to_string(layer.weights.value.raw().constant_id)),
       transposed(layer.transposed),
       groups(call.node(layer.node).get_int("group")),
-      taps(elements_in(layer.weights.value, 2, layer.weights.value.rank())),
+      taps(elements_in(layer.weights.value, 2)),
       x_dtype(layer.x.value.dtype()),
       y_dtype(layer.y.value.dtype()),
       residual_dtype(layer.residual.value ? layer.residual.value.dtype() : DType::f32),

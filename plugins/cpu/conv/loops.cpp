@@ -28,9 +28,10 @@ struct RowPairs {
 
 /// `kPlaces` adjacent places that have the same taps on the image.
 template <size_t kPlaces>
-void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, Slide::Taps taps, float* y) {
+void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, WindowAxis::Taps taps,
+                      float* y) {
   const size_t channels = line.window->channels;
-  const Slide& slide = line.window->width();
+  const WindowAxis& slide = line.window->width();
   const size_t place_step = slide.stride * channels;
   const size_t tap_step = slide.dilation * channels;
   const size_t start = (taps.start + (taps.first * slide.dilation)) * channels;
@@ -69,7 +70,7 @@ void depthwise_blocks(const DepthwiseLine& line, const RowPairs& rows) {
   constexpr int64_t kPlaces = kDepthwisePlaces;
   constexpr int64_t kPixels = ((kPlaces - 1) * kStride) + kKernel;
   const int64_t channels = line.window->channels;
-  const Slide slide = line.window->width();
+  const WindowAxis slide = line.window->width();
   const Bounds bounds = rows.bounds;
   for (int64_t place = line.first; place < line.last; place += kPlaces) {
     const int64_t start = slide.start(place);
@@ -112,7 +113,7 @@ void depthwise_blocks(const DepthwiseLine& line, const RowPairs& rows) {
 }
 
 void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
-  const Slide& slide = line.window->width();
+  const WindowAxis& slide = line.window->width();
   if (slide.dilation == 1 && line.window->channels >= kLanes && !rows.continues) {
     if (slide.kernel == 3 && slide.stride == 1) return depthwise_blocks<3, 1>(line, rows);
     if (slide.kernel == 3 && slide.stride == 2) return depthwise_blocks<3, 2>(line, rows);
@@ -121,7 +122,7 @@ void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
     if (slide.kernel == 7 && slide.stride == 1) return depthwise_blocks<7, 1>(line, rows);
   }
   for (int64_t place = line.first; place < line.last;) {
-    const Slide::Taps taps = slide.taps(place);
+    const WindowAxis::Taps taps = slide.taps(place);
     const auto fit = [&](int64_t places) {
       return taps.start >= 0 && place + places <= line.last &&
              taps.start + ((places - 1) * slide.stride) + slide.span() <= slide.in;
@@ -137,7 +138,7 @@ void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
 
 void depthwise(const DepthwiseLine& line) {
   const Window& window = *line.window;
-  const Slide::Taps taps = window.height().taps(line.row);
+  const WindowAxis::Taps taps = window.height().taps(line.row);
   RowPairs rows;
   int64_t tap = taps.first;
   do {

@@ -2,20 +2,12 @@
 #pragma once
 
 #include "base/activation.hpp"
-#include "base/matcher.hpp"
 #include "base/window.hpp"
 
 namespace backplane::cpu {
 
 /// A loop that keeps one running f32 sum is given at most this many terms, lest it drift.
 constexpr size_t kLongestSum = 8192;
-
-/// A tensor that stands for (value - zero_point) * scale. Either of those may be left out.
-struct Coded {
-  bp::Value value;
-  bp::Value scale;
-  bp::Value zero_point;
-};
 
 /// y = activation(inner(convolve(x, weights) + bias) + residual). `inner` clips and then rounds to
 /// codes, as a QuantizeLinear and DequantizeLinear before the sum do.
@@ -27,14 +19,14 @@ struct Convolution {
   bool depthwise = false;
   bool transposed = false;
 
-  Coded x;
-  Coded weights;
+  Quantized x;
+  Quantized weights;
   bp::Value bias;  ///< If it is i32, it is in the units of the integer product.
   Activation inner_clip;
-  Coded inner;
-  Coded residual;
+  Quantized inner;
+  Quantized residual;
   Activation activation;
-  Coded y;
+  Quantized y;
 
   bool integer() const { return bp::bits(weights.value.dtype()) == 8; }
 };
@@ -44,15 +36,5 @@ std::optional<Convolution> match_convolution(const Matcher& matcher, int32_t nod
 
 /// Whether each channel has its own window, of a kind that Depthwise takes.
 bool is_depthwise(bp::Node node, bp::Value weights);
-
-/// The window of a Conv or one of its kin. Sizes that are not known yet are -1.
-Window window_of(bp::Node node, bp::Value weights);
-
-/// Whether the node is a QuantizeLinear or DequantizeLinear between f32 and bytes, with one
-/// constant scale and zero point.
-bool is_plain_quantizer(const Matcher& matcher, int32_t node, std::string_view op);
-
-/// Whether the codes of two plain quantizers mean the same.
-bool same_quantization(const Matcher& matcher, const Coded& a, const Coded& b);
 
 }  // namespace backplane::cpu

@@ -1,4 +1,4 @@
-// Our own ways to convolve a channels-last image.
+// Our own ways to convolve a channels-last image. kit/window.hpp defines place, tap and line.
 #pragma once
 
 #include <memory>
@@ -68,9 +68,9 @@ class Method {
 };
 
 /// Gathers the pixels under the window as the rows of a matrix product.
-class Direct final : public Method {
+class Im2col final : public Method {
  public:
-  Direct(const Machine& machine, const Filter& filter);
+  Im2col(const Machine& machine, const Filter& filter);
 
   size_t scratch_bytes(const Window& window) const override;
   void run(const Window& window, const Operands& operands) const override;
@@ -78,13 +78,13 @@ class Direct final : public Method {
   void run_pixels(const Operands& operands, size_t count) const;
 
  private:
-  struct Cut;
+  struct Partition;
 
-  Cut cut(const Window& window) const;
+  Partition partition(const Window& window) const;
   /// The part of a group's product from a column on, for the pixels from `place` on.
   Product product(const Operands& operands, const Panels& panels, size_t place,
                   size_t column) const;
-  void run_part(const Window& window, const Operands& operands, const Cut& cut, size_t part,
+  void run_part(const Window& window, const Operands& operands, const Partition& split, size_t part,
                 std::byte* rows) const;
 
   const Machine& machine_;
@@ -109,7 +109,7 @@ class Depthwise final : public Method {
  private:
   size_t worker_floats(const Window& window) const;
   /// Widens some pixels of a row of the batch into the ring.
-  void stage(const Window& window, const Operands& operands, size_t row, Slide::Places pixels,
+  void stage(const Window& window, const Operands& operands, size_t row, WindowAxis::Range pixels,
              float* ring) const;
   void run_places(const Window& window, const Operands& operands, size_t place, size_t end,
                   float* scratch) const;
@@ -130,10 +130,10 @@ std::unique_ptr<Method> make_narrow_groups(const Machine& machine, const Filter&
 
 /// For a ConvTranspose of f32 with no residual, as an ordinary convolution. Null unless it has one
 /// group, finite weights, and a dense window of whole strides.
-std::unique_ptr<Method> make_transposed(const Machine& machine, const Filter& filter,
-                                        const Window& window);
+std::unique_ptr<Method> make_subpixel(const Machine& machine, const Filter& filter,
+                                      const Window& window);
 
 /// For any ConvTranspose of f32 with no residual.
-std::unique_ptr<Method> make_scattered(const Machine& machine, const Filter& filter);
+std::unique_ptr<Method> make_col2im(const Machine& machine, const Filter& filter);
 
 }  // namespace backplane::cpu

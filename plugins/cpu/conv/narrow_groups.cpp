@@ -76,8 +76,12 @@ class NarrowGroups final : public Method {
     int64_t count;
   };
 
-  int64_t x_size(const Slide& slide) const { return filter_.transposed ? slide.out : slide.in; }
-  int64_t y_size(const Slide& slide) const { return filter_.transposed ? slide.in : slide.out; }
+  int64_t x_size(const WindowAxis& slide) const {
+    return filter_.transposed ? slide.out : slide.in;
+  }
+  int64_t y_size(const WindowAxis& slide) const {
+    return filter_.transposed ? slide.in : slide.out;
+  }
   size_t x_pixels(const Window& window) const {
     return filter_.transposed ? window.places() : window.pixels();
   }
@@ -94,7 +98,7 @@ class NarrowGroups final : public Method {
   }
 
   /// Those that end in the pixels [first, last) of y.
-  Pairs pairs(const Slide& slide, int64_t tap, int64_t first, int64_t last) const {
+  Pairs pairs(const WindowAxis& slide, int64_t tap, int64_t first, int64_t last) const {
     const int64_t shift = (tap * slide.dilation) - slide.before;
     const auto first_place_from = [&](int64_t pixel) -> int64_t {
       return pixel <= shift ? 0 : ceil_div(pixel - shift, slide.stride);

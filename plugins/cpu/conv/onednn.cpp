@@ -1,7 +1,9 @@
-#include "conv/onednn.hpp"
-
+// Conv and ConvTranspose on oneDNN, for `cpu.library=onednn`. Nothing is fused into these: oneDNN's
+// activations drop NaN, and its SSE4.1 sum after a depthwise layer faults on unaligned channels.
 #include "base/onednn.hpp"
-#include "conv/match.hpp"
+
+#include "base/window.hpp"
+#include "families.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -9,7 +11,7 @@ namespace {
 bool is_transposed(bp::Node node) { return node.op() == "ConvTranspose"; }
 
 onednn::Layout image_layout(bp::Value image) {
-  Shape dims = image.shape().to_vector();
+  Shape dims = shape_of(image);
   std::rotate(dims.begin() + 1, dims.end() - 1, dims.end());
   constexpr dnnl_format_tag_t kTags[] = {dnnl_nwc, dnnl_nhwc, dnnl_ndhwc};
   return onednn::layout(dims, image.dtype(), kTags[dims.size() - 3]);
@@ -17,7 +19,7 @@ onednn::Layout image_layout(bp::Value image) {
 
 /// The weights as [groups, outputs, inputs, taps...], without the first if there is one group.
 std::pair<Shape, Shape> weight_dims_and_strides(bp::Node node) {
-  Shape dims = node.input(1).shape().to_vector();
+  Shape dims = shape_of(node.input(1));
   const int64_t groups = node.get_int("group");
   dims[0] /= groups;
   if (groups > 1) dims.insert(dims.begin(), groups);
@@ -44,7 +46,7 @@ struct OnednnConvolution {
     size_t scratch = 0;
   };
 
-  static void check(bp::Call& call) { Window::check(call); }
+  static void check(bp::Call& call) { check_window(call); }
   Plan specialize(bp::Call& call) const;
   void run(bp::Call& call, const Plan& plan) const;
 };
@@ -58,13 +60,13 @@ void pack(const Machine& machine, const Plan& plan, const void* from, void* to, 
 
 onednn::Primitive make_primitive(const bp::Call& call, const Plan& plan,
                                  const onednn::Layout& weights) {
-  const Window window = window_of(call, call.input(1));
+  const Window window = window_of(call);
   dnnl_dims_t strides = {};
   dnnl_dims_t gaps = {};
   dnnl_dims_t before = {};
   dnnl_dims_t after = {};
   for (int i = 0, count = call.input(0).rank() - 2; i < count; ++i) {
-    const Slide& axis = window.axes[Window::kMaxAxes - count + i];
+    const WindowAxis& axis = window.axes[Window::kMaxAxes - count + i];
     strides[i] = axis.stride;
     gaps[i] = axis.dilation - 1;
     before[i] = axis.before;

@@ -1,3 +1,7 @@
+// Winograd convolution: a block of tiles is transformed, multiplied at each point, and transformed
+// back. Inputs: [point][tile][piece][channel]. Weights: [panel][point][piece][step][column].
+// Sums: [point][tile][column]. A worker has its own inputs and sums, and writes whole tiles of y.
+//
 // The transforms mix all the pixels of a tile, and rely on those that an output does not read to
 // cancel. NaN, infinity and a huge outlier do not, so a tile that holds one is summed directly.
 #include <bitset>
@@ -5,7 +9,7 @@
 
 #include "base/shares.hpp"
 #include "conv/method.hpp"
-#include "conv/tiling.hpp"
+#include "conv/winograd_tiling.hpp"
 #include "matmul/blocks.hpp"
 #include "reduce/folds.hpp"
 
@@ -66,21 +70,13 @@ bool stays_exact(const Machine& machine, const Filter& filter) {
 /// Copies the pixels under the window at one place as [channel][tap], with zeros for padding.
 void gather_window(const Window& window, const Tiling::Corner& at, const float* x, float* to) {
   const size_t taps = window.taps();
-  for (size_t tap = 0; tap < taps; ++tap) {
-    int64_t pixel = at.image;
-    bool inside = true;
-    size_t later = taps;
-    for (size_t axis = 0; axis < Window::kMaxAxes; ++axis) {
-      const Slide& slide = window.axes[axis];
-      later /= slide.kernel;
-      const int64_t index = tap / later % slide.kernel;
-      const int64_t along = slide.start(at.place[axis]) + (index * slide.dilation);
-      inside = inside && along >= 0 && along < slide.in;
-      pixel = inside ? (pixel * slide.in) + along : 0;
-    }
+  int64_t place = at.image;
+  for (size_t i = 0; i < Window::kMaxAxes; ++i) place = (place * window.axes[i].out) + at.place[i];
+  std::fill_n(to, window.channels * taps, 0.0F);
+  window.for_each_tap(place, [&](size_t tap, size_t pixel) {
     const float* from = x + (pixel * window.channels);
-    for (size_t i = 0; i < window.channels; ++i) to[(i * taps) + tap] = inside ? from[i] : 0;
-  }
+    for (size_t i = 0; i < window.channels; ++i) to[(i * taps) + tap] = from[i];
+  });
 }
 
 class Winograd final : public Method {
@@ -116,11 +112,11 @@ class Winograd final : public Method {
   }
 
   size_t scratch_bytes(const Window& window) const override {
-    return machine_.workers() * cut(window).floats * sizeof(float);
+    return machine_.workers() * partition(window).floats * sizeof(float);
   }
 
   void run(const Window& window, const Operands& operands) const override {
-    const Cut chosen = cut(window);
+    const Partition chosen = partition(window);
     const auto end_of_block = [&](size_t begin, size_t limit) {
       return std::min(limit, round_up(begin + 1, panels_));
     };
@@ -154,7 +150,7 @@ class Winograd final : public Method {
 
  private:
   /// The work is a list of panels for each block of tiles. Steps are between points, in floats.
-  struct Cut {
+  struct Partition {
     size_t tiles;
     size_t blocks;
     size_t input_step;
@@ -188,7 +184,6 @@ class Winograd final : public Method {
     return sum;
   }
 
-  /// A panel lies as [point][piece][step][column].
   void pack(const Window& window, size_t panel, std::byte* all) const {
     constexpr size_t kInputsAtOnce = 8;
     const size_t width = kernels_.panel;
@@ -235,7 +230,7 @@ class Winograd final : public Method {
     }
   }
 
-  Cut cut(const Window& window) const {
+  Partition partition(const Window& window) const {
     const size_t tiles = tiling_.tiles(window);
     size_t blocks = ceil_div(tiles, weight_bytes() <= kCachedBytes ? kSmallBlock : kLargeBlock);
     while (blocks * panels_ % machine_.workers() != 0 && (blocks + 1) * kTileRows <= tiles) {
@@ -255,7 +250,7 @@ class Winograd final : public Method {
 
   size_t sums_stride() const { return std::min(kStripe, panels_ * kernels_.panel); }
 
-  void read_tiles(const Window& window, const Operands& operands, const Cut& cut,
+  void read_tiles(const Window& window, const Operands& operands, const Partition& split,
                   Block& block) const {
     std::memset(block.padding, operands.zero_point, inputs_ * width_of(filter_.x_dtype));
     const size_t row = row_floats();
@@ -267,7 +262,7 @@ class Winograd final : public Method {
         tiling_.find_pixels(window, corner, piece, static_cast<const std::byte*>(operands.x),
                             block.padding, source);
         const float squares = tiling_.transforms().input(
-            source, block.inputs + (i * row) + (piece * piece_floats), cut.input_step);
+            source, block.inputs + (i * row) + (piece * piece_floats), split.input_step);
         if (!(squares < kOrdinaryTile) && has_outlier(source, block.padding)) block.direct.set(i);
       }
     }
@@ -313,7 +308,8 @@ class Winograd final : public Method {
 
   /// For the panels [first, last). While the rows pass over one slice of the weights, they fetch
   /// the next.
-  void multiply_points(const Cut& cut, const Block& block, size_t first, size_t last) const {
+  void multiply_points(const Partition& split, const Block& block, size_t first,
+                       size_t last) const {
     const size_t width = kernels_.panel;
     const size_t passes = ceil_div(block.count, kTileRows);
     const size_t fewest = block.count / passes;
@@ -336,8 +332,9 @@ class Winograd final : public Method {
         tile.b = slice_at(panel, point);
         for (size_t pass = 0, row = 0; pass < passes; ++pass) {
           const size_t rows = fewest + (pass < taller ? 1 : 0);
-          tile.a = block.inputs + (point * cut.input_step) + (row * tile.a_stride / sizeof(float));
-          tile.sums = block.sums + (point * cut.sum_step) + (row * tile.sums_stride) +
+          tile.a =
+              block.inputs + (point * split.input_step) + (row * tile.a_stride / sizeof(float));
+          tile.sums = block.sums + (point * split.sum_step) + (row * tile.sums_stride) +
                       ((panel - first) * width);
           tile.upcoming =
               reinterpret_cast<const char*>(next) + (pass * steps_ * tile.upcoming_step);
@@ -348,7 +345,7 @@ class Winograd final : public Method {
     }
   }
 
-  void write_tiles(const Window& window, const Operands& operands, const Cut& cut,
+  void write_tiles(const Window& window, const Operands& operands, const Partition& split,
                    const Block& block, size_t first, size_t last) const {
     const size_t column = first * kernels_.panel;
     TileResult result{};
@@ -367,7 +364,7 @@ class Winograd final : public Method {
       if (operands.residual != nullptr) {
         result.residual = static_cast<const char*>(operands.residual) + (at * width);
       }
-      tiling_.transforms().output(block.sums + (i * sums_stride()), cut.sum_step, result);
+      tiling_.transforms().output(block.sums + (i * sums_stride()), split.sum_step, result);
     }
   }
 

@@ -3,7 +3,6 @@
 #include <limits>
 #include <mutex>
 
-#include "base/walk.hpp"
 #include "elementwise/loops.hpp"
 #include "families.hpp"
 #include "matmul/blocks.hpp"
@@ -58,16 +57,16 @@ class Elementwise {
   }
 
   Plan specialize(bp::Call& call) const {
-    const Shape shape = call.output(0).shape().to_vector();
+    const Shape shape = shape_of(call.output(0));
     std::vector<Shape> strides;
     for (size_t i = 0; i < operands_; ++i) {
       const bp::Value input = call.input(i);
       strides.push_back(quantizes_ && i > 0 ? along_axis(call, input)
-                                            : broadcast_strides(input, shape.size()));
+                                            : broadcast_strides(shape_of(input), shape.size()));
     }
     Plan plan = {Walk(shape, strides)};
     for (size_t i = 2; is_variadic(call.op()) && i < call.num_inputs(); ++i) {
-      strides = {dense_strides(shape), broadcast_strides(call.input(i), shape.size())};
+      strides = {dense_strides(shape), broadcast_strides(shape_of(call.input(i)), shape.size())};
       plan.emplace_back(shape, strides);
     }
     return plan;
@@ -101,7 +100,7 @@ class Elementwise {
   void apply(const bp::Call& call, const Walk& walk, const Values& inputs) const {
     const Machine& machine = machine_of(call);
     const bp::Value y = call.output(0);
-    Stretch first;
+    LoopArgs first;
     first.parameters = parameters_;
     if (clips_) {
       constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -117,24 +116,24 @@ class Elementwise {
     char* const output = y.data<char>();
     const size_t width = width_of(y.dtype());
     machine.parallel_ranges(walk.size(), kGrain, [&](size_t begin, size_t end, size_t) {
-      Stretch stretch = first;
+      LoopArgs args = first;
       walk.for_each(begin, end, [&](const Walk::Offsets& offsets, size_t position, size_t count) {
         for (size_t i = 0; i < operands_; ++i) {
-          stretch.inputs[i] = static_cast<const char*>(first.inputs[i]) + (offsets[i] * widths[i]);
+          args.inputs[i] = static_cast<const char*>(first.inputs[i]) + (offsets[i] * widths[i]);
         }
-        stretch.output = output + (position * width);
-        stretch.count = count;
-        widens_ ? run_widened(machine, stretch, inputs[0].dtype(), y.dtype()) : loop_(stretch);
+        args.output = output + (position * width);
+        args.count = count;
+        widens_ ? run_widened(machine, args, inputs[0].dtype(), y.dtype()) : loop_(args);
       });
     });
   }
 
   /// Passes f16 and bf16 through pieces of f32 on the stack.
-  void run_widened(const Machine& machine, const Stretch& whole, DType from, DType to) const {
+  void run_widened(const Machine& machine, const LoopArgs& whole, DType from, DType to) const {
     constexpr size_t kPiece = 1024;
     alignas(64) float pieces[2][kPiece];
     for (size_t done = 0; done < whole.count; done += kPiece) {
-      Stretch part = whole;
+      LoopArgs part = whole;
       part.count = std::min(kPiece, whole.count - done);
       for (size_t i = 0; i < operands_; ++i) {
         part.inputs[i] =

@@ -8,8 +8,9 @@
 
 namespace backplane::cpu {
 
-/// Adjacent elements of a result. It may lie on an input of the same width that varies.
-struct Stretch {
+/// One call of a loop: adjacent elements of a result, which may lie on an input of the same width
+/// that varies.
+struct LoopArgs {
   std::array<const void*, 3> inputs{};
   std::array<size_t, 3> steps{};  ///< 1, or 0 for an input that has one value for all.
   void* output = nullptr;
@@ -17,9 +18,9 @@ struct Stretch {
   Activation parameters;
 };
 
-using Loop = void (*)(const Stretch&);
+using Loop = void (*)(const LoopArgs&);
 
-/// A loop on f32 vectors, or null. `op` is ONNX's name, or "Activation" for Stretch::parameters.
+/// A loop on f32 vectors, or null. `op` is ONNX's name, or "Activation" for LoopArgs::parameters.
 Loop vector_loop(const Machine& machine, std::string_view op, DType from = DType::f32,
                  DType to = DType::f32);
 

@@ -21,21 +21,21 @@ auto read(const void* data, size_t i) {
 
 /// `Function` takes two elements, and gives one of the result.
 template <class T, class Function>
-void binary(const Stretch& stretch) {
-  const auto [a, b, unused] = stretch.inputs;
-  const size_t a_step = stretch.steps[0];
-  const size_t b_step = stretch.steps[1];
-  auto* y = static_cast<decltype(Function()(read<T>(a, 0), read<T>(b, 0)))*>(stretch.output);
-  for (size_t i = 0, count = stretch.count; i < count; ++i) {
+void binary(const LoopArgs& args) {
+  const auto [a, b, unused] = args.inputs;
+  const size_t a_step = args.steps[0];
+  const size_t b_step = args.steps[1];
+  auto* y = static_cast<decltype(Function()(read<T>(a, 0), read<T>(b, 0)))*>(args.output);
+  for (size_t i = 0, count = args.count; i < count; ++i) {
     y[i] = Function()(read<T>(a, i * a_step), read<T>(b, i * b_step));
   }
 }
 
 template <class T, class Function>
-void unary(const Stretch& stretch) {
-  const void* x = stretch.inputs[0];
-  auto* y = static_cast<decltype(Function()(read<T>(x, 0)))*>(stretch.output);
-  for (size_t i = 0, count = stretch.count; i < count; ++i) y[i] = Function()(read<T>(x, i));
+void unary(const LoopArgs& args) {
+  const void* x = args.inputs[0];
+  auto* y = static_cast<decltype(Function()(read<T>(x, 0)))*>(args.output);
+  for (size_t i = 0, count = args.count; i < count; ++i) y[i] = Function()(read<T>(x, i));
 }
 
 /// Integer arithmetic wraps.
@@ -82,11 +82,11 @@ struct Cast {
 };
 
 template <class T>
-void where(const Stretch& stretch) {
-  const auto [condition, a, b] = stretch.inputs;
-  const auto [condition_step, a_step, b_step] = stretch.steps;
-  auto* y = static_cast<T*>(stretch.output);
-  for (size_t i = 0, count = stretch.count; i < count; ++i) {
+void where(const LoopArgs& args) {
+  const auto [condition, a, b] = args.inputs;
+  const auto [condition_step, a_step, b_step] = args.steps;
+  auto* y = static_cast<T*>(args.output);
+  for (size_t i = 0, count = args.count; i < count; ++i) {
     const T chosen = read<T>(a, i * a_step);
     const T other = read<T>(b, i * b_step);
     y[i] = read<Flag>(condition, i * condition_step) ? chosen : other;

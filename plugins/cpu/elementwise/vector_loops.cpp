@@ -23,9 +23,9 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 template <class T>
 class Operand {
  public:
-  Operand(const Stretch& stretch, size_t index)
-      : data_(static_cast<const T*>(stretch.inputs[index])),
-        varies_(stretch.steps[index] != 0),
+  Operand(const LoopArgs& args, size_t index)
+      : data_(static_cast<const T*>(args.inputs[index])),
+        varies_(args.steps[index] != 0),
         first_(splat(static_cast<float>(*data_))) {}
   HWY_INLINE Floats at(size_t i, size_t count) const {
     return varies_ ? load(data_ + i, count) : first_;
@@ -39,48 +39,47 @@ class Operand {
 
 /// Stores `result(i, count)` for each vector, where `count` is all that remains.
 template <class To, class Result>
-HWY_INLINE void fill(const Stretch& stretch, const Result& result) {
-  auto* y = static_cast<To*>(stretch.output);
-  for (size_t i = 0, count = stretch.count; i < count; i += kLanes) {
+HWY_INLINE void fill(const LoopArgs& args, const Result& result) {
+  auto* y = static_cast<To*>(args.output);
+  for (size_t i = 0, count = args.count; i < count; i += kLanes) {
     store(result(i, count - i), y + i, count - i);
   }
 }
 
 template <class From, class To>
-void cast(const Stretch& stretch) {
-  const auto* x = static_cast<const From*>(stretch.inputs[0]);
-  fill<To>(stretch, [x](size_t i, size_t count) HWY_ATTR { return load(x + i, count); });
+void cast(const LoopArgs& args) {
+  const auto* x = static_cast<const From*>(args.inputs[0]);
+  fill<To>(args, [x](size_t i, size_t count) HWY_ATTR { return load(x + i, count); });
 }
 
 template <Floats (*kFunction)(Floats)>
-void unary(const Stretch& stretch) {
-  const auto* x = static_cast<const float*>(stretch.inputs[0]);
-  fill<float>(stretch, [x](size_t i, size_t n) HWY_ATTR { return kFunction(load(x + i, n)); });
+void unary(const LoopArgs& args) {
+  const auto* x = static_cast<const float*>(args.inputs[0]);
+  fill<float>(args, [x](size_t i, size_t n) HWY_ATTR { return kFunction(load(x + i, n)); });
 }
 
 template <Floats (*kFunction)(Floats, Floats)>
-void binary(const Stretch& stretch) {
-  const Operand<float> a(stretch, 0);
-  const Operand<float> b(stretch, 1);
-  fill<float>(stretch,
-              [&](size_t i, size_t n) HWY_ATTR { return kFunction(a.at(i, n), b.at(i, n)); });
+void binary(const LoopArgs& args) {
+  const Operand<float> a(args, 0);
+  const Operand<float> b(args, 1);
+  fill<float>(args, [&](size_t i, size_t n) HWY_ATTR { return kFunction(a.at(i, n), b.at(i, n)); });
 }
 
-void activation(const Stretch& stretch) {
+void activation(const LoopArgs& args) {
   constexpr size_t kPiece = 1024;
-  const auto* x = static_cast<const float*>(stretch.inputs[0]);
-  auto* y = static_cast<float*>(stretch.output);
-  for (size_t i = 0; i < stretch.count; i += kPiece) {
-    const size_t count = std::min(kPiece, stretch.count - i);
+  const auto* x = static_cast<const float*>(args.inputs[0]);
+  auto* y = static_cast<float*>(args.output);
+  for (size_t i = 0; i < args.count; i += kPiece) {
+    const size_t count = std::min(kPiece, args.count - i);
     if (x != y) std::memcpy(y + i, x + i, count * sizeof(float));
-    activate(stretch.parameters, y + i, count);
+    activate(args.parameters, y + i, count);
   }
 }
 
-void elu(const Stretch& stretch) {
-  const auto* from = static_cast<const float*>(stretch.inputs[0]);
-  const Floats alpha = splat(stretch.parameters.alpha);
-  fill<float>(stretch, [=](size_t i, size_t count) HWY_ATTR {
+void elu(const LoopArgs& args) {
+  const auto* from = static_cast<const float*>(args.inputs[0]);
+  const Floats alpha = splat(args.parameters.alpha);
+  fill<float>(args, [=](size_t i, size_t count) HWY_ATTR {
     const Floats x = load(from + i, count);
     const Floats below = hn::Mul(alpha, hn::Expm1(kF32, clip(x, -80, 0)));
     return hn::IfThenElse(hn::Lt(x, splat(0)), below, x);
@@ -88,12 +87,12 @@ void elu(const Stretch& stretch) {
 }
 
 template <class Code>
-void quantize(const Stretch& stretch) {
-  const Operand<float> x(stretch, 0);
-  const Operand<float> scale(stretch, 1);
-  const Operand<Code> zero_point(stretch, 2);
+void quantize(const LoopArgs& args) {
+  const Operand<float> x(args, 0);
+  const Operand<float> scale(args, 1);
+  const Operand<Code> zero_point(args, 2);
   const Floats low = splat(std::numeric_limits<Code>::min());
-  fill<Code>(stretch, [&](size_t i, size_t n) HWY_ATTR {
+  fill<Code>(args, [&](size_t i, size_t n) HWY_ATTR {
     const Floats code =
         hn::Add(hn::Round(hn::Div(x.at(i, n), scale.at(i, n))), zero_point.at(i, n));
     return hn::IfThenElseZero(hn::Eq(code, code),
@@ -102,11 +101,11 @@ void quantize(const Stretch& stretch) {
 }
 
 template <class Code>
-void dequantize(const Stretch& stretch) {
-  const Operand<Code> x(stretch, 0);
-  const Operand<float> scale(stretch, 1);
-  const Operand<Code> zero_point(stretch, 2);
-  fill<float>(stretch, [&](size_t i, size_t n) HWY_ATTR {
+void dequantize(const LoopArgs& args) {
+  const Operand<Code> x(args, 0);
+  const Operand<float> scale(args, 1);
+  const Operand<Code> zero_point(args, 2);
+  fill<float>(args, [&](size_t i, size_t n) HWY_ATTR {
     return hn::Mul(hn::Sub(x.at(i, n), zero_point.at(i, n)), scale.at(i, n));
   });
 }
@@ -168,17 +167,17 @@ Floats half_power(Floats x) {
   return hn::IfThenElse(hn::IsInf(x), splat(kInfinity), hn::Abs(hn::Sqrt(x)));
 }
 
-void power(const Stretch& stretch) {
-  const auto* x = static_cast<const float*>(stretch.inputs[0]);
-  const auto* exponent = static_cast<const float*>(stretch.inputs[1]);
-  if (stretch.steps[0] == 1 && stretch.steps[1] == 0) {
-    if (*exponent == 2) return unary<square>(stretch);
-    if (*exponent == 3) return unary<cube>(stretch);
-    if (*exponent == 0.5F) return unary<half_power>(stretch);
+void power(const LoopArgs& args) {
+  const auto* x = static_cast<const float*>(args.inputs[0]);
+  const auto* exponent = static_cast<const float*>(args.inputs[1]);
+  if (args.steps[0] == 1 && args.steps[1] == 0) {
+    if (*exponent == 2) return unary<square>(args);
+    if (*exponent == 3) return unary<cube>(args);
+    if (*exponent == 0.5F) return unary<half_power>(args);
   }
-  auto* y = static_cast<float*>(stretch.output);
-  for (size_t i = 0; i < stretch.count; ++i) {
-    y[i] = std::pow(x[i * stretch.steps[0]], exponent[i * stretch.steps[1]]);
+  auto* y = static_cast<float*>(args.output);
+  for (size_t i = 0; i < args.count; ++i) {
+    y[i] = std::pow(x[i * args.steps[0]], exponent[i * args.steps[1]]);
   }
 }
 

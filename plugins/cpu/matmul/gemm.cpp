@@ -1,3 +1,6 @@
+// The blocked GEMM. Its loops, from the outside: a block of rows of A, a panel of B, a slice of the
+// depth, and a tile. A block's sums lie as [row][panel width] until the last slice, when the
+// epilogue stores them. Each element of the result is summed and written by one thread.
 #include "matmul/gemm.hpp"
 
 #include <algorithm>
@@ -6,7 +9,7 @@
 
 #include "base/shares.hpp"
 #include "matmul/blocks.hpp"
-#include "matmul/lone_row.hpp"
+#include "matmul/gemv.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -65,9 +68,10 @@ void carry(std::span<double> totals, float* sums, bool last) {
 
 /// Numbers the tiles of a product by block of rows, then panel, then row, and computes pieces of
 /// that range. Equal ranges are equal work whatever the shape.
-class Sweep {
+class BlockedGemm {
  public:
-  Sweep(const Machine& machine, const Rows& a, std::span<const Product> products, size_t workers)
+  BlockedGemm(const Machine& machine, const Rows& a, std::span<const Product> products,
+              size_t workers)
       : machine_(machine),
         kernels_(tile_kernels(machine)),
         ops_(block_ops(machine)),
@@ -78,10 +82,10 @@ class Sweep {
         tiles_(ceil_div(a.count, kTileRows)),
         blocks_(ceil_div(tiles_, kBlockTiles)),
         shared_(workers > 1),
-        lone_(a.count == 1 && steps_ <= kStepsInF32) {
+        gemv_(a.count == 1 && steps_ <= kStepsInF32) {
     for (const Product& product : products) {
       panels_ += panels_of(product);
-      lone_ = lone_ && row_kernel(machine, product.b->format, 1) != nullptr;
+      gemv_ = gemv_ && row_kernel(machine, product.b->format, 1) != nullptr;
     }
     if (splits_rows(tiles_ / workers)) blocks_ = round_up(blocks_, workers);
   }
@@ -91,7 +95,7 @@ class Sweep {
 
   /// A piece is the rest of a panel. A share's last is halved, so that threads finish together.
   size_t cut(size_t begin, size_t limit) const {
-    if (lone_) {
+    if (gemv_) {
       const Place place = locate(begin);
       const size_t left = std::min(panels_of(*place.product) - place.panel, limit - begin);
       return begin + std::bit_floor(std::min(left, kMostStreams));
@@ -104,7 +108,7 @@ class Sweep {
   }
 
   void run(const Piece& piece) const {
-    if (lone_) return run_row(locate(piece.begin), piece.end - piece.begin);
+    if (gemv_) return run_row(locate(piece.begin), piece.end - piece.begin);
     const Tiles tiles = tiles_from(piece.begin);
     const size_t last = tiles.first + (piece.end - piece.begin);
     const bool moves_on = last == tiles.last && piece.end < piece.limit;
@@ -267,7 +271,7 @@ class Sweep {
   size_t tall_tiles_ = a_.count % tiles_;
   size_t blocks_;
   bool shared_;
-  bool lone_;
+  bool gemv_;
   size_t panels_ = 0;
 };
 
@@ -279,19 +283,19 @@ size_t converted_stride(const Matrix& a, Arithmetic arithmetic) {
 
 void multiply(const Machine& machine, const Rows& a, std::span<const Product> products) {
   if (a.count == 0) return;
-  const Sweep sweep(machine, a, products, machine.workers());
+  const BlockedGemm gemm(machine, a, products, machine.workers());
   parallel_pieces(
-      machine, sweep.size(), sweep.grain(),
-      [&](size_t begin, size_t limit) { return sweep.cut(begin, limit); },
-      [&](const Piece& piece, size_t) { sweep.run(piece); });
+      machine, gemm.size(), gemm.grain(),
+      [&](size_t begin, size_t limit) { return gemm.cut(begin, limit); },
+      [&](const Piece& piece, size_t) { gemm.run(piece); });
 }
 
 void multiply_here(const Machine& machine, const Rows& a, std::span<const Product> products) {
   if (a.count == 0) return;
-  const Sweep sweep(machine, a, products, 1);
-  for (Piece piece{0, 0, sweep.size()}; piece.begin < piece.limit; piece.begin = piece.end) {
-    piece.end = sweep.cut(piece.begin, piece.limit);
-    sweep.run(piece);
+  const BlockedGemm gemm(machine, a, products, 1);
+  for (Piece piece{0, 0, gemm.size()}; piece.begin < piece.limit; piece.begin = piece.end) {
+    piece.end = gemm.cut(piece.begin, piece.limit);
+    gemm.run(piece);
   }
 }
 

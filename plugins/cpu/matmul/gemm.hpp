@@ -28,7 +28,7 @@ using Finish = void (*)(const Rows& a, const Product& product, const Patch& patc
 /// y = activation(product * scale * scales + bias + residual). An i32 `y` gets the bare product.
 struct Epilogue {
   void* y = nullptr;
-  DType dtype = DType::f32;  ///< f32, i32, u8, i8, or with Machine::has_bf16, bf16.
+  DType dtype = DType::f32;  ///< f32, i32, u8, i8, or with AVX512-BF16, bf16.
   size_t stride = 0;         ///< Of `y` and of `residual`, in elements.
   float scale = 1;
   const float* scales = nullptr;   ///< Optional; one for each column.

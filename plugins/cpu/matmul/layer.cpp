@@ -5,15 +5,9 @@
 namespace backplane::cpu {
 namespace {
 
-constexpr bp::DTypes kFloats = {DType::f32, DType::f16, DType::bf16};
 constexpr bp::DTypes kComputed = {DType::f32, DType::bf16};
 constexpr bp::DTypes kBytes = {DType::u8, DType::i8};
 constexpr bp::DTypes kNibbles = {DType::u4, DType::i4};
-
-bool is_known(bp::Value value) {
-  const auto shape = value.shape();
-  return value.rank() >= 0 && std::find(shape.begin(), shape.end(), -1) == shape.end();
-}
 
 /// A constant with one element, or one for each column.
 bool is_row(bp::Value value, size_t columns) {
@@ -37,7 +31,7 @@ bool can_pack_codes(bp::Node node, bool transposed) {
 
 bool match_matrix(const Matcher& matcher, bp::Value operand, Layer& layer) {
   layer.transposed = matcher.node(layer.product).get_int("transB") != 0;
-  layer.weights = before_cast(matcher, operand, layer.chain.nodes);
+  layer.weights = matcher.before_cast(operand, layer.chain.nodes);
   const int32_t producer = matcher.producer(layer.weights);
   if (matcher.is(producer, "DequantizeLinear") &&
       can_pack_codes(matcher.node(producer), layer.transposed)) {
@@ -53,7 +47,7 @@ bool match_matrix(const Matcher& matcher, bp::Value operand, Layer& layer) {
 
 bool add_bias(const Matcher& matcher, bp::Value value, float factor, Layer& layer) {
   std::vector<int32_t> casts;
-  const bp::Value constant = before_cast(matcher, value, casts);
+  const bp::Value constant = matcher.before_cast(value, casts);
   if (!is_row(constant, layer.columns)) return false;
   layer.chain.nodes.insert(layer.chain.nodes.end(), casts.begin(), casts.end());
   layer.biases.push_back({constant, factor});
@@ -130,14 +124,9 @@ void take_scales(const Matcher& matcher, Layer& layer) {
   }
 }
 
-/// Sums of bf16 products are f32, so a Cast between the two only decides how they are stored.
 void take_casts(const Matcher& matcher, Layer& layer) {
-  if (matcher.node(layer.product).output(0).dtype() != DType::bf16) return;
-  for (auto cast = matcher.step(layer.chain, "Cast");
-       cast && kComputed.contains(cast->chain.end.dtype());
-       cast = matcher.step(layer.chain, "Cast")) {
-    layer.chain = cast->chain;
-  }
+  const bp::Value sums = matcher.node(layer.product).output(0);
+  if (sums.dtype() == DType::bf16) take_float_casts(matcher, layer.chain);
 }
 
 bool take_bias(const Matcher& matcher, Layer& layer) {
@@ -159,15 +148,9 @@ void take_gains(const Matcher& matcher, Layer& layer) {
 }
 
 void take_residual(const Matcher& matcher, Layer& layer) {
-  const auto add = matcher.step(layer.chain, "Add");
+  const auto add = matcher.residual(layer.chain);
   if (!add) return;
-  const bp::Value own = add->node.input(add->slot);
-  const bp::Value other = add->other();
-  if (other == own || own.rank() < 0 || other.rank() < 0 ||
-      own.shape().to_vector() != other.shape().to_vector()) {
-    return;
-  }
-  layer.residual = other;
+  layer.residual = add->other();
   layer.chain = add->chain;
 }
 
@@ -186,19 +169,6 @@ void take_quantization(const Matcher& matcher, Layer& layer) {
 }
 
 }  // namespace
-
-bool is_fixed(bp::Value value) { return value && value.is_constant() && is_known(value); }
-
-bp::Value before_cast(const Matcher& matcher, bp::Value value, std::vector<int32_t>& nodes) {
-  const int32_t cast = matcher.producer(value);
-  if (!matcher.is(cast, "Cast") || !matcher.node(cast).foldable()) return value;
-  const bp::Value source = matcher.node(cast).input(0);
-  if (!is_fixed(source) || !kFloats.contains(source.dtype())) return value;
-  nodes.push_back(cast);
-  return source;
-}
-
-bool is_single(bp::Value value) { return is_known(value) && value.size() == 1; }
 
 std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool with_residual) {
   if (matcher.node(product).op().find("MatMul") == std::string_view::npos &&

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/activation.hpp"
-#include "base/matcher.hpp"
 
 namespace backplane::cpu {
 
@@ -49,14 +48,5 @@ std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool w
 /// Whether the weights are 8-bit with at most one scale for each column, so that the layer can
 /// multiply integers if its input is quantised too.
 bool has_integer_weights(const Matcher& matcher, const Layer& layer);
-
-/// Whether the value is a constant whose shape is known.
-bool is_fixed(bp::Value value);
-
-/// The constant that a foldable Cast between floats makes the value from, or else the value.
-bp::Value before_cast(const Matcher& matcher, bp::Value value, std::vector<int32_t>& nodes);
-
-/// Whether the value has one element, whatever the input shapes.
-bool is_single(bp::Value value);
 
 }  // namespace backplane::cpu

@@ -1,3 +1,6 @@
+// GEMM micro-kernels: 1 to kTileRows rows of A by one panel of B, in units of 32 bits (steps).
+// A: [row][step], rows `a_stride` apart. B: [step][kPanel], zero-padded to a whole panel.
+// Sum i, in a register, is of row i / kWidth and vector i % kWidth. Whole vectors are stored.
 #include "matmul/tile.hpp"
 
 #include <algorithm>
@@ -227,7 +230,8 @@ void multiply_runs(const Tile& tile) {
 
 using Widths = std::array<TileKernels::Kernel, 4>;
 
-/// Only f32 has a kernel for every width; the others round it up, to keep the code small.
+/// Kernels for 1, 2 and 3 vectors of columns, and for a whole panel. Only f32 has one for every
+/// width; the others round it up, to keep the code small.
 template <Arithmetic kArithmetic, size_t kRows>
 constexpr Widths widths_of() {
   constexpr bool kEvery = kArithmetic == Arithmetic::f32;

@@ -13,7 +13,7 @@ namespace backplane::cpu {
 enum class Arithmetic {
   f32,
   int16,      ///< Pairs: exact 8-bit products where there is no VNNI.
-  bf16,       ///< Pairs, summed in f32. Needs Machine::has_bf16.
+  bf16,       ///< Pairs, summed in f32. Needs AVX512-BF16.
   int8,       ///< Four u8 of A by four i8 of B. Needs Machine::has_vnni.
   int8_runs,  ///< The same on plain AVX2: see runs.hpp.
 };

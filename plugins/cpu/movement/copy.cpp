@@ -72,13 +72,11 @@ void fill_elements(void* to, const void* element, size_t width, size_t count) {
   }
 }
 
-StridedCopy::StridedCopy(const Shape& shape, const Strided& from, const Strided& to, size_t width)
-    : walk_(shape, {from.strides, to.strides}),
+StridedCopy::StridedCopy(const Strided& from, size_t width)
+    : walk_(from.shape, {from.strides, dense_strides(from.shape)}),
       from_offset_(from.offset),
-      to_offset_(to.offset),
       width_(width) {
-  const Walk::Offsets inner = walk_.inner().strides;
-  if (inner[0] <= 1 || inner[1] != 1) return;
+  if (walk_.inner().strides[0] <= 1) return;
   for (size_t axis = 0; axis < walk_.outer().size() && across_.size == 1; ++axis) {
     if (walk_.outer()[axis].strides[0] == 1) across_ = walk_.remove(axis);
   }
@@ -88,15 +86,14 @@ template <class T>
 void StridedCopy::run_as(const Machine& machine, const T* from, T* to) const {
   const Walk::Axis& inner = walk_.inner();
   const int64_t from_step = inner.strides[0];
-  const int64_t to_step = inner.strides[1];
   if (across_.size == 1) {
     const auto copy = [&](const Walk::Offsets& at, size_t, size_t count) {
-      if (to_step == 1 && from_step == 1) {
+      if (from_step == 1) {
         std::memcpy(to + at[1], from + at[0], count * sizeof(T));
-      } else if (to_step == 1 && from_step == 0 && count > kBlock) {
+      } else if (from_step == 0 && count > kBlock) {
         fill_elements(to + at[1], from + at[0], sizeof(T), count);
       } else {
-        copy_line(from + at[0], from_step, to + at[1], to_step, count);
+        copy_line(from + at[0], from_step, to + at[1], 1, count);
       }
     };
     return machine.parallel_ranges(
@@ -108,26 +105,25 @@ void StridedCopy::run_as(const Machine& machine, const T* from, T* to) const {
   const size_t width = kBlock * kBlock / std::min(across_.size, kBlock);
   const size_t bands = ceil_div(across_.size, height);
   const int64_t to_stride = across_.strides[1];
-  machine.parallel_ranges(walk_.size() / inner.size * bands,
-                          grain_for(std::min(height, across_.size) * inner.size),
-                          [&](size_t begin, size_t end, size_t) {
-                            for (size_t item = begin, unused = 0; item < end; ++item) {
-                              const Walk::Offsets at = walk_.locate(item / bands, unused);
-                              const size_t row = item % bands * height;
-                              for (size_t column = 0; column < inner.size; column += width) {
-                                transpose_block(from + at[0] + row + (column * from_step),
-                                                from_step, to + at[1] + (row * to_stride) + column,
-                                                to_stride, std::min(height, across_.size - row),
-                                                std::min(width, inner.size - column));
-                              }
-                            }
-                          });
+  const auto transpose = [&](size_t item, size_t end, size_t) {
+    for (; item < end; ++item) {
+      const Walk::Offsets at = walk_.locate(item / bands);
+      const size_t row = item % bands * height;
+      for (size_t column = 0; column < inner.size; column += width) {
+        transpose_block(from + at[0] + row + (column * from_step), from_step,
+                        to + at[1] + (row * to_stride) + column, to_stride,
+                        std::min(height, across_.size - row), std::min(width, inner.size - column));
+      }
+    }
+  };
+  const size_t grain = grain_for(std::min(height, across_.size) * inner.size);
+  machine.parallel_ranges(walk_.rows() * bands, grain, transpose);
 }
 
 void StridedCopy::run(const Machine& machine, const void* from, void* to) const {
   if (walk_.size() == 0) return;
   const auto as = [&]<class T>(T) {
-    run_as(machine, static_cast<const T*>(from) + from_offset_, static_cast<T*>(to) + to_offset_);
+    run_as(machine, static_cast<const T*>(from) + from_offset_, static_cast<T*>(to));
   };
   switch (width_) {
     case 1: return as(uint8_t{});

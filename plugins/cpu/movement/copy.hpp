@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "base/walk.hpp"
+#include "base/machine.hpp"
 
 namespace backplane::cpu {
 
@@ -29,19 +29,10 @@ inline void copy_bytes(void* to, const void* from, size_t bytes) {
 /// Repeats one element.
 void fill_elements(void* to, const void* element, size_t width, size_t count);
 
-/// Where the elements of a shape lie in a tensor. In elements.
-struct Strided {
-  Shape strides;
-  int64_t offset = 0;
-};
-
+/// Makes a dense result from a strided source.
 class StridedCopy {
  public:
-  StridedCopy() = default;
-  StridedCopy(const Shape& shape, const Strided& from, const Strided& to, size_t width);
-  /// To a dense result.
-  StridedCopy(const Shape& shape, const Strided& from, size_t width)
-      : StridedCopy(shape, from, {dense_strides(shape)}, width) {}
+  StridedCopy(const Strided& from, size_t width);
 
   void run(const Machine& machine, const void* from, void* to) const;
 
@@ -53,7 +44,6 @@ class StridedCopy {
   /// The source's dense axis, if it is not the result's. It is then no part of `walk_`.
   Walk::Axis across_;
   int64_t from_offset_ = 0;
-  int64_t to_offset_ = 0;
   size_t width_ = 0;
 };
 

@@ -38,7 +38,7 @@ class Indices {
 
 /// The bytes in the dimensions from `axis` on.
 size_t bytes_from(bp::Value value, int64_t axis) {
-  return elements_in(value, axis, value.rank()) * width_of(value.dtype());
+  return elements_in(value, axis) * width_of(value.dtype());
 }
 
 void gather(bp::Call& call) {
@@ -71,9 +71,9 @@ struct GatherElements {
         bp::invalid("the indices are larger than the data along axis " + std::to_string(other));
       }
     }
-    Shape strides = dense_strides(x.shape().to_vector());
+    Shape strides = dense_strides(shape_of(x));
     strides[axis] = 0;
-    return {call.input(1).shape().to_vector(), {strides}};
+    return {shape_of(call.input(1)), {strides}};
   }
 
   void run(bp::Call& call, const Walk& walk) const {
@@ -81,7 +81,7 @@ struct GatherElements {
     const Indices indices(call.input(1));
     const int64_t axis = from_front(call.get_int("axis"), x.rank());
     const int64_t size = x.dim(axis);
-    const size_t stride = elements_in(x, axis + 1, x.rank());
+    const size_t stride = elements_in(x, axis + 1);
     const size_t step = walk.inner().strides[0];
     const size_t width = width_of(x.dtype());
     const char* from = x.data<char>();

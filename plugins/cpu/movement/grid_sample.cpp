@@ -2,7 +2,6 @@
 #include <cmath>
 #include <span>
 
-#include "base/walk.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {

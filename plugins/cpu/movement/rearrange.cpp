@@ -1,6 +1,4 @@
 // Ops that place elements by their position alone, and those that make them from nothing.
-#include <numeric>
-
 #include "families.hpp"
 #include "movement/copy.hpp"
 
@@ -9,103 +7,30 @@ namespace {
 
 constexpr int64_t kZero = 0;
 
-Shape shape_of(bp::Value value) { return value.shape().to_vector(); }
+using bp::permuted;
 
-/// The axes in an input, from the front. If it is left out, the first `count`.
-Shape axes_of(const bp::Call& call, size_t input, size_t count) {
-  Shape axes = call.input_ints(input);
-  if (!call.input(input)) {
-    axes.resize(count);
-    std::iota(axes.begin(), axes.end(), 0);
-  }
-  for (int64_t& axis : axes) axis = from_front(axis, call.input(0).rank());
-  return axes;
-}
-
-StridedCopy permuted(const Shape& shape, const Shape& order, size_t width) {
-  const Shape strides = dense_strides(shape);
-  Shape result;
-  Strided from;
-  for (const int64_t axis : order) {
-    result.push_back(shape[from_front(axis, std::ssize(shape))]);
-    from.strides.push_back(strides[from_front(axis, std::ssize(shape))]);
-  }
-  return {result, from, width};
-}
-
-StridedCopy transpose(const bp::Call& call, size_t width) {
-  Shape order = call.get_ints("perm").to_vector();
-  if (order.empty()) {
-    order.resize(call.input(0).rank());
-    std::iota(order.rbegin(), order.rend(), 0);
-  }
-  return permuted(shape_of(call.input(0)), order, width);
-}
-
-StridedCopy expand(const bp::Call& call, size_t width) {
-  const bp::Value y = call.output(0);
-  return {shape_of(y), {broadcast_strides(call.input(0), y.rank())}, width};
-}
-
-StridedCopy tile(const bp::Call& call, size_t width) {
-  const bp::Value x = call.input(0);
-  const Shape strides = dense_strides(shape_of(x));
-  Shape shape;
-  Strided from;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    shape.insert(shape.end(), {call.output(0).dim(axis) / x.dim(axis), x.dim(axis)});
-    from.strides.insert(from.strides.end(), {0, strides[axis]});
-  }
-  return {shape, from, width};
-}
-
-StridedCopy slice(const bp::Call& call, size_t width) {
-  const bp::Value x = call.input(0);
-  const bp::Value y = call.output(0);
-  const Shape starts = call.input_ints(1);
-  const Shape steps = call.input_ints(4);
-  const Shape axes = axes_of(call, 3, starts.size());
-  Strided from{dense_strides(shape_of(x))};
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t size = x.dim(axes[i]);
-    int64_t& stride = from.strides[axes[i]];
-    from.offset += std::clamp<int64_t>(from_front(starts[i], size), 0, size - 1) * stride;
-    // A step that is never taken may be of any size.
-    if (!steps.empty() && y.dim(axes[i]) > 1) stride *= steps[i];
-  }
-  return {shape_of(y), from, width};
-}
-
-StridedCopy depth_to_space(const bp::Call& call, size_t width) {
+Strided depth_to_space(const bp::Call& call) {
   const bp::Value x = call.input(0);
   const int64_t block = call.get_int("blocksize");
   const int64_t depth = call.output(0).dim(1);
   if (call.get_string("mode") == "CRD") {
-    return permuted({x.dim(0), depth, block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3}, width);
+    return permuted({x.dim(0), depth, block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3});
   }
-  return permuted({x.dim(0), block, block, depth, x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2}, width);
+  return permuted({x.dim(0), block, block, depth, x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2});
 }
 
-StridedCopy space_to_depth(const bp::Call& call, size_t width) {
+Strided space_to_depth(const bp::Call& call) {
   const bp::Value y = call.output(0);
   const int64_t block = call.get_int("blocksize");
   return permuted(
       {y.dim(0), call.input(0).dim(1), y.dim(2), block, y.dim(3), block},
-      call.get_string("mode") == "CRD" ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4}, width);
+      call.get_string("mode") == "CRD" ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4});
 }
 
-constexpr std::pair<const char*, StridedCopy (*)(const bp::Call&, size_t)> kStrided[] = {
-    {"DepthToSpace", depth_to_space}, {"Expand", expand}, {"Slice", slice},
-    {"SpaceToDepth", space_to_depth}, {"Tile", tile},     {"Transpose", transpose},
-};
-
+template <Strided (*kSource)(const bp::Call&)>
 struct Rearrange {
   StridedCopy specialize(bp::Call& call) const {
-    for (const auto& [op, plan] : kStrided) {
-      if (call.op() != op || call.output(0).size() == 0) continue;
-      return plan(call, width_of(call.input(0).dtype()));
-    }
-    return {};
+    return {kSource(call), width_of(call.input(0).dtype())};
   }
 
   void run(bp::Call& call, const StridedCopy& copy) const {
@@ -126,7 +51,7 @@ class Parts {
   Plan specialize(bp::Call& call) const {
     const bp::Value all = whole(call);
     const int64_t axis = from_front(call.get_int("axis"), all.rank());
-    const size_t cell = elements_in(all, axis + 1, all.rank()) * width_of(all.dtype());
+    const size_t cell = elements_in(all, axis + 1) * width_of(all.dtype());
     const size_t count = joins_ ? call.num_inputs() : call.num_outputs();
     // An output that is left out has no shape to take its size from.
     Shape sizes = joins_ ? Shape() : call.input_ints(1);
@@ -208,9 +133,11 @@ struct Pad {
     const bp::Value y = call.output(0);
     if (y.size() == 0) return {};
     const Shape pads = call.input_ints(1);
-    const Shape axes = axes_of(call, 3, pads.size() / 2);
+    const Shape axes = call.input_ints(3);
     Shape before(x.rank());
-    for (size_t i = 0; i < axes.size(); ++i) before[axes[i]] = pads[i];
+    for (size_t i = 0; i < pads.size() / 2; ++i) {
+      before[axes.empty() ? i : from_front(axes[i], x.rank())] = pads[i];
+    }
     std::vector<Shape> tables;
     for (int axis = 0; axis < x.rank(); ++axis) {
       tables.push_back(sources(x.dim(axis), y.dim(axis), before[axis], call.get_string("mode")));
@@ -271,7 +198,11 @@ void trilu(bp::Call& call) {
 }  // namespace
 
 void declare_rearrangements(bp::Plugin& plugin) {
-  for (const auto& row : kStrided) plugin.op<Rearrange>(row.first, kMovable);
+  for (const char* op : {"Expand", "Slice", "Tile", "Transpose"}) {
+    plugin.op<Rearrange<bp::strided_source>>(op, kMovable);
+  }
+  plugin.op<Rearrange<depth_to_space>>("DepthToSpace", kMovable);
+  plugin.op<Rearrange<space_to_depth>>("SpaceToDepth", kMovable);
   plugin.op<Parts>("Concat", kMovable);
   plugin.op<Parts>("Split", kMovable);
   plugin.op<Pad>("Pad", kMovable);

@@ -93,7 +93,7 @@ struct NearestResize {
     if (call.output(0).size() == 0) return {};
     std::vector<Shape> tables;
     for (const Scaling& axis : scalings_of(call)) tables.push_back(sources(call, axis));
-    return {x.shape().to_vector(), std::move(tables), width_of(x.dtype())};
+    return {shape_of(x), std::move(tables), width_of(x.dtype())};
   }
 
   void run(bp::Call& call, const MappedCopy& copy) const {
@@ -120,7 +120,7 @@ class BlendedResize {
   Plan specialize(bp::Call& call) const {
     if (call.output(0).size() == 0) return {};
     const std::vector<Scaling> axes = scalings_of(call);
-    Shape shape = call.input(kImage).shape().to_vector();
+    Shape shape = shape_of(call.input(kImage));
     size_t size = call.input(kImage).size();
     Plan plan;
     for (const size_t axis : order_of(axes)) {

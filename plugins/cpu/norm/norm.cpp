@@ -1,31 +1,14 @@
 // Softmax, LogSoftmax, LayerNormalization and RMSNormalization.
-#include <algorithm>
-
 #include "families.hpp"
 #include "norm/rows.hpp"
 
 namespace backplane::cpu {
 namespace {
 
-/// The number of elements in the dimensions [first, last) of a value.
-size_t extent(bp::Value value, int64_t first, int64_t last) {
-  size_t count = 1;
-  for (int64_t axis = first; axis < last; ++axis) count *= value.dim(axis);
-  return count;
-}
-
-int64_t axis_of(const bp::Call& call) {
-  const int64_t axis = call.get_int("axis", -1);
-  return axis < 0 ? axis + call.input(0).rank() : axis;
-}
-
 void softmax(bp::Call& call) {
   const Machine& machine = machine_of(call);
   const bp::Value input = call.input(0);
-  const int64_t axis = axis_of(call);
-  const size_t outer = extent(input, 0, axis);
-  const size_t length = input.dim(axis);
-  const size_t inner = extent(input, axis + 1, input.rank());
+  const auto [outer, length, inner] = split_at(input, call.get_int("axis"));
   const bool logarithm = call.op() == "LogSoftmax";
   const auto* x = input.data<float>();
   auto* y = call.output(0).data<float>();
@@ -61,15 +44,15 @@ class Norm {
 
   Plan specialize(bp::Call& call) const {
     const bp::Value x = call.input(0);
-    const int64_t axis = axis_of(call);
-    Plan plan{{}, extent(x, 0, axis)};
-    plan.norm.width = extent(x, axis, x.rank());
+    const int64_t axis = from_front(call.get_int("axis"), x.rank());
+    Plan plan{{}, elements_in(x, 0, axis)};
+    plan.norm.width = elements_in(x, axis);
     plan.norm.epsilon = call.get_float("epsilon");
     plan.norm.centred = call.op() == "LayerNormalization";
     for (const bp::Value weight : {call.input(1), call.input(2)}) {
       if (!weight) continue;
       const int64_t first = std::max<int64_t>(0, weight.rank() - (x.rank() - axis));
-      if (weight.size() != plan.norm.width || extent(weight, 0, first) != 1) {
+      if (weight.size() != plan.norm.width || elements_in(weight, 0, first) != 1) {
         bp::refuse("the scale or bias does not have the normalised shape");
       }
     }

@@ -1,6 +1,5 @@
 // RNN, GRU and LSTM. One product gives the inputs' share of the gates for many steps at once, so a
 // step has only the hidden state to multiply.
-#include "base/walk.hpp"
 #include "families.hpp"
 #include "matmul/gemm.hpp"
 #include "recurrent/cell.hpp"

@@ -222,8 +222,8 @@ void pool_lines(const Pooling& pooling, const void* x, void* y, size_t begin, si
   }
   // Adds an axis to the patch, and to the index of its first pixel.
   const auto enter = [&](size_t axis, int64_t place, int64_t outer, float& divisor) {
-    const Slide& slide = window.axes[axis];
-    const Slide::Taps taps = slide.taps(place);
+    const WindowAxis& slide = window.axes[axis];
+    const WindowAxis::Taps taps = slide.taps(place);
     patch.counts[axis] = taps.last - taps.first;
     divisor *= static_cast<float>(pooling.kind == Pooling::Kind::average_with_padding
                                       ? slide.count_below(taps.start, slide.in + slide.after)

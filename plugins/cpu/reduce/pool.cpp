@@ -1,5 +1,4 @@
 // MaxPool, AveragePool and LpPool.
-#include "conv/match.hpp"
 #include "families.hpp"
 #include "reduce/wide_pool.hpp"
 
@@ -11,7 +10,7 @@ struct Pool {
   static bp::Node pool_of(const bp::Call& call) { return call.node(call.num_nodes() / 2); }
 
   static void check(bp::Call& call) {
-    Window::check(pool_of(call));
+    check_window(pool_of(call));
     if (pool_of(call).output(1)) bp::refuse("it needs the indices");
     if (const int64_t p = call.get_int("p", 1); p != 1 && p != 2) bp::refuse("p is not 1 or 2");
   }
@@ -25,10 +24,7 @@ struct Pool {
 
   Pooling specialize(bp::Call& call) const {
     const bp::Node node = pool_of(call);
-    const Pooling pooling{
-        Window(node, node.input(0).shape().to_vector(), node.output(0).shape().to_vector(),
-               node.get_ints("kernel_shape").to_vector()),
-        kind_of(node), call.input(0).dtype()};
+    const Pooling pooling{window_of(node), kind_of(node), call.input(0).dtype()};
     if (is_wide(pooling)) {
       call.reserve_scratch(wide_pool_scratch_bytes(machine_of(call), pooling.window));
     }
@@ -53,8 +49,7 @@ struct Pool {
 }  // namespace
 
 void declare_pools(bp::Plugin& plugin, const Machine& machine) {
-  const bp::DTypes bytes = {DType::u8, DType::i8};
-  plugin.op<Pool>("MaxPool", machine.product_dtypes() | bytes).channels_last();
+  plugin.op<Pool>("MaxPool", machine.product_dtypes() | bp::kByteDTypes).channels_last();
   plugin.op<Pool>("AveragePool", machine.product_dtypes()).channels_last();
   plugin.op<Pool>("LpPool", {DType::f32}).channels_last();
 }
@@ -62,18 +57,12 @@ void declare_pools(bp::Plugin& plugin, const Machine& machine) {
 void group_quantized_pools(Matcher& matcher) {
   for (int32_t node = 0; node < matcher.num_nodes(); ++node) {
     if (!matcher.is(node, "MaxPool")) continue;
-    const int32_t before = matcher.producer(matcher.node(node).input(0));
-    const int32_t after = matcher.sole_reader(matcher.node(node).output(0));
-    if (!is_plain_quantizer(matcher, before, "DequantizeLinear") ||
-        !is_plain_quantizer(matcher, after, "QuantizeLinear")) {
-      continue;
-    }
-    const bp::Node first = matcher.node(before);
-    const bp::Node last = matcher.node(after);
-    if (matcher.sole_reader(first.output(0)) == node &&
-        same_quantization(matcher, {first.input(0), first.input(1), first.input(2)},
-                          {last.output(0), last.input(1), last.input(2)})) {
-      matcher.propose<Pool>({before, node, after});
+    Chain chain = matcher.start(node);
+    const auto x = take_dequantize(matcher, matcher.node(node).input(0), chain.nodes);
+    const auto y = take_quantize(matcher, chain);
+    if (x && y && chain.nodes.size() == 3 && x->value.dtype() == y->value.dtype() &&
+        per_tensor(matcher, *x) == per_tensor(matcher, *y)) {
+      matcher.propose<Pool>(chain.nodes);
     }
   }
 }

@@ -11,28 +11,14 @@
 namespace backplane::cpu {
 namespace {
 
-/// A tensor as [outer, length, inner].
-struct Lanes {
-  size_t outer;
-  size_t length;
-  size_t inner;
+using bp::AxisSplit;
 
-  static Lanes along(bp::Value x, int64_t axis) {
-    if (axis < -x.rank() || axis >= x.rank()) bp::invalid("the axis is out of range");
-    axis = from_front(axis, x.rank());
-    return {elements_in(x, 0, axis), static_cast<size_t>(x.dim(axis)),
-            elements_in(x, axis + 1, x.rank())};
-  }
-  size_t count() const { return outer * inner; }
-  size_t start(size_t lane) const { return (lane / inner * length * inner) + (lane % inner); }
-};
-
-void fold_floats(const Machine& machine, Fold fold, Lanes lanes, const float* x, float* y) {
-  const auto [outer, length, inner] = lanes;
+void fold_floats(const Machine& machine, Fold fold, AxisSplit split, const float* x, float* y) {
+  const auto [outer, length, inner] = split;
   if (inner == 1) {
     return machine.parallel_ranges(
         outer, 2 * grain_for(length), [&](size_t at, size_t end, size_t) {
-          fold_rows(machine, fold, x + (at * lanes.length), end - at, lanes.length, y + at);
+          fold_rows(machine, fold, x + (at * split.length), end - at, split.length, y + at);
         });
   }
   constexpr size_t kBand = 64;
@@ -41,25 +27,25 @@ void fold_floats(const Machine& machine, Fold fold, Lanes lanes, const float* x,
   machine.parallel_ranges(outer * bands, grain, [&](size_t item, size_t end, size_t) {
     for (; item < end; ++item) {
       const size_t column = item % bands * kBand;
-      const size_t lane = (item / bands * lanes.inner) + column;
-      fold_columns(machine, fold, x + lanes.start(lane), lanes.length, lanes.inner,
-                   std::min(kBand, lanes.inner - column), y + lane);
+      const size_t line = (item / bands * split.inner) + column;
+      fold_columns(machine, fold, x + split.start(line), split.length, split.inner,
+                   std::min(kBand, split.inner - column), y + line);
     }
   });
 }
 
 template <class T>
-void fold_integers(Fold fold, Lanes lanes, const T* x, T* y) {
-  for (size_t lane = 0; lane < lanes.count(); ++lane) {
-    const T* element = x + lanes.start(lane);
+void fold_integers(Fold fold, AxisSplit split, const T* x, T* y) {
+  for (size_t line = 0; line < split.lines(); ++line) {
+    const T* element = x + split.start(line);
     T total = *element;
-    for (size_t i = 1; i < lanes.length; ++i) {
-      const T next = element[i * lanes.inner];
+    for (size_t i = 1; i < split.length; ++i) {
+      const T next = element[i * split.inner];
       total = fold == Fold::max   ? std::max(total, next)
               : fold == Fold::min ? std::min(total, next)
                                   : static_cast<T>(static_cast<uint64_t>(total) + next);
     }
-    y[lane] = total;
+    y[line] = total;
   }
 }
 
@@ -88,7 +74,7 @@ class Reduce {
  public:
   /// Folds one run of adjacent axes. All but the last leave their result in scratch memory.
   struct Pass {
-    Lanes lanes;
+    AxisSplit split;
     size_t scratch = 0;
   };
   using Plan = std::vector<Pass>;
@@ -113,13 +99,13 @@ class Reduce {
         inner *= size;
         continue;
       }
-      if (plan.empty() || plan.back().lanes.inner != inner) plan.push_back({{0, 1, inner}});
-      plan.back().lanes.length *= size;
-      plan.back().lanes.outer = elements_in(x, 0, axis);
+      if (plan.empty() || plan.back().split.inner != inner) plan.push_back({{0, 1, inner}});
+      plan.back().split.length *= size;
+      plan.back().split.outer = elements_in(x, 0, axis);
     }
     if (plan.empty()) plan.push_back({{1, 1, inner}});
     for (size_t i = 0; i + 1 < plan.size(); ++i) {
-      plan[i].scratch = call.reserve_scratch(plan[i].lanes.count() * width_of(x.dtype()));
+      plan[i].scratch = call.reserve_scratch(plan[i].split.lines() * width_of(x.dtype()));
     }
     return plan;
   }
@@ -132,13 +118,13 @@ class Reduce {
     for (const Pass& pass : plan) {
       void* to = &pass == &plan.back() ? y.data() : call.scratch(pass.scratch);
       if (y.dtype() == DType::f32) {
-        fold_floats(machine_of(call), fold, pass.lanes, static_cast<const float*>(from),
+        fold_floats(machine_of(call), fold, pass.split, static_cast<const float*>(from),
                     static_cast<float*>(to));
       } else if (y.dtype() == DType::i32) {
-        fold_integers(fold, pass.lanes, static_cast<const int32_t*>(from),
+        fold_integers(fold, pass.split, static_cast<const int32_t*>(from),
                       static_cast<int32_t*>(to));
       } else {
-        fold_integers(fold, pass.lanes, static_cast<const int64_t*>(from),
+        fold_integers(fold, pass.split, static_cast<const int64_t*>(from),
                       static_cast<int64_t*>(to));
       }
       from = to;
@@ -150,19 +136,6 @@ class Reduce {
   }
 
  private:
-  static std::vector<bool> reduced_axes(const bp::Call& call) {
-    const int rank = call.input(0).rank();
-    if (call.op().starts_with("Global")) {
-      std::vector<bool> reduced(rank, true);
-      reduced[0] = reduced[call.channels_last() ? rank - 1 : 1] = false;
-      return reduced;
-    }
-    const Shape axes = call.input_ints(1);
-    std::vector<bool> reduced(rank, axes.empty() && call.get_int("noop_with_empty_axes") == 0);
-    for (const int64_t axis : axes) reduced.at(from_front(axis, rank)) = true;
-    return reduced;
-  }
-
   void fill_with_identity(bp::Value y) const {
     const auto fill = [&]<class T>(T low, T high) {
       std::fill_n(y.data<T>(), y.size(),
@@ -181,28 +154,28 @@ class Reduce {
 /// ArgMax and ArgMin. NaN beats every number.
 void find_extreme(bp::Call& call) {
   const Machine& machine = machine_of(call);
-  const Lanes lanes = Lanes::along(call.input(0), call.get_int("axis"));
-  if (lanes.length == 0) bp::invalid("the axis is empty");
+  const AxisSplit split = split_at(call.input(0), call.get_int("axis"));
+  if (split.length == 0) bp::invalid("the axis is empty");
   const Fold fold = call.op() == "ArgMax" ? Fold::max : Fold::min;
   const bool backwards = call.get_int("select_last_index") != 0;
   const float* x = call.input(0).data<float>();
   auto* y = call.output(0).data<int64_t>();
   machine.parallel_ranges(
-      lanes.count(), grain_for(lanes.length), [&](size_t at, size_t end, size_t) {
+      split.lines(), grain_for(split.length), [&](size_t at, size_t end, size_t) {
         constexpr size_t kBand = 64;
         float extremes[kBand];
         while (at < end) {
-          const size_t room = lanes.inner == 1 ? kBand : lanes.inner - (at % lanes.inner);
+          const size_t room = split.inner == 1 ? kBand : split.inner - (at % split.inner);
           const size_t count = std::min({kBand, room, end - at});
-          const float* first = x + lanes.start(at);
-          lanes.inner == 1
-              ? fold_rows(machine, fold, first, count, lanes.length, extremes)
-              : fold_columns(machine, fold, first, lanes.length, lanes.inner, count, extremes);
+          const float* first = x + split.start(at);
+          split.inner == 1
+              ? fold_rows(machine, fold, first, count, split.length, extremes)
+              : fold_columns(machine, fold, first, split.length, split.inner, count, extremes);
           for (size_t i = 0; i < count; ++i, ++at) {
-            const float* lane = first + (lanes.inner == 1 ? i * lanes.length : i);
-            size_t index = backwards ? lanes.length - 1 : 0;
-            while (lane[index * lanes.inner] != extremes[i] &&
-                   !std::isnan(lane[index * lanes.inner])) {
+            const float* line = first + (split.inner == 1 ? i * split.length : i);
+            size_t index = backwards ? split.length - 1 : 0;
+            while (line[index * split.inner] != extremes[i] &&
+                   !std::isnan(line[index * split.inner])) {
               backwards ? --index : ++index;
             }
             y[at] = static_cast<int64_t>(index);
@@ -213,12 +186,12 @@ void find_extreme(bp::Call& call) {
 
 /// NaN is larger than every number, and of equal elements the earlier comes first.
 struct TopK {
-  Lanes specialize(bp::Call& call) const {
-    const Lanes lanes = Lanes::along(call.input(0), call.get_int("axis"));
-    if (lanes.length > UINT32_MAX) bp::refuse("the axis is too long");
+  AxisSplit specialize(bp::Call& call) const {
+    const AxisSplit split = split_at(call.input(0), call.get_int("axis"));
+    if (split.length > UINT32_MAX) bp::refuse("the axis is too long");
     const size_t kept = call.output(0).dim(call.get_int("axis"));
     call.reserve_scratch(machine_of(call).workers() * kept * sizeof(uint64_t));
-    return lanes;
+    return split;
   }
 
   /// A number that sorts as the float does.
@@ -230,13 +203,13 @@ struct TopK {
   }
 
   /// Leaves the best in order. Each is its rank above its index, and the smaller is the better.
-  static void select(const float* x, Lanes lanes, uint32_t flip, std::span<uint64_t> best) {
+  static void select(const float* x, AxisSplit split, uint32_t flip, std::span<uint64_t> best) {
     const auto entry = [&](size_t i) {
-      return (uint64_t{rank_of(x[i * lanes.inner]) ^ flip} << 32) | i;
+      return (uint64_t{rank_of(x[i * split.inner]) ^ flip} << 32) | i;
     };
     for (size_t i = 0; i < best.size(); ++i) best[i] = entry(i);
     std::ranges::make_heap(best);
-    for (size_t i = best.size(); i < lanes.length; ++i) {
+    for (size_t i = best.size(); i < split.length; ++i) {
       if (entry(i) > best.front()) continue;
       std::ranges::pop_heap(best);
       best.back() = entry(i);
@@ -245,40 +218,40 @@ struct TopK {
     std::ranges::sort(best);
   }
 
-  void run(bp::Call& call, const Lanes& from) const {
-    const Lanes to = Lanes::along(call.output(0), call.get_int("axis"));
+  void run(bp::Call& call, const AxisSplit& from) const {
+    const AxisSplit to = split_at(call.output(0), call.get_int("axis"));
     const uint32_t flip = call.get_int("largest") != 0 ? UINT32_MAX : 0;
     auto* values = call.output(0).data<float>();
     auto* indices = call.output(1).data<int64_t>();
-    const auto select_lanes = [&](size_t lane, size_t end, size_t worker) {
+    const auto select_lines = [&](size_t line, size_t end, size_t worker) {
       const std::span best(call.scratch<uint64_t>() + (worker * to.length), to.length);
-      for (; lane < end; ++lane) {
-        const float* x = call.input(0).data<float>() + from.start(lane);
+      for (; line < end; ++line) {
+        const float* x = call.input(0).data<float>() + from.start(line);
         select(x, from, flip, best);
-        for (size_t i = 0, at = to.start(lane); i < to.length; ++i, at += to.inner) {
+        for (size_t i = 0, at = to.start(line); i < to.length; ++i, at += to.inner) {
           const auto index = static_cast<uint32_t>(best[i]);
           values[at] = x[index * from.inner];
           if (indices != nullptr) indices[at] = index;
         }
       }
     };
-    machine_of(call).parallel_ranges(from.count(), grain_for(from.length), select_lanes);
+    machine_of(call).parallel_ranges(from.lines(), grain_for(from.length), select_lines);
   }
 };
 
 /// `Wide` is what the total is kept in.
 template <class T, class Wide>
 void add_up(const bp::Call& call) {
-  const Lanes lanes = Lanes::along(call.input(0), call.input_ints(1).at(0));
+  const AxisSplit split = split_at(call.input(0), call.input_ints(1).at(0));
   const bool exclusive = call.get_int("exclusive") != 0;
   const bool reverse = call.get_int("reverse") != 0;
   const T* x = call.input(0).data<T>();
   T* y = call.output(0).data<T>();
-  for (size_t lane = 0; lane < lanes.count(); ++lane) {
-    const size_t start = lanes.start(lane);
+  for (size_t line = 0; line < split.lines(); ++line) {
+    const size_t start = split.start(line);
     Wide total = 0;
-    for (size_t i = 0; i < lanes.length; ++i) {
-      const size_t at = start + ((reverse ? lanes.length - 1 - i : i) * lanes.inner);
+    for (size_t i = 0; i < split.length; ++i) {
+      const size_t at = start + ((reverse ? split.length - 1 - i : i) * split.inner);
       const Wide before = std::exchange(total, total + static_cast<Wide>(x[at]));
       y[at] = static_cast<T>(exclusive ? before : total);
     }

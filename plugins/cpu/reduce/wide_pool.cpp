@@ -12,7 +12,7 @@ constexpr size_t kBand = 16;
 
 /// Pools the middle axis of [outer, slide.in, inner].
 struct Pass {
-  Slide slide;
+  WindowAxis slide;
   size_t outer;
   size_t inner;
 
@@ -25,7 +25,7 @@ struct Passes {
     size_t outer = window.pixels();
     size_t inner = window.channels;
     for (size_t axis = Window::kMaxAxes; axis-- > 0;) {
-      const Slide& slide = window.axes[axis];
+      const WindowAxis& slide = window.axes[axis];
       outer /= slide.in;
       if (!slide.is_pointwise()) list[count++] = {slide, outer, inner};
       suffix_floats = std::max<size_t>(suffix_floats,
@@ -39,14 +39,14 @@ struct Passes {
   size_t suffix_floats = 0;  ///< For each worker.
 };
 
-/// A window is the end of a stretch whose every suffix has been folded, and a running fold of what
-/// follows. Once it leaves the stretch, it becomes the next. So a pixel is read at most twice, and
+/// A window is the end of a block whose every suffix has been folded, and a running fold of what
+/// follows. Once it leaves the block, it becomes the next. So a pixel is read at most twice, and
 /// nothing is subtracted, which would keep an infinity that the window has left.
 template <bool kMax>
 void pool_band(const Pass& pass, Kind kind, const float* x, float* y, size_t lanes,
                float* suffixes) {
   constexpr double kIdentity = kMax ? -HUGE_VAL : 0;
-  const Slide& slide = pass.slide;
+  const WindowAxis& slide = pass.slide;
   const auto join = [](double a, double b) {
     return kMax ? (b > a || std::isnan(b) ? b : a) : a + b;
   };
@@ -62,11 +62,11 @@ void pool_band(const Pass& pass, Kind kind, const float* x, float* y, size_t lan
     const float* from = x + (pixel * pass.inner);
     for (size_t i = 0; i < lanes; ++i) running[i] = join(running[i], term(from[i]));
   };
-  int64_t begin = 0;  // The stretch is [begin, middle), and the running fold is of [middle, end).
+  int64_t begin = 0;  // The block is [begin, middle), and the running fold is of [middle, end).
   int64_t middle = 0;
   int64_t end = 0;
   for (int64_t place = 0; place < slide.out; ++place, y += pass.inner) {
-    const Slide::Taps taps = slide.taps(place);
+    const WindowAxis::Taps taps = slide.taps(place);
     const int64_t count = taps.last - taps.first;
     const int64_t first = taps.start + (taps.first * slide.dilation);
     if (first >= middle || slide.dilation != 1) {
@@ -100,7 +100,7 @@ bool is_wide(const Pooling& pooling) {
   constexpr double kTapsOfAPixel = 256;
   const Window& window = pooling.window;
   double taps = 1;
-  for (const Slide& slide : window.axes) taps *= std::min(slide.kernel, slide.in);
+  for (const WindowAxis& slide : window.axes) taps *= std::min(slide.kernel, slide.in);
   return pooling.dtype == DType::f32 && taps > 1 &&
          ((pooling.kind != Kind::max && taps > kLongestSum) ||
           taps * window.places() > kTapsOfAPixel * window.pixels());

@@ -4,7 +4,7 @@
 
 #include "device/exchange.hpp"
 #include "device/gpu.hpp"
-#include "vendor/driver.hpp"
+#include "driver/driver.hpp"
 
 namespace bp_cuda {
 namespace {

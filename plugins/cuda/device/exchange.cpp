@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "device/gpu.hpp"
-#include "vendor/driver.hpp"
+#include "driver/driver.hpp"
 
 namespace bp_cuda {
 namespace {

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "vendor/blas.hpp"
-#include "vendor/dnn.hpp"
-#include "vendor/driver.hpp"
+#include "driver/driver.hpp"
 
 namespace bp_cuda {
 
@@ -140,16 +138,6 @@ Weights Gpu::upload(const void* bytes, size_t size) {
       "upload weights");
   driver.check(driver.cuStreamSynchronize(uploads_->native()), "upload weights");
   return weights;
-}
-
-void Gpu::open_library(const Context& context, const std::string& folders,
-                       std::shared_ptr<Blas>& library) {
-  library = open_blas(context, folders);
-}
-
-void Gpu::open_library(const Context& context, const std::string& folders,
-                       std::shared_ptr<Dnn>& library) {
-  library = open_dnn(context, folders);
 }
 
 }  // namespace bp_cuda

@@ -6,15 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "device/context.hpp"
-#include "device/stream.hpp"
+#include "vendor/blas.hpp"
+#include "vendor/dnn.hpp"
 
 namespace bp_cuda {
 
 namespace bp = backplane::plugin;
-
-class Blas;
-class Dnn;
 
 /// Device memory that a kernel owns, for weights in a layout of its own.
 using Weights = std::shared_ptr<void>;
@@ -47,8 +44,8 @@ class Gpu final : public bp::Device {
   Weights upload(const void* bytes, size_t size);
 
   /// A library's handle, made on first use. Refuses, with the reason, if the library is missing.
-  Blas& blas() { return load(blas_); }
-  Dnn& dnn() { return load(dnn_); }
+  Blas& blas() { return load(blas_, open_blas); }
+  Dnn& dnn() { return load(dnn_, open_dnn); }
 
  private:
   template <class Vendor>
@@ -57,11 +54,11 @@ class Gpu final : public bp::Device {
     std::string failure;
   };
 
-  template <class Vendor>
-  Vendor& load(Lazy<Vendor>& library) {
+  template <class Vendor, class Open>
+  Vendor& load(Lazy<Vendor>& library, const Open& open) {
     if (!library.loaded && library.failure.empty()) {
       try {
-        open_library(context_, folders_, library.loaded);
+        library.loaded = open(context_, folders_);
       } catch (const bp::Error& error) {
         if (error.status() != BP_UNAVAILABLE) throw;
         library.failure = std::string(error.what()) + ". Set cuda.libraries to its folder";
@@ -71,10 +68,6 @@ class Gpu final : public bp::Device {
     return *library.loaded;
   }
 
-  static void open_library(const Context& context, const std::string& folders,
-                           std::shared_ptr<Blas>& library);
-  static void open_library(const Context& context, const std::string& folders,
-                           std::shared_ptr<Dnn>& library);
   void allow_peer(const Context& peer);
 
   Context context_;

@@ -116,15 +116,15 @@ BP_DEVICE int64_t line_start(const LineParams& p) {
   return (block_index() / p.inner * p.length * p.inner) + (block_index() % p.inner);
 }
 
-/// Each thread sums one stretch of the line, then writes it starting from the stretches before.
+/// Each thread sums one chunk of the line, then writes it starting from the chunks before.
 template <class T>
 BP_DEVICE void scan(const LineParams& p) {
   const int thread = thread_index();
   const int64_t step = p.reverse ? -p.inner : p.inner;
   const int64_t start = line_start(p) + (p.reverse ? (p.length - 1) * p.inner : 0);
-  const int64_t stretch = (p.length + block_size() - 1) / block_size();
-  const int64_t begin = thread * stretch;
-  const int64_t end = lesser(begin + stretch, p.length);
+  const int64_t chunk = (p.length + block_size() - 1) / block_size();
+  const int64_t begin = thread * chunk;
+  const int64_t end = lesser(begin + chunk, p.length);
 
   Partial<T>* partials = shared<Partials<T>>().of;
   Total<T> sum;

@@ -20,28 +20,28 @@ int32_t find_attention(const bp::Call& call) {
 }
 
 /// The shape of Q, K, V or the result as [batch, head, position, size].
-Dims heads_shape(bp::Value value, int64_t heads) {
+Shape heads_shape(bp::Value value, int64_t heads) {
   if (value.rank() == 4) return shape_of(value);
   return {value.dim(0), heads, value.dim(1), value.dim(2) / heads};
 }
 
-Heads heads_in(Band band, const Dims& shape) {
+Heads heads_in(Band band, const Shape& shape) {
   return {band.data, shape[2] * band.row_stride, shape[3], band.row_stride};
 }
 
-Heads dense_heads(void* data, const Dims& shape) {
+Heads dense_heads(void* data, const Shape& shape) {
   return {data, product(shape, 1), product(shape, 2), shape[3]};
 }
 
 /// A tensor of the graph. A KV cache with spare room comes with strides.
-Heads heads_of(bp::Value value, const Dims& shape) {
+Heads heads_of(bp::Value value, const Shape& shape) {
   if (value.rank() == 3) return heads_in({value.data(), value.dim(2)}, shape);
   const int64_t* strides = value.raw().strides;
   if (strides == nullptr) return dense_heads(value.data(), shape);
   return {value.data(), strides[0], strides[1], strides[2]};
 }
 
-void copy_heads(Stream& stream, const Dims& shape, int width, Heads from, Heads to) {
+void copy_heads(Stream& stream, const Shape& shape, int width, Heads from, Heads to) {
   copy_strided(stream, shape, width, from.data, {from.batch, from.head, from.position, 1}, to.data,
                {to.batch, to.head, to.position, 1});
 }
@@ -85,7 +85,7 @@ void require_head_size(int64_t size) {
 class Attention {
  public:
   struct Plan {
-    std::array<Dims, 3> shapes;  // Of Q, K and V, by heads_shape.
+    std::array<Shape, 3> shapes;  // Of Q, K and V, by heads_shape.
     AttentionParams params;
     Projections::Plan projections;
     /// Where past and new keys, and values, are joined when there is no output to hold them.
@@ -101,7 +101,7 @@ class Attention {
   }
 
   explicit Attention(bp::Call& call) : node_(find_attention(call)) {
-    if (call.num_nodes() > 1) projections_.emplace(call, Flow(call), node_);
+    if (call.num_nodes() > 1) projections_.emplace(call, Matcher(call), node_);
     const bp::Node node = call.node(node_);
     for (size_t i = 0; i < 2; ++i) {
       const bp::Value past = node.input(kPastKey + i);
@@ -151,7 +151,7 @@ class Attention {
 
  private:
   /// All but the pointers.
-  static AttentionParams describe(const bp::Node& node, const std::array<Dims, 3>& shapes) {
+  static AttentionParams describe(const bp::Node& node, const std::array<Shape, 3>& shapes) {
     constexpr int64_t longest = INT32_MAX / 4;
     const auto narrow = [](int64_t count) {
       if (count > longest) bp::refuse("the sequence is too long for cuda's attention");
@@ -198,8 +198,8 @@ class Attention {
     const bool kept = present && present.is_output();
     if (!past && !kept) return fresh;
     const int width = width_of(node.input(kQ));
-    const Dims& shape = plan.shapes[kK + which];
-    Dims total = shape;
+    const Shape& shape = plan.shapes[kK + which];
+    Shape total = shape;
     total[2] += plan.params.past;
     const Heads all =
         kept ? heads_of(present, total) : dense_heads(call.scratch(plan.joined[which]), total);
@@ -224,11 +224,11 @@ void declare_attention(bp::Plugin& plugin) {
   }
 }
 
-void group_attention(Flow& flow, int32_t node) {
-  if (flow.node(node).op() != "Attention") return;
-  std::vector<int32_t> nodes = Projections::match(flow, node);
+void group_attention(Matcher& matcher, int32_t node) {
+  if (!matcher.is(node, "Attention")) return;
+  std::vector<int32_t> nodes = Projections::match(matcher, node);
   nodes.push_back(node);
-  flow.propose<Attention>(std::move(nodes));
+  propose<Attention>(matcher, std::move(nodes));
 }
 
 }  // namespace bp_cuda

@@ -5,23 +5,22 @@
 #include "ops/families.hpp"
 #include "ops/product.hpp"
 #include "ops/window.hpp"
-#include "vendor/dnn.hpp"
 
 namespace bp_cuda {
 namespace {
 
-Chain match(const Flow& flow, int32_t head) {
-  Chain chain = flow.start(head);
-  chain.bias = flow.node(head).input(2).index();
-  flow.take_residual(chain);
-  flow.take_activation(chain);
-  return chain;
+Fusion match(const Matcher& matcher, int32_t head) {
+  Fusion fusion(matcher, head);
+  fusion.bias = matcher.node(head).input(2).index();
+  fusion.take_residual(matcher);
+  fusion.take_activation(matcher);
+  return fusion;
 }
 
 /// Whether ONNX's [filter, channel, tap] differs from the [filter, tap, channel] that we need.
-bool needs_reordering(const Dims& weights) { return weights[1] > 1 && product(weights, 2) > 1; }
+bool needs_reordering(const Shape& weights) { return weights[1] > 1 && product(weights, 2) > 1; }
 
-std::vector<char> reordered(const char* from, const Dims& shape, int width) {
+std::vector<char> reordered(const char* from, const Shape& shape, int width) {
   const int64_t channels = shape[1];
   const int64_t taps = product(shape, 2);
   std::vector<char> to(static_cast<size_t>(product(shape) * width));
@@ -72,12 +71,12 @@ class Convolution {
     std::optional<size_t> weights, padded;
   };
 
-  static void check(bp::Call& call) { check_spatial_rank(call); }
+  static void check(bp::Call& call) { bp::Window::check(call); }
 
   explicit Convolution(bp::Call& call) : tf32_(allows_tf32(call)) {
-    const Flow flow(call);
-    chain_ = match(flow, 0);
-    if (chain_.nodes.size() != call.num_nodes()) {
+    const Matcher matcher(call);
+    fusion_ = match(matcher, 0);
+    if (fusion_.nodes.size() != call.num_nodes()) {
       bp::refuse("the convolution cannot take the nodes that follow it");
     }
     if (!call.channels_last()) bp::refuse("cuda convolves only tensors whose rank is known");
@@ -87,19 +86,17 @@ class Convolution {
     if (bytes != nullptr && needs_reordering(shape_of(weights))) {
       const std::vector<char> packed = reordered(bytes, shape_of(weights), width_of(weights));
       weights_ = gpu_of(call).upload(packed.data(), packed.size());
-      flow.packed(weights);
+      matcher.packed(weights);
     }
   }
 
   Plan specialize(bp::Call& call) const {
-    Flow::require_same_sizes(call, chain_);
+    fusion_.require_same_sizes(call);
     const bp::Value x = call.input(0);
-    const Dims weights = shape_of(call.input(1));
+    const Shape weights = shape_of(call.input(1));
     Plan plan;
-    plan.shape = {type_of(x), window_of(call, Dims(weights.begin() + 2, weights.end())),
-                  x.dim(0),   x.dim(-1),
-                  weights[0], call.get_int("group", 1),
-                  tf32_};
+    plan.shape = {type_of(x), window_of(call),          x.dim(0), x.dim(-1),
+                  weights[0], call.get_int("group", 1), tf32_};
     if (!weights_ && needs_reordering(weights)) {
       plan.weights = call.reserve_scratch(call.input(1).bytes());
     }
@@ -114,18 +111,18 @@ class Convolution {
 
   void run(bp::Call& call, const Plan& plan) const {
     const ConvShape& shape = plan.shape;
-    const bp::Value y = call.value(chain_.result);
+    const bp::Value y = call.value(fusion_.result);
     const ConvParams params{source(call.input(0)),
                             {ordered_weights(call, plan), shape.type},
-                            source(call.value(chain_.bias)),
-                            source(call.value(chain_.residual)),
+                            source(call.value(fusion_.bias)),
+                            source(call.value(fusion_.residual)),
                             sink(y),
                             shape.window,
                             static_cast<int64_t>(y.size()),
                             shape.channels,
                             shape.filters,
                             shape.groups,
-                            chain_.activation};
+                            fusion_.activation};
     if (plan.product) {
       plan.product->run(call, {params.in.data, params.weights.data, params.residual.data,
                                params.bias.data, params.out.data});
@@ -145,8 +142,8 @@ class Convolution {
     shape.k = conv.channels;
     shape.transpose_b = true;
     shape.tf32 = tf32_;
-    shape.bias = chain_.bias >= 0;
-    shape.activation = chain_.activation;
+    shape.bias = fusion_.bias >= 0;
+    shape.activation = fusion_.activation;
     return shape;
   }
 
@@ -173,10 +170,9 @@ class Convolution {
     const bp::Value weights = call.input(1);
     if (!plan.weights) return weights.data();
     const int64_t taps = volume(plan.shape.window.kernel);
-    const Dims shape{weights.dim(0), taps, weights.dim(1)};
-    copy_strided(stream_of(call), shape, width_of(weights), weights.data(),
-                 {taps * weights.dim(1), 1, taps}, call.scratch(*plan.weights),
-                 dense_strides(shape));
+    copy_dense(stream_of(call), weights,
+               bp::permuted({weights.dim(0), weights.dim(1), taps}, {0, 2, 1}),
+               call.scratch(*plan.weights));
     return call.scratch(*plan.weights);
   }
 
@@ -199,7 +195,7 @@ class Convolution {
     return true;
   }
 
-  Chain chain_;
+  Fusion fusion_;
   Weights weights_;
   bool tf32_;
   mutable bool warned_ = false;  // The core serialises calls to the device.
@@ -211,8 +207,8 @@ void declare_convolution(bp::Plugin& plugin) {
   plugin.op<Convolution>("Conv", kReals).channels_last();
 }
 
-void group_convolution(Flow& flow, int32_t node) {
-  if (flow.node(node).op() == "Conv") flow.propose<Convolution>(match(flow, node).nodes);
+void group_convolution(Matcher& matcher, int32_t node) {
+  if (matcher.is(node, "Conv")) propose<Convolution>(matcher, match(matcher, node).nodes);
 }
 
 }  // namespace bp_cuda

@@ -10,17 +10,16 @@ void map(bp::Call& call, MapOp op, std::initializer_list<bp::Value> inputs, floa
          float beta = 0) {
   Stream& stream = stream_of(call);
   const bp::Value y = call.output(0);
-  const Dims shape = shape_of(y);
+  const Shape shape = shape_of(y);
   MapParams params{{}, {}, sink(y), op, alpha, beta, stream.fault_word()};
-  Dims strides[3] = {Dims(shape.size()), Dims(shape.size()), Dims(shape.size())};
+  std::vector<Shape> strides;
   bool real = kReals.contains(y.dtype());
-  size_t slot = 0;
   for (const bp::Value input : inputs) {
     real = real || kReals.contains(input.dtype());
-    params.in[slot] = source(input);
-    strides[slot++] = broadcast_strides(shape_of(input), shape.size());
+    params.in[strides.size()] = source(input);
+    strides.push_back(broadcast_strides(shape_of(input), shape.size()));
   }
-  params.walk = make_walk(shape, {strides[0], strides[1], strides[2]});
+  params.walk = make_walk(shape, strides);
   if (real) {
     stream.for_each<Kernel::map_floats>(params, params.walk.count);
   } else {

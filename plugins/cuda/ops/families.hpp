@@ -1,15 +1,14 @@
 // The families of ops. Each declares its rows, and some propose groups.
 #pragma once
 
-#include <backplane/plugin.hpp>
+#include <backplane/kit/matcher.hpp>
 
 namespace bp_cuda {
 
 namespace bp = backplane::plugin;
+using bp::Matcher;
 
-class Flow;
-
-constexpr bp::DTypes kReals{bp::DType::f32, bp::DType::f16, bp::DType::bf16};
+constexpr bp::DTypes kReals = bp::kFloatDTypes;
 constexpr bp::DTypes kIndices{bp::DType::i32, bp::DType::i64};
 constexpr bp::DTypes kBool{bp::DType::boolean};
 constexpr bp::DTypes kNumbers = kReals | kIndices;
@@ -26,9 +25,9 @@ void declare_pooling(bp::Plugin& plugin);
 void declare_reductions(bp::Plugin& plugin);
 
 /// Each looks at one node, and proposes a group around it if there is one.
-void group_attention(Flow& flow, int32_t node);
-void group_convolution(Flow& flow, int32_t node);
-void group_matmul(Flow& flow, int32_t node);
-void group_norm(Flow& flow, int32_t node);
+void group_attention(Matcher& matcher, int32_t node);
+void group_convolution(Matcher& matcher, int32_t node);
+void group_matmul(Matcher& matcher, int32_t node);
+void group_norm(Matcher& matcher, int32_t node);
 
 }  // namespace bp_cuda

@@ -7,8 +7,8 @@ namespace {
 
 /// Queues a gather over an output seen as `shape`, whose indices pick along `depth` axes of the
 /// data from `axis` on.
-void launch_gather(bp::Call& call, const Dims& shape, const Dims& data_strides,
-                   const Dims& index_strides, size_t axis, size_t depth) {
+void launch_gather(bp::Call& call, const Shape& shape, const Shape& data_strides,
+                   const Shape& index_strides, size_t axis, size_t depth) {
   Stream& stream = stream_of(call);
   const bp::Value data = call.input(0);
   if (depth > kMaxRank) bp::refuse("GatherND indexes more axes than cuda takes");
@@ -20,7 +20,7 @@ void launch_gather(bp::Call& call, const Dims& shape, const Dims& data_strides,
   params.width = width_of(data);
   params.depth = static_cast<int>(depth);
   params.fault = stream.fault_word();
-  const Dims dense = dense_strides(shape_of(data));
+  const Shape dense = dense_strides(shape_of(data));
   for (size_t i = 0; i < depth; ++i) {
     params.extent[i] = data.shape()[axis + i];
     params.stride[i] = dense[axis + i];
@@ -29,37 +29,37 @@ void launch_gather(bp::Call& call, const Dims& shape, const Dims& data_strides,
 }
 
 void gather(bp::Call& call) {
-  const Dims data = shape_of(call.input(0));
-  const size_t axis = axis_in(call.get_int("axis"), call.input(0).rank());
+  const Shape data = shape_of(call.input(0));
+  const size_t axis = from_front(call.get_int("axis"), call.input(0).rank());
   const auto picks = static_cast<int64_t>(call.input(1).size());
   launch_gather(call, {product(data, 0, axis), picks, product(data, axis + 1)},
                 {product(data, axis), 0, 1}, {0, 1, 0}, axis, 1);
 }
 
 void gather_elements(bp::Call& call) {
-  const size_t axis = axis_in(call.get_int("axis"), call.input(0).rank());
-  const Dims data = shape_of(call.input(0));
-  const Dims shape = shape_of(call.input(1));
+  const size_t axis = from_front(call.get_int("axis"), call.input(0).rank());
+  const Shape data = shape_of(call.input(0));
+  const Shape shape = shape_of(call.input(1));
   for (size_t other = 0; other < shape.size(); ++other) {
     if (other != axis && shape[other] > data[other]) {
       bp::invalid("GatherElements has more indices than data along axis " + std::to_string(other));
     }
   }
-  Dims strides = dense_strides(data);
+  Shape strides = dense_strides(data);
   strides[axis] = 0;
   launch_gather(call, shape, strides, dense_strides(shape), axis, 1);
 }
 
 void gather_nd(bp::Call& call) {
-  const Dims data = shape_of(call.input(0));
-  const Dims indices = shape_of(call.input(1));
+  const Shape data = shape_of(call.input(0));
+  const Shape indices = shape_of(call.input(1));
   const auto batch = static_cast<size_t>(call.get_int("batch_dims"));
   const int64_t depth = indices.back();
   const int64_t picks = product(indices, batch, indices.size() - 1);
   // Batch axes of the data may have extent 1 and be broadcast.
-  Dims shape(indices.begin(), indices.begin() + static_cast<int64_t>(batch));
-  Dims data_strides = broadcast_strides(data, data.size());
-  Dims index_strides = dense_strides(indices);
+  Shape shape(indices.begin(), indices.begin() + static_cast<int64_t>(batch));
+  Shape data_strides = broadcast_strides(data, data.size());
+  Shape index_strides = dense_strides(indices);
   data_strides.resize(batch);
   index_strides.resize(batch);
   shape.insert(shape.end(), {picks, product(data, batch + static_cast<size_t>(depth))});
@@ -97,11 +97,11 @@ void rotary_embedding(bp::Call& call) {
   const int64_t heads = packed ? call.get_int("num_heads") : x.dim(1);
   const int64_t length = x.dim(-2);
   const int64_t size = packed ? x.dim(2) / heads : x.dim(3);
-  const Dims strides = packed ? Dims{length * heads * size, size, heads * size}
-                              : Dims{length * heads * size, length * size, size};
-  Dims rows = shape_of(positions ? positions : table);
+  const Shape strides = packed ? Shape{length * heads * size, size, heads * size}
+                               : Shape{length * heads * size, length * size, size};
+  Shape rows = shape_of(positions ? positions : table);
   if (!positions) rows.pop_back();
-  const Dims row_strides = broadcast_strides(rows, 2);
+  const Shape row_strides = broadcast_strides(rows, 2);
 
   RotaryParams params{};
   params.walk =

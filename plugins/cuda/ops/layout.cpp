@@ -16,8 +16,8 @@ bool can_double(const CopyParams& copy) {
   const Walk& walk = copy.walk;
   const int last = walk.rank - 1;
   const size_t bytes = 2 * static_cast<size_t>(copy.width);
-  if (copy.width == widest || last < 0 || walk.extent[last] % 2 != 0 ||
-      !is_aligned(copy.from, bytes) || !is_aligned(copy.to, bytes)) {
+  if (copy.width == widest || walk.extent[last] % 2 != 0 || !is_aligned(copy.from, bytes) ||
+      !is_aligned(copy.to, bytes)) {
     return false;
   }
   const auto even = [](int64_t stride) { return stride % 2 == 0; };
@@ -48,45 +48,14 @@ bool quad_aligned(std::initializer_list<Source> operands) {
   });
 }
 
-int64_t product(const Dims& shape, size_t begin, size_t end) {
-  int64_t count = 1;
-  for (size_t axis = begin; axis < std::min(end, shape.size()); ++axis) count *= shape[axis];
-  return count;
-}
-
-Dims dense_strides(const Dims& shape) {
-  Dims strides(shape.size(), 1);
-  for (size_t axis = shape.size(); axis > 1; --axis) {
-    strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
-  }
-  return strides;
-}
-
-Dims broadcast_strides(const Dims& shape, size_t rank) {
-  const Dims dense = dense_strides(shape);
-  Dims strides(rank, 0);
-  for (size_t back = 1; back <= std::min(rank, shape.size()); ++back) {
-    if (shape[shape.size() - back] != 1) strides[rank - back] = dense[shape.size() - back];
-  }
-  return strides;
-}
-
-Walk make_walk(const Dims& shape, std::initializer_list<Dims> strides) {
-  Walk walk{};
-  walk.count = product(shape);
-  const Dims* operand = strides.begin();
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
-    bool merges = walk.rank > 0;
-    for (size_t n = 0; n < strides.size() && merges; ++n) {
-      merges = walk.stride[n][walk.rank - 1] == operand[n][axis] * shape[axis];
-    }
-    if (!merges) {
-      require_rank(walk.rank + 1, Walk::kAxes);
-      walk.extent[walk.rank++] = 1;
-    }
-    walk.extent[walk.rank - 1] *= shape[axis];
-    for (size_t n = 0; n < strides.size(); ++n) walk.stride[n][walk.rank - 1] = operand[n][axis];
+Walk make_walk(const Shape& shape, const std::vector<Shape>& strides) {
+  const bp::Walk merged(shape, strides);
+  require_rank(merged.outer().size() + 1, Walk::kAxes);
+  Walk walk{static_cast<int64_t>(merged.size()), 0, {}, {}};
+  for (size_t i = 0; i <= merged.outer().size(); ++i, ++walk.rank) {
+    const bp::Walk::Axis& axis = i < merged.outer().size() ? merged.outer()[i] : merged.inner();
+    walk.extent[i] = static_cast<int64_t>(axis.size);
+    for (size_t n = 0; n < strides.size(); ++n) walk.stride[n][i] = axis.strides[n];
   }
   return walk;
 }
@@ -101,23 +70,25 @@ void check_ranks(bp::Call& call) {
   }
 }
 
-void copy_strided(Stream& stream, const Dims& shape, int width, const void* from,
-                  const Dims& from_strides, void* to, const Dims& to_strides) {
+void copy_strided(Stream& stream, const Shape& shape, int width, const void* from,
+                  const Shape& from_strides, void* to, const Shape& to_strides) {
   CopyParams copy{make_walk(shape, {from_strides, to_strides}), from, to, width};
   while (can_double(copy)) double_width(copy);
   stream.for_each<Kernel::copy>(copy, copy.walk.count);
 }
 
-void copy_broadcast(Stream& stream, bp::Value from, const Dims& shape, void* to) {
-  copy_strided(stream, shape, width_of(from), from.data(),
-               broadcast_strides(shape_of(from), shape.size()), to, dense_strides(shape));
+void copy_dense(Stream& stream, bp::Value from, const bp::Strided& source, void* to) {
+  const int width = width_of(from);
+  copy_strided(stream, source.shape, width, advance(from.data(), source.offset, width),
+               source.strides, to, dense_strides(source.shape));
 }
 
-void copy_padded(Stream& stream, const Dims& shape, int width, const void* from, const Dims& before,
-                 const Dims& after, PadMode mode, const void* value, void* to) {
+void copy_padded(Stream& stream, const Shape& shape, int width, const void* from,
+                 const Shape& before, const Shape& after, PadMode mode, const void* value,
+                 void* to) {
   require_rank(shape.size(), kMaxRank);
   PadParams pad{from, value, to, 1, static_cast<int>(shape.size()), width, {}, {}, {}, {}, mode};
-  const Dims strides = dense_strides(shape);
+  const Shape strides = dense_strides(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const int64_t cropped = std::min<int64_t>(before[axis], 0);
     pad.out_extent[axis] = before[axis] + shape[axis] + after[axis];

@@ -8,23 +8,23 @@
 namespace bp_cuda {
 namespace {
 
-Linear match(const Flow& flow, int32_t head) {
-  Linear linear = match_linear(flow, head);
-  if (linear.chain.nodes.empty()) return linear;
-  if (linear.addend < 0) flow.take_residual(linear.chain);
-  flow.take_activation(linear.chain);
+Linear match(const Matcher& matcher, int32_t head) {
+  Linear linear = match_linear(matcher, head);
+  if (linear.fusion.nodes.empty()) return linear;
+  if (linear.addend < 0) linear.fusion.take_residual(matcher);
+  linear.fusion.take_activation(matcher);
   return linear;
 }
 
-/// The matrices of a node's operands. cuBLASLt takes the last axis of `batches` in one call.
+/// The matrices of a node's operands. cuBLASLt takes a row of `batches` in one call.
 struct Matrices {
   ProductShape shape;
-  Walk batches;
+  bp::Walk batches;
 };
 
 Matrices matrices_of(const bp::Node& node) {
-  Dims a = shape_of(node.input(0));
-  Dims b = shape_of(node.input(1));
+  Shape a = shape_of(node.input(0));
+  Shape b = shape_of(node.input(1));
   ProductShape shape;
   shape.transpose_a = node.get_int("transA") != 0 && a.size() > 1;
   shape.transpose_b = node.get_int("transB") != 0;
@@ -37,75 +37,60 @@ Matrices matrices_of(const bp::Node& node) {
   const size_t rank = std::max(a.size(), b.size());
   a.insert(a.begin(), rank - a.size(), 1);
   b.insert(b.begin(), rank - b.size(), 1);
-  Dims batch(rank - 2);
+  Shape batch(rank - 2);
   for (size_t axis = 0; axis < batch.size(); ++axis) batch[axis] = a[axis] == 1 ? b[axis] : a[axis];
-  Walk walk = make_walk(batch, {broadcast_strides(a, rank), broadcast_strides(b, rank)});
-  if (walk.rank > 0 && walk.count > 0) {
-    const int last = --walk.rank;
-    walk.count /= walk.extent[last];
-    if (walk.stride[1][last] == 0 && !shape.transpose_a) {
-      shape.m *= walk.extent[last];  // One b serves them all, so they are one taller matrix.
-    } else {
-      shape.batch = walk.extent[last];
-      shape.a_stride = walk.stride[0][last];
-      shape.b_stride = walk.stride[1][last];
-    }
-  }
+  const bp::Walk walk(batch, {broadcast_strides(a, rank), broadcast_strides(b, rank)});
+  const auto& [size, strides] = walk.inner();
+  // If one b serves them all, they are one taller matrix.
+  (strides[1] == 0 && !shape.transpose_a ? shape.m : shape.batch) *= static_cast<int64_t>(size);
+  shape.a_stride = shape.batch > 1 ? strides[0] : 0;
+  shape.b_stride = strides[1];
   return {shape, walk};
-}
-
-int64_t offset_in(const Walk& walk, int operand, int64_t position) {
-  int64_t offset = 0;
-  for (int axis = walk.rank - 1; axis >= 0; --axis) {
-    offset += position % walk.extent[axis] * walk.stride[operand][axis];
-    position /= walk.extent[axis];
-  }
-  return offset;
 }
 
 class MatMul {
  public:
   struct Plan {
-    Walk batches;
+    bp::Walk batches;
     Product product;
   };
 
   static void check(bp::Call& call) { check_ranks(call); }
 
-  explicit MatMul(bp::Call& call) : linear_(match(Flow(call), 0)), tf32_(allows_tf32(call)) {
-    if (linear_.chain.nodes.size() != call.num_nodes()) {
+  explicit MatMul(bp::Call& call) : linear_(match(Matcher(call), 0)), tf32_(allows_tf32(call)) {
+    if (linear_.fusion.nodes.size() != call.num_nodes()) {
       bp::refuse("the product cannot take the nodes that follow it");
     }
     gpu_of(call).blas();
   }
 
   Plan specialize(bp::Call& call) const {
-    Flow::require_same_sizes(call, linear_.chain);
+    linear_.fusion.require_same_sizes(call);
     auto [shape, batches] = matrices_of(call);
     shape.type = type_of(call.input(0));
     shape.tf32 = tf32_;
     shape.alpha = call.get_float("alpha", 1);
     shape.beta = linear_.addend >= 0 ? call.get_float("beta") : 1;
-    shape.bias = linear_.chain.bias >= 0;
-    shape.activation = linear_.chain.activation;
+    shape.bias = linear_.fusion.bias >= 0;
+    shape.activation = linear_.fusion.activation;
     return {batches, Product(call, shape)};
   }
 
   void run(bp::Call& call, const Plan& plan) const {
-    const bp::Value y = call.value(linear_.chain.result);
+    const bp::Value y = call.value(linear_.fusion.result);
     const int width = width_of(y);
-    const void* c = call.value(linear_.chain.residual).data();
+    const void* c = call.value(linear_.fusion.residual).data();
     if (linear_.addend >= 0) {
       copy_broadcast(stream_of(call), call.input(2), shape_of(call.output(0)), y.data());
       c = y.data();
     }
-    const int64_t step = static_cast<int64_t>(y.size()) / plan.batches.count;
-    for (int64_t i = 0; i < plan.batches.count; ++i) {
+    const int64_t step = static_cast<int64_t>(y.size() / plan.batches.rows());
+    for (size_t i = 0; i < plan.batches.rows(); ++i) {
       ProductOperands operands;
-      operands.a = advance(call.input(0).data(), offset_in(plan.batches, 0, i), width);
-      operands.b = advance(call.input(1).data(), offset_in(plan.batches, 1, i), width);
+      operands.a = advance(call.input(0).data(), plan.batches.locate(i)[0], width);
+      operands.b = advance(call.input(1).data(), plan.batches.locate(i)[1], width);
       operands.c = c == nullptr ? nullptr : advance(c, i * step, width);
-      operands.bias = call.value(linear_.chain.bias).data();
+      operands.bias = call.value(linear_.fusion.bias).data();
       operands.y = advance(y.data(), i * step, width);
       plan.product.run(call, operands);
     }
@@ -123,6 +108,8 @@ void declare_matmul(bp::Plugin& plugin) {
   plugin.op<MatMul>("MatMul", kReals);
 }
 
-void group_matmul(Flow& flow, int32_t node) { flow.propose<MatMul>(match(flow, node).chain.nodes); }
+void group_matmul(Matcher& matcher, int32_t node) {
+  propose<MatMul>(matcher, match(matcher, node).fusion.nodes);
+}
 
 }  // namespace bp_cuda

@@ -1,20 +1,22 @@
 // The norms. A layer or RMS norm also takes the Add before it, and the Casts around both.
 #include <algorithm>
 
-#include "ops/families.hpp"
-#include "ops/flow.hpp"
+#include "ops/fusion.hpp"
 #include "ops/layout.hpp"
 
 namespace bp_cuda {
 namespace {
 
-bool is_row_norm(const bp::Node& node) {
-  return node.op() == "LayerNormalization" || node.op() == "RMSNormalization";
+bool is_row_norm(const Matcher& matcher, int32_t node) {
+  return matcher.is(node, "LayerNormalization") || matcher.is(node, "RMSNormalization");
 }
 
-bool is_real_cast(const bp::Node& node, bp::DType f32_side) {
-  return node.op() == "Cast" && f32_side == bp::DType::f32 &&
-         kReals.contains(node.input(0).dtype()) && kReals.contains(node.output(0).dtype());
+/// A weight's Cast is left for the core to compute once.
+bool is_real_cast(const Matcher& matcher, int32_t node, bp::DType f32_side) {
+  if (!matcher.is(node, "Cast") || f32_side != bp::DType::f32) return false;
+  const bp::Node cast = matcher.node(node);
+  return !cast.foldable() && kReals.contains(cast.input(0).dtype()) &&
+         kReals.contains(cast.output(0).dtype());
 }
 
 /// A norm and its neighbours. Values are indices into the graph, or -1.
@@ -25,34 +27,34 @@ struct NormGroup {
 };
 
 /// Looks through a Cast to f32, which the kernel's loads do anyway.
-int32_t before_widening(const Flow& flow, bp::Value value, NormGroup& group) {
-  const int32_t cast = flow.maker(value);
-  if (cast < 0 || flow.sole_reader(value) < 0 || !is_real_cast(flow.node(cast), value.dtype())) {
+int32_t before_widening(const Matcher& matcher, bp::Value value, NormGroup& group) {
+  const int32_t cast = matcher.producer(value);
+  if (matcher.sole_reader(value) < 0 || !is_real_cast(matcher, cast, value.dtype())) {
     return value.index();
   }
   group.nodes.push_back(cast);
-  return flow.node(cast).input(0).index();
+  return matcher.node(cast).input(0).index();
 }
 
-NormGroup match(const Flow& flow, int32_t norm) {
+NormGroup match(const Matcher& matcher, int32_t norm) {
   NormGroup group{{norm}, norm};
-  const bp::Node node = flow.node(norm);
+  const bp::Node node = matcher.node(norm);
   const bp::Value x = node.input(0);
-  const int32_t add = flow.maker(x);
-  if (add >= 0 && flow.node(add).op() == "Add" && x != node.input(1) && x != node.input(2) &&
-      same_shape(flow.node(add).input(0), flow.node(add).input(1))) {
+  const int32_t add = matcher.producer(x);
+  if (matcher.is(add, "Add") && x != node.input(1) && x != node.input(2) &&
+      same_shape(matcher.node(add).input(0), matcher.node(add).input(1))) {
     group.nodes.push_back(add);
     group.sum = x.index();
-    group.in = before_widening(flow, flow.node(add).input(0), group);
-    group.residual = before_widening(flow, flow.node(add).input(1), group);
+    group.in = before_widening(matcher, matcher.node(add).input(0), group);
+    group.residual = before_widening(matcher, matcher.node(add).input(1), group);
   } else {
-    group.in = before_widening(flow, x, group);
+    group.in = before_widening(matcher, x, group);
   }
   const bp::Value y = node.output(0);
-  for (const int32_t reader : flow.readers(y)) {
-    if (flow.taken(reader) || !is_real_cast(flow.node(reader), y.dtype())) continue;
+  for (const int32_t reader : matcher.readers(y)) {
+    if (!is_real_cast(matcher, reader, y.dtype())) continue;
     group.nodes.push_back(reader);
-    group.converted = flow.node(reader).output(0).index();
+    group.converted = matcher.node(reader).output(0).index();
     break;
   }
   return group;
@@ -77,10 +79,10 @@ class RowNorm {
   static void check(bp::Call& call) { check_ranks(call); }
 
   explicit RowNorm(bp::Call& call) {
-    const Flow flow(call);
+    const Matcher matcher(call);
     int32_t norm = 0;
-    while (!is_row_norm(flow.node(norm))) ++norm;
-    group_ = match(flow, norm);
+    while (!is_row_norm(matcher, norm)) ++norm;
+    group_ = match(matcher, norm);
     if (group_.nodes.size() != call.num_nodes()) bp::refuse("the norm cannot take its neighbours");
   }
 
@@ -90,12 +92,12 @@ class RowNorm {
     if (group_.residual >= 0 && !same_shape(call.value(group_.in), call.value(group_.residual))) {
       bp::refuse("the Add before the norm broadcasts");
     }
-    const Dims shape = shape_of(x);
-    const size_t axis = axis_in(node.get_int("axis"), x.rank());
+    const Shape shape = shape_of(x);
+    const size_t axis = from_front(node.get_int("axis"), x.rank());
     Plan plan{product(shape, 0, axis), product(shape, axis), false, {}};
     for (const bp::Value weights : {node.input(1), node.input(2)}) {
       if (!weights) continue;
-      const Dims own = shape_of(weights);
+      const Shape own = shape_of(weights);
       const size_t leading = own.size() - std::min(own.size(), shape.size() - axis);
       plan.expands |= product(own, 0, leading) != 1 || product(own) != plan.length;
     }
@@ -138,7 +140,7 @@ class RowNorm {
 
 /// Instance norm is group norm with a group for each channel.
 void channel_norm(bp::Call& call) {
-  const Dims shape = shape_of(call.input(0));
+  const Shape shape = shape_of(call.input(0));
   NormParams params{};
   params.in = source(call.input(0));
   params.scale = source(call.input(1));
@@ -162,8 +164,8 @@ void declare_norms(bp::Plugin& plugin) {
   plugin.op<RowNorm>("RMSNormalization", kReals).types(kReals);
 }
 
-void group_norm(Flow& flow, int32_t node) {
-  if (is_row_norm(flow.node(node))) flow.propose<RowNorm>(match(flow, node).nodes);
+void group_norm(Matcher& matcher, int32_t node) {
+  if (is_row_norm(matcher, node)) propose<RowNorm>(matcher, match(matcher, node).nodes);
 }
 
 }  // namespace bp_cuda

@@ -82,17 +82,17 @@ void Product::run(bp::Call& call, ProductOperands operands) const {
   finish_rows(stream, y, rows, shape_.n, operands.bias, nullptr, shape_.activation);
 }
 
-Linear match_linear(const Flow& flow, int32_t head) {
-  const bp::Node node = flow.node(head);
-  if (node.op() != "MatMul" && node.op() != "Gemm") return {};
-  Linear linear{flow.start(head)};
+Linear match_linear(const Matcher& matcher, int32_t head) {
+  if (!matcher.is(head, "MatMul") && !matcher.is(head, "Gemm")) return {};
+  const bp::Node node = matcher.node(head);
+  Linear linear{Fusion(matcher, head)};
   const bp::Value b = node.input(1);
   const int64_t columns = b.rank() < 2 ? -1 : b.dim(node.get_int("transB") != 0 ? -2 : -1);
   const bp::Value c = node.input(2);
   if (!c || node.get_float("beta") == 0) {
-    flow.take_bias(linear.chain, columns);
+    linear.fusion.take_bias(matcher, columns);
   } else if (node.get_float("beta") == 1 && is_row(c, columns)) {
-    linear.chain.bias = c.index();
+    linear.fusion.bias = c.index();
   } else {
     linear.addend = c.index();
   }

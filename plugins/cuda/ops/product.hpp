@@ -4,8 +4,7 @@
 #include <optional>
 
 #include "device/gpu.hpp"
-#include "ops/flow.hpp"
-#include "vendor/blas.hpp"
+#include "ops/fusion.hpp"
 
 namespace bp_cuda {
 
@@ -34,12 +33,12 @@ class Product {
 
 /// A MatMul or Gemm with the nodes that follow it.
 struct Linear {
-  Chain chain;
+  Fusion fusion;
   /// Gemm's C when it is not a plain bias, or -1.
   int32_t addend = -1;
 };
 
 /// The product at `head`, with its bias if it has one. No nodes if `head` is not a product.
-Linear match_linear(const Flow& flow, int32_t head);
+Linear match_linear(const Matcher& matcher, int32_t head);
 
 }  // namespace bp_cuda

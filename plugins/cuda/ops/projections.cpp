@@ -20,24 +20,29 @@ int64_t width_of_layer(const bp::Node& layer) {
   return layer.input(1).dim(is_transposed(layer) ? 0 : 1);
 }
 
+/// Whether it is constant, or will be once the core has folded its producer.
+bool is_weight(const Matcher& matcher, bp::Value value) {
+  const int32_t producer = matcher.producer(value);
+  return value.is_constant() || (producer >= 0 && matcher.node(producer).foldable());
+}
+
 /// The layer with constant weights that ends in `result`; no nodes if there is none.
-Linear layer_ending_in(const Flow& flow, bp::Value result) {
-  std::vector<int32_t> heads{flow.maker(result)};
-  if (flow.node(heads[0]).op() == "Add") {
+Linear layer_ending_in(const Matcher& matcher, bp::Value result) {
+  std::vector<int32_t> heads{matcher.producer(result)};
+  if (matcher.is(heads[0], "Add")) {
     std::vector<int32_t> views;
-    const bp::Node add = flow.node(heads[0]);
-    heads = {flow.maker(flow.before_views(add.input(0), views)),
-             flow.maker(flow.before_views(add.input(1), views))};
+    const bp::Node add = matcher.node(heads[0]);
+    heads = {matcher.producer(matcher.before_views(add.input(0), views)),
+             matcher.producer(matcher.before_views(add.input(1), views))};
   }
   for (const int32_t head : heads) {
-    if (head < 0) continue;
-    Linear layer = match_linear(flow, head);
-    if (layer.chain.result != result.index()) continue;
-    const bp::Node node = flow.node(head);
-    const bp::Value bias = flow.call().value(layer.chain.bias);
+    Linear layer = match_linear(matcher, head);
+    if (layer.fusion.result != result.index()) continue;
+    const bp::Node node = matcher.node(head);
+    const bp::Value bias = matcher.call().value(layer.fusion.bias);
     if (layer.addend < 0 && node.input(1).rank() == 2 && node.input(1).dim(0) > 0 &&
-        node.input(1).dim(1) > 0 && flow.is_weight(node.input(1)) &&
-        (!bias || flow.is_weight(bias)) && node.get_int("transA") == 0 &&
+        node.input(1).dim(1) > 0 && is_weight(matcher, node.input(1)) &&
+        (!bias || is_weight(matcher, bias)) && node.get_int("transA") == 0 &&
         node.get_float("alpha", 1) == 1 && width_of_layer(node) == result.dim(-1)) {
       return layer;
     }
@@ -47,33 +52,33 @@ Linear layer_ending_in(const Flow& flow, bp::Value result) {
 
 bool splits_columns_in_three(const bp::Node& node) {
   const int64_t axis = node.get_int("axis");
-  return node.op() == "Split" && node.num_outputs() == 3 &&
-         (axis == -1 || axis == node.input(0).rank() - 1);
+  return node.num_outputs() == 3 && (axis == -1 || axis == node.input(0).rank() - 1);
 }
 
-Pattern find_pattern(const Flow& flow, int32_t attention) {
+Pattern find_pattern(const Matcher& matcher, int32_t attention) {
   Pattern pattern;
   std::array<int32_t, 3> makers{};
   for (size_t i = 0; i < 3; ++i) {
-    const bp::Value input = flow.node(attention).input(i);
-    const bp::Value result = pattern.results[i] = flow.before_views(input, pattern.nodes);
-    makers[i] = flow.maker(result);
+    const bp::Value input = matcher.node(attention).input(i);
+    const bp::Value result = pattern.results[i] = matcher.before_views(input, pattern.nodes);
+    makers[i] = matcher.producer(result);
     if (input.rank() != 3 || input.dim(-1) <= 0 || result.dim(-1) != input.dim(-1) ||
-        makers[i] < 0 || flow.sole_reader(result) < 0) {
+        makers[i] < 0 || matcher.sole_reader(result) < 0) {
       return {};
     }
   }
   if (makers[0] == makers[1] && makers[0] == makers[2]) {
-    if (!splits_columns_in_three(flow.node(makers[0]))) return {};
+    if (!matcher.is(makers[0], "Split") || !splits_columns_in_three(matcher.node(makers[0])))
+      return {};
     pattern.split = makers[0];
     pattern.nodes.push_back(pattern.split);
     return pattern;
   }
   for (size_t i = 0; i < 3; ++i) {
-    pattern.layers[i] = layer_ending_in(flow, pattern.results[i]);
-    const std::vector<int32_t>& nodes = pattern.layers[i].chain.nodes;
-    if (nodes.empty() ||
-        flow.node(nodes[0]).input(0) != flow.node(pattern.layers[0].chain.nodes[0]).input(0)) {
+    pattern.layers[i] = layer_ending_in(matcher, pattern.results[i]);
+    const std::vector<int32_t>& nodes = pattern.layers[i].fusion.nodes;
+    if (nodes.empty() || matcher.node(nodes[0]).input(0) !=
+                             matcher.node(pattern.layers[0].fusion.nodes[0]).input(0)) {
       return {};
     }
     pattern.nodes.insert(pattern.nodes.end(), nodes.begin(), nodes.end());
@@ -89,37 +94,38 @@ const char* constant_bytes(const bp::Call& call, bp::Value value) {
 
 }  // namespace
 
-std::vector<int32_t> Projections::match(const Flow& flow, int32_t attention) {
-  return find_pattern(flow, attention).nodes;
+std::vector<int32_t> Projections::match(const Matcher& matcher, int32_t attention) {
+  return find_pattern(matcher, attention).nodes;
 }
 
-Projections::Projections(bp::Call& call, const Flow& flow, int32_t attention)
+Projections::Projections(bp::Call& call, const Matcher& matcher, int32_t attention)
     : tf32_(allows_tf32(call)) {
-  const Pattern pattern = find_pattern(flow, attention);
+  const Pattern pattern = find_pattern(matcher, attention);
   if (pattern.nodes.size() + 1 != call.num_nodes()) {
     bp::refuse("attention cannot take the nodes before it");
   }
   for (size_t i = 0; i < 3; ++i) {
     const bp::Value band =
-        pattern.split < 0 ? pattern.results[i] : flow.node(pattern.split).output(i);
+        pattern.split < 0 ? pattern.results[i] : matcher.node(pattern.split).output(i);
     const auto* role = std::find(pattern.results.begin(), pattern.results.end(), band);
     first_column_[role - pattern.results.begin()] = columns_;
     columns_ += band.dim(-1);
   }
-  const int32_t first = pattern.split < 0 ? pattern.layers[0].chain.nodes[0] : pattern.split;
-  input_ = flow.node(first).input(0).index();
-  if (pattern.split < 0) pack(call, flow, pattern.layers);
+  const int32_t first = pattern.split < 0 ? pattern.layers[0].fusion.nodes[0] : pattern.split;
+  input_ = matcher.node(first).input(0).index();
+  if (pattern.split < 0) pack(call, matcher, pattern.layers);
 }
 
-void Projections::pack(bp::Call& call, const Flow& flow, const std::array<Linear, 3>& layers) {
+void Projections::pack(bp::Call& call, const Matcher& matcher,
+                       const std::array<Linear, 3>& layers) {
   gpu_of(call).blas();
-  const bp::Node first = flow.node(layers[0].chain.nodes[0]);
+  const bp::Node first = matcher.node(layers[0].fusion.nodes[0]);
   const int width = width_of(first.input(1));
   depth_ = first.input(1).dim(is_transposed(first) ? 1 : 0);
   std::vector<char> weights(static_cast<size_t>(depth_ * columns_ * width));
   std::vector<char> biases(static_cast<size_t>(columns_ * width));
   for (size_t i = 0; i < 3; ++i) {
-    const bp::Node layer = flow.node(layers[i].chain.nodes[0]);
+    const bp::Node layer = matcher.node(layers[i].fusion.nodes[0]);
     const int64_t columns = width_of_layer(layer);
     const char* from = constant_bytes(call, layer.input(1));
     const bool transposed = is_transposed(layer);
@@ -130,10 +136,10 @@ void Projections::pack(bp::Call& call, const Flow& flow, const std::array<Linear
                     run * width, &weights[((row * columns_) + first_column_[i] + column) * width]);
       }
     }
-    flow.packed(layer.input(1));
-    if (const bp::Value bias = call.value(layers[i].chain.bias)) {
+    matcher.packed(layer.input(1));
+    if (const bp::Value bias = call.value(layers[i].fusion.bias)) {
       std::copy_n(constant_bytes(call, bias), columns * width, &biases[first_column_[i] * width]);
-      flow.packed(bias);
+      matcher.packed(bias);
     }
   }
   weights_ = gpu_of(call).upload(weights.data(), weights.size());

@@ -18,7 +18,7 @@ struct Band {
 class Projections {
  public:
   /// The nodes before an Attention that can join it; none if neither pattern is there.
-  static std::vector<int32_t> match(const Flow& flow, int32_t attention);
+  static std::vector<int32_t> match(const Matcher& matcher, int32_t attention);
 
   struct Plan {
     std::optional<Product> product;
@@ -26,13 +26,13 @@ class Projections {
   };
 
   /// In `prepare`. Packs the layers' weights side by side.
-  Projections(bp::Call& call, const Flow& flow, int32_t attention);
+  Projections(bp::Call& call, const Matcher& matcher, int32_t attention);
   Plan specialize(bp::Call& call) const;
   /// Queues the product, if there is one.
   std::array<Band, 3> run(bp::Call& call, const Plan& plan) const;
 
  private:
-  void pack(bp::Call& call, const Flow& flow, const std::array<Linear, 3>& layers);
+  void pack(bp::Call& call, const Matcher& matcher, const std::array<Linear, 3>& layers);
 
   int32_t input_ = -1;  // Of the layers, or of the Split.
   std::array<int64_t, 3> first_column_{};

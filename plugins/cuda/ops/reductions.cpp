@@ -1,6 +1,4 @@
 // Reductions, and the ops that work along one axis.
-#include <algorithm>
-
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 
@@ -21,24 +19,23 @@ int parts_for(const ReduceParams& params) {
   return parts;
 }
 
-void reduce_axes(bp::Call& call, ReduceOp op, const Dims& axes) {
+void reduce(bp::Call& call, ReduceOp op) {
   const bp::Value x = call.input(0);
-  Dims kept = shape_of(x);
-  const Dims strides = dense_strides(kept);
-  Dims reduced(kept.size(), 1);
-  for (const int64_t axis : axes) {
-    const size_t index = axis_in(axis, x.rank());
-    reduced[index] = x.shape()[index];
-    kept[index] = 1;
+  if (call.op().starts_with("Arg") && x.dim(call.get_int("axis")) == 0) {
+    bp::invalid("an empty axis has no largest or smallest element");
   }
+  Shape kept = shape_of(x);
+  Shape reduced = kept;
+  const Shape strides = dense_strides(kept);
+  const std::vector<bool> combined = reduced_axes(call);
+  for (size_t axis = 0; axis < kept.size(); ++axis) (combined[axis] ? kept : reduced)[axis] = 1;
   ReduceParams params{};
   params.kept = make_walk(kept, {strides});
   params.reduced = make_walk(reduced, {strides});
   params.in = source(x);
   params.out = sink(call.output(0));
   params.op = op;
-  params.adjacent_parts =
-      params.reduced.rank > 0 && params.reduced.stride[0][params.reduced.rank - 1] == 1;
+  params.adjacent_parts = params.reduced.stride[0][params.reduced.rank - 1] == 1;
   params.parts = parts_for(params);
   params.last_index = call.get_int("select_last_index") != 0;
   const int64_t outputs = kBlock / params.parts;
@@ -50,31 +47,6 @@ void reduce_axes(bp::Call& call, ReduceOp op, const Dims& axes) {
   }
 }
 
-Dims axes_between(int begin, int end) {
-  Dims axes;
-  for (int axis = begin; axis < end; ++axis) axes.push_back(axis);
-  return axes;
-}
-
-void reduce(bp::Call& call, ReduceOp op) {
-  Dims axes = call.input_ints(1);
-  if (axes.empty() && call.get_int("noop_with_empty_axes") == 0) {
-    axes = axes_between(0, call.input(0).rank());
-  }
-  reduce_axes(call, op, axes);
-}
-
-void arg_reduce(bp::Call& call, ReduceOp op) {
-  const int64_t axis = call.get_int("axis");
-  if (call.input(0).dim(axis) == 0) bp::invalid("an empty axis has no largest or smallest element");
-  reduce_axes(call, op, {axis});
-}
-
-void global_pool(bp::Call& call, ReduceOp op) {
-  const int rank = call.input(0).rank();
-  reduce_axes(call, op, call.channels_last() ? axes_between(1, rank - 1) : axes_between(2, rank));
-}
-
 /// The lines of input 0 along an axis.
 struct Lines {
   LineParams params;
@@ -83,16 +55,11 @@ struct Lines {
 
 Lines lines_along(const bp::Call& call, int64_t along) {
   const bp::Value x = call.input(0);
-  const Dims shape = shape_of(x);
-  if (along < -x.rank() || along >= x.rank()) {
-    bp::invalid("axis " + std::to_string(along) + " is out of range for a tensor of rank " +
-                std::to_string(x.rank()));
-  }
-  const size_t axis = axis_in(along, x.rank());
-  const int64_t inner = product(shape, axis + 1);
-  return {{source(x), sink(call.output(0)), shape[axis], inner, call.op() == "LogSoftmax",
+  const bp::AxisSplit split = split_at(x, along);
+  return {{source(x), sink(call.output(0)), static_cast<int64_t>(split.length),
+           static_cast<int64_t>(split.inner), call.op() == "LogSoftmax",
            call.get_int("exclusive") != 0, call.get_int("reverse") != 0},
-          product(shape, 0, axis) * inner};
+          static_cast<int64_t>(split.lines())};
 }
 
 void softmax(bp::Call& call) {
@@ -112,34 +79,33 @@ void cumulative_sum(bp::Call& call) {
 
 struct Row {
   const char* name;
-  void (*run)(bp::Call&, ReduceOp);
   ReduceOp op;
   bp::DTypes dtypes;
 };
 
 constexpr Row kRows[] = {
-    {"ArgMax", arg_reduce, ReduceOp::arg_max, kNumbers},
-    {"ArgMin", arg_reduce, ReduceOp::arg_min, kNumbers},
-    {"GlobalAveragePool", global_pool, ReduceOp::mean, kReals},
-    {"GlobalMaxPool", global_pool, ReduceOp::max, kReals},
-    {"ReduceL1", reduce, ReduceOp::l1, kNumbers},
-    {"ReduceL2", reduce, ReduceOp::l2, kReals},
-    {"ReduceLogSum", reduce, ReduceOp::log_sum, kReals},
-    {"ReduceMax", reduce, ReduceOp::max, kNumbers | kBool},
-    {"ReduceMean", reduce, ReduceOp::mean, kReals},
-    {"ReduceMin", reduce, ReduceOp::min, kNumbers | kBool},
-    {"ReduceProd", reduce, ReduceOp::prod, kNumbers},
-    {"ReduceSum", reduce, ReduceOp::sum, kNumbers},
-    {"ReduceSumSquare", reduce, ReduceOp::sum_square, kNumbers},
+    {"ArgMax", ReduceOp::arg_max, kNumbers},
+    {"ArgMin", ReduceOp::arg_min, kNumbers},
+    {"GlobalAveragePool", ReduceOp::mean, kReals},
+    {"GlobalMaxPool", ReduceOp::max, kReals},
+    {"ReduceL1", ReduceOp::l1, kNumbers},
+    {"ReduceL2", ReduceOp::l2, kReals},
+    {"ReduceLogSum", ReduceOp::log_sum, kReals},
+    {"ReduceMax", ReduceOp::max, kNumbers | kBool},
+    {"ReduceMean", ReduceOp::mean, kReals},
+    {"ReduceMin", ReduceOp::min, kNumbers | kBool},
+    {"ReduceProd", ReduceOp::prod, kNumbers},
+    {"ReduceSum", ReduceOp::sum, kNumbers},
+    {"ReduceSumSquare", ReduceOp::sum_square, kNumbers},
 };
 
 }  // namespace
 
 void declare_reductions(bp::Plugin& plugin) {
   for (const Row& row : kRows) {
-    bp::Op& op = plugin.op(row.name, row.dtypes, [&row](bp::Call& call) { row.run(call, row.op); });
+    bp::Op& op = plugin.op(row.name, row.dtypes, [&row](bp::Call& call) { reduce(call, row.op); });
     op.check(check_ranks);
-    if (row.run == global_pool) op.channels_last();
+    if (std::string_view(row.name).starts_with("Global")) op.channels_last();
   }
   plugin.op("CumSum", kNumbers, cumulative_sum).types(kIndices).host_input(1);
   plugin.op("LogSoftmax", kReals, softmax).overwrites(0);

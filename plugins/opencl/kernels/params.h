@@ -55,11 +55,11 @@ typedef struct {
   int dilation;
   int pad_before;
   int pad_after;
-} Slide;
+} WindowAxis;
 
 /// Tensors with fewer spatial axes have leading ones of size 1.
 typedef struct {
-  Slide axis[kSpatialAxes];
+  WindowAxis axis[kSpatialAxes];
   int inputs;  ///< These three are products over the axes.
   int outputs;
   int taps;

@@ -9,7 +9,7 @@ static int tap_offset(const Window* window, int position, int tap) {
   int step = 1;
   int missed = 0;
   for (int axis = kSpatialAxes - 1; axis >= 0; --axis) {
-    const Slide slide = window->axis[axis];
+    const WindowAxis slide = window->axis[axis];
     const int at = position % slide.output * slide.stride + tap % slide.taps * slide.dilation -
                    slide.pad_before;
     if (at >= slide.input + slide.pad_after) {

@@ -25,10 +25,10 @@ const Codes kBinaryOps = {{"Add", kAdd}, {"Sub", kSub}, {"Mul", kMul}, {"Div", k
 
 /// Over the output, and each input as it broadcasts.
 Walk broadcast_inputs(const bp::Call& call) {
-  const Dims shape = shape_of(call.output(0));
-  std::vector<Dims> strides;
+  const Shape shape = narrow_shape(call.output(0));
+  std::vector<Shape> strides;
   for (size_t i = 0; i < call.num_inputs(); ++i) {
-    strides.push_back(broadcast_strides(call.input(i), shape.size()));
+    strides.push_back(broadcast_strides(narrow_shape(call.input(i)), shape.size()));
   }
   return make_walk(shape, strides);
 }

@@ -8,29 +8,26 @@ namespace {
 
 /// Sets the output to `factor` times input 2. Without either it is zeros, even for NaN.
 Work start_result(const bp::Call& call, float factor) {
-  const Dims shape = shape_of(call.output(0));
-  const Walk walk = make_walk(shape, {broadcast_strides(call.input(2), shape.size())});
+  const Shape shape = narrow_shape(call.output(0));
+  const Walk walk =
+      make_walk(shape, {broadcast_strides(narrow_shape(call.input(2)), shape.size())});
   return [=](const Launch& run) {
     run.for_elements("fill", walk.count, {walk, factor, run.input(2), run.output(0)});
   };
 }
 
-/// The strides between the matrices of a tensor, as it broadcasts to `rank` batch axes.
-Dims batch_strides(const Dims& shape, size_t rank) {
-  return part(broadcast_strides(shape, rank + 2), 0, rank);
-}
-
 Work matmul(bp::Call& call) {
-  Dims a = shape_of(call.input(0));
-  Dims b = shape_of(call.input(1));
+  Shape a = narrow_shape(call.input(0));
+  Shape b = narrow_shape(call.input(1));
   if (a.size() == 1) a.insert(a.begin(), 1);
   if (b.size() == 1) b.push_back(1);
-  const size_t rank = std::max(a.size(), b.size()) - 2;
-  const Walk matrices = make_walk(part(shape_of(call.output(0)), 0, rank),
-                                  {batch_strides(a, rank), batch_strides(b, rank)});
-  // CLBlast takes the last batch axis, and a loop the others.
-  const int batch = matrices.extent[matrices.rank - 1];
-  const int* steps = matrices.stride[matrices.rank - 1];
+  const size_t rank = std::max(a.size(), b.size());
+  Shape batches = narrow_shape(call.output(0));
+  batches.resize(rank - 2);
+  // CLBlast takes a row of this walk, and a loop the others.
+  const bp::Walk matrices(batches, {broadcast_strides(a, rank), broadcast_strides(b, rank)});
+  const size_t batch = matrices.inner().size;
+  const bp::Walk::Offsets steps = matrices.inner().strides;
 
   Product each;
   each.rows = a[a.size() - 2];
@@ -46,11 +43,10 @@ Work matmul(bp::Call& call) {
 
   return [=](const Launch& run) {
     Product product = each;
-    for (int first = 0; first < matrices.count; first += batch) {
-      const Offsets at = locate(&matrices, first);
-      product.a.first = run.input(0) + at.of[0];
-      product.b.first = run.input(1) + at.of[1];
-      product.c.first = run.output(0) + (first * result_size);
+    for (size_t row = 0; row < matrices.rows(); ++row) {
+      product.a.first = run.input(0) + matrices.locate(row)[0];
+      product.b.first = run.input(1) + matrices.locate(row)[1];
+      product.c.first = run.output(0) + (row * batch * result_size);
       run.multiply(product);
     }
   };
@@ -58,15 +54,15 @@ Work matmul(bp::Call& call) {
 
 /// A may have any rank. `transA` swaps its last two axes, which makes the others a batch.
 Work gemm(bp::Call& call) {
-  const Dims a = shape_of(call.input(0));
-  const Dims b = shape_of(call.input(1));
-  const Dims y = shape_of(call.output(0));
+  const Shape a = narrow_shape(call.input(0));
+  const Shape b = narrow_shape(call.input(1));
+  const Shape y = narrow_shape(call.output(0));
   const bool turns_a = call.get_int("transA") != 0 && a.size() > 1;
   const bool turns_b = call.get_int("transB") != 0;
   const size_t batch_axes = turns_a ? a.size() - 2 : 0;
   Product form;
-  form.batch = product(part(y, 0, batch_axes));
-  form.rows = product(part(y, batch_axes, y.size() - 1));
+  form.batch = product(y, 0, batch_axes);
+  form.rows = product(y, batch_axes, y.size() - 1);
   form.columns = y.back();
   form.depth = b[turns_b ? 1 : 0];
   form.a = {{}, static_cast<size_t>(a.back()), form.rows * form.depth, turns_a};

@@ -23,41 +23,29 @@ Axes axes_between(bp::Value value, size_t begin, size_t end = SIZE_MAX) {
   return axes;
 }
 
-Rows split_axes(const Dims& shape, const Axes& combined, const std::vector<Dims>& strides) {
-  Dims kept = shape;
-  Dims along = shape;
+Rows split_axes(const Shape& shape, const Axes& combined, const std::vector<Shape>& strides) {
+  Shape kept = shape;
+  Shape along = shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) (combined[axis] ? kept : along)[axis] = 1;
   return {make_walk(kept, strides), make_walk(along, strides)};
 }
 
 Rows rows_of(bp::Value value, const Axes& combined) {
-  const Dims shape = shape_of(value);
+  const Shape shape = narrow_shape(value);
   return split_axes(shape, combined, {dense_strides(shape)});
 }
 
-Work fold_axes(const bp::Call& call, int op, const Axes& combined) {
-  return [op, walks = rows_of(call.input(0), combined)](const Launch& run) {
-    run.for_rows("reduce", walks.rows.count,
-                 {walks.rows, walks.row, op, run.input(0), run.output(0)});
-  };
-}
-
-template <Fold kOp>
+template <int kOp>
 Work reduce(bp::Call& call) {
-  const Dims axes = call.input_ints(1);
-  Axes combined(call.input(0).rank(), axes.empty() && call.get_int("noop_with_empty_axes") == 0);
-  for (const int64_t axis : axes) combined[axis_of(call.input(0), axis)] = true;
-  return fold_axes(call, kOp, combined);
-}
-
-Work global_average(bp::Call& call) {
-  constexpr size_t kFirstSpatialAxis = 2;
-  return fold_axes(call, kMean, axes_between(call.input(0), kFirstSpatialAxis));
+  return [walks = rows_of(call.input(0), reduced_axes(call))](const Launch& run) {
+    run.for_rows("reduce", walks.rows.count,
+                 {walks.rows, walks.row, kOp, run.input(0), run.output(0)});
+  };
 }
 
 Work softmax(bp::Call& call) {
   const bp::Value x = call.input(0);
-  const size_t axis = axis_of(x, call.get_int("axis"));
+  const size_t axis = from_front(call.get_int("axis"), x.rank());
   return [walks = rows_of(x, axes_between(x, axis, axis + 1))](const Launch& run) {
     run.for_rows("softmax", walks.rows.count, {walks.rows, walks.row, run.input(0), run.output(0)});
   };
@@ -65,9 +53,10 @@ Work softmax(bp::Call& call) {
 
 Work normalize(bp::Call& call) {
   const bp::Value x = call.input(0);
-  const Rows walks = split_axes(
-      shape_of(x), axes_between(x, axis_of(x, call.get_int("axis"))),
-      {broadcast_strides(call.input(1), x.rank()), broadcast_strides(call.input(2), x.rank())});
+  const Rows walks =
+      split_axes(narrow_shape(x), axes_between(x, from_front(call.get_int("axis"), x.rank())),
+                 {broadcast_strides(narrow_shape(call.input(1)), x.rank()),
+                  broadcast_strides(narrow_shape(call.input(2)), x.rank())});
   const int centered = call.op() == "LayerNormalization" ? 1 : 0;
   const float epsilon = call.get_float("epsilon");
   return [=](const Launch& run) {
@@ -80,7 +69,7 @@ Work normalize(bp::Call& call) {
 }  // namespace
 
 void declare_rows(bp::Plugin& plugin) {
-  plugin.op<Planned<global_average>>("GlobalAveragePool", kF32);
+  plugin.op<Planned<reduce<kMean>>>("GlobalAveragePool", kF32);
   plugin.op<Planned<normalize>>("LayerNormalization", kF32).overwrites(0);
   plugin.op<Planned<normalize>>("RMSNormalization", kF32).overwrites(0);
   plugin.op<Planned<reduce<kMax>>>("ReduceMax", kF32);

@@ -1,5 +1,5 @@
 // Ops that slide a window: convolution and pooling.
-#include <algorithm>
+#include <backplane/kit/window.hpp>
 
 #include "ops/families.hpp"
 #include "ops/launch.hpp"
@@ -14,57 +14,27 @@ constexpr int64_t kMostUnfolded = int64_t{8} << 20U;
 /// Groups with fewer filters, as in a depthwise convolution, make products too small to launch.
 constexpr int kLeastFiltersToMultiply = 16;
 
-void require_few_axes(bp::Call& call) {
-  if (call.input(0).rank() > static_cast<int>(kLeadingAxes + kSpatialAxes)) {
-    bp::refuse("it has more than three spatial axes");
-  }
-}
-
-int entry(const bp::Call& call, const char* attribute, size_t index, int absent) {
-  const auto values = call.get_ints(attribute);
-  return values.empty() ? absent : narrow(values[index]);
-}
-
-Slide make_slide(const bp::Call& call, size_t axis, const Dims& taps) {
-  Slide slide{narrow(call.input(0).dim(kLeadingAxes + axis)),
-              narrow(call.output(0).dim(kLeadingAxes + axis)),
-              narrow(taps[axis]),
-              entry(call, "strides", axis, 1),
-              entry(call, "dilations", axis, 1),
-              0,
-              0};
-  const int reach = narrow((int64_t{slide.output - 1} * slide.stride) +
-                           (int64_t{slide.taps - 1} * slide.dilation) + 1);
-  const std::string_view padding = call.get_string("auto_pad");
-  if (padding == "NOTSET") {
-    slide.pad_before = entry(call, "pads", axis, 0);
-    slide.pad_after = entry(call, "pads", taps.size() + axis, 0);
-  } else if (padding != "VALID") {
-    const int total = std::max(reach - slide.input, 0);
-    slide.pad_before = padding == "SAME_UPPER" ? total / 2 : total - (total / 2);
-    slide.pad_after = total - slide.pad_before;
-  }
-  narrow(int64_t{slide.input} + slide.pad_after);
-  return slide;
-}
-
-Window make_window(bp::Call& call, const Dims& taps) {
-  require_few_axes(call);
-  Window window{};
-  window.inputs = narrow(product(part(shape_of(call.input(0)), kLeadingAxes)));
-  window.outputs = narrow(product(part(shape_of(call.output(0)), kLeadingAxes)));
-  window.taps = 1;
-  std::ranges::fill(window.axis, Slide{1, 1, 1, 1, 1, 0, 0});
-  for (size_t axis = 0; axis < taps.size(); ++axis) {
-    window.axis[kSpatialAxes - taps.size() + axis] = make_slide(call, axis, taps);
-    window.taps = narrow(window.taps * taps[axis]);
-  }
+/// bp::Window in the form that a kernel takes.
+Window make_window(bp::Call& call) {
+  const bp::Window from(call);
+  Window window{{},
+                narrow(product(narrow_shape(call.input(0)), kLeadingAxes)),
+                narrow(product(narrow_shape(call.output(0)), kLeadingAxes)),
+                1};
+  std::ranges::transform(from.axes, window.axis, [&](const bp::WindowAxis& axis) {
+    narrow(((axis.out - 1) * axis.stride) + axis.span());
+    narrow(axis.in + axis.after);
+    window.taps = narrow(window.taps * axis.kernel);
+    return WindowAxis{narrow(axis.in),     narrow(axis.out),      narrow(axis.kernel),
+                      narrow(axis.stride), narrow(axis.dilation), narrow(axis.before),
+                      narrow(axis.after)};
+  });
   return window;
 }
 
 /// Whether unfolding would only copy the input.
 bool is_pointwise(const Window& window) {
-  return std::ranges::all_of(window.axis, [](const Slide& slide) {
+  return std::ranges::all_of(window.axis, [](const WindowAxis& slide) {
     return slide.taps == 1 && slide.stride == 1 && slide.pad_before == 0 && slide.pad_after == 0;
   });
 }
@@ -73,11 +43,11 @@ bool is_pointwise(const Window& window) {
 class Convolution {
  public:
   explicit Convolution(bp::Call& call)
-      : window_(make_window(call, part(shape_of(call.input(1)), kLeadingAxes))),
+      : window_(make_window(call)),
         images_(narrow(call.input(0).dim(0))),
         groups_(narrow(call.get_int("group"))),
         filters_(narrow(call.input(1).dim(0) / groups_)),
-        channels_(narrow(call.input(1).dim(1))),
+        channels_(narrow(narrow_shape(call.input(1))[1])),
         depth_(channels_ * window_.taps),
         biases_(make_walk({images_, groups_ * filters_, window_.outputs}, {{0, 1, 0}})),
         direct_(depth_ == 0 || (groups_ > 1 && filters_ < kLeastFiltersToMultiply)),
@@ -137,7 +107,7 @@ class Convolution {
 Work convolution(bp::Call& call) { return Convolution(call); }
 
 Work pool(bp::Call& call) {
-  const Window window = make_window(call, call.get_ints("kernel_shape").to_vector());
+  const Window window = make_window(call);
   const int count = narrow(call.output(0).size());
   const int average = call.get_int("count_include_pad") != 0 ? kAverageWithPads : kAverage;
   const int op = call.op() == "MaxPool" ? kLargest : average;
@@ -147,7 +117,7 @@ Work pool(bp::Call& call) {
 }
 
 void check_pool(bp::Call& call) {
-  require_few_axes(call);
+  bp::Window::check(call);
   if (call.output(1)) bp::refuse("its indices are wanted");
 }
 
@@ -155,7 +125,7 @@ void check_pool(bp::Call& call) {
 
 void declare_windows(bp::Plugin& plugin) {
   plugin.op<Planned<pool>>("AveragePool", kF32).check(check_pool);
-  plugin.op<Planned<convolution>>("Conv", kF32).check(require_few_axes);
+  plugin.op<Planned<convolution>>("Conv", kF32).check(bp::Window::check);
   plugin.op<Planned<pool>>("MaxPool", kF32).check(check_pool);
 }
 

@@ -32,7 +32,7 @@ set_target_properties(backplane_cuda_host PROPERTIES PREFIX "" OUTPUT_NAME cuda_
 set_target_properties(host_cuda backplane_cuda_host PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-backplane_test(cuda embedding_test.cpp)
+backplane_test(cuda embedding_test.cpp group_test.cpp)
 target_link_libraries(test_cuda PRIVATE host_cuda backplane_model_builder)
 target_compile_definitions(test_cuda PRIVATE HOST_BUILD="$<TARGET_FILE:backplane_cuda_host>")
 add_dependencies(test_cuda backplane_cuda_host backplane_plugins)

@@ -1,5 +1,5 @@
-// Replaces the plugin's vendor/platform.cpp: every NVIDIA library is the one beside this file.
-#include "vendor/platform.hpp"
+// Replaces the plugin's driver/platform.cpp: every NVIDIA library is the one beside this file.
+#include "driver/platform.hpp"
 
 #include <dlfcn.h>
 
