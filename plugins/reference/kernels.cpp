@@ -2,8 +2,6 @@
 
 namespace reference {
 
-using backplane::plugin::DTypes;
-
 void Kernels::add(const char* op, void (*compute)(const Task&)) { add({op, compute}); }
 
 void Kernels::add(Kernel kernel) { rows_.push_back(std::move(kernel)); }
@@ -19,21 +17,6 @@ Kernels all_kernels() {
     add(kernels);
   }
   return kernels;
-}
-
-DTypes every_dtype() {
-  DTypes dtypes;
-  for (bp_dtype number = BP_F32; number <= BP_F6E3M2; ++number) {
-    const auto dtype = static_cast<DType>(number);
-    if (bits(dtype) != 0) dtypes = dtypes | DTypes{dtype};
-  }
-  return dtypes;
-}
-
-void complete_row(backplane::plugin::Op& row, const Kernel& kernel, DTypes dtypes) {
-  if (kernel.check != nullptr) row.check(kernel.check);
-  // No op has more than four type variables, and the core narrows each to what the op allows.
-  row.types(dtypes).types(dtypes).types(dtypes);
 }
 
 }  // namespace reference

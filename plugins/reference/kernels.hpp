@@ -24,10 +24,6 @@ class Kernels {
 };
 
 Kernels all_kernels();
-backplane::plugin::DTypes every_dtype();
-/// Gives a new row the kernel's check, and these dtypes for each type variable after the first.
-void complete_row(backplane::plugin::Op& row, const Kernel& kernel,
-                  backplane::plugin::DTypes dtypes);
 
 // One for each file in ops/.
 void add_algebra(Kernels& kernels);

@@ -5,28 +5,31 @@ namespace bp = backplane::plugin;
 
 namespace {
 
+bp::DTypes every_dtype() {
+  bp::DTypes dtypes;
+  for (bp_dtype number = BP_F32; number <= BP_F6E3M2; ++number) {
+    if (bits(static_cast<bp::DType>(number)) != 0) dtypes.mask |= BP_DTYPE_BIT(number);
+  }
+  return dtypes;
+}
+
 std::vector<bp::DeviceInfo> list_devices() {
   return {{.id = "reference",
            .description = "Plain C++ kernels on the host",
-           .dtypes = reference::every_dtype(),
+           .dtypes = every_dtype(),
            .priority = -1,
            .traits = BP_DEVICE_HOST_MEMORY | BP_DEVICE_CONCURRENT}};
-}
-
-void run(const reference::Kernel& kernel, const bp::Call& call) {
-  const auto shape_output = [&call](bp::Value output, const reference::Shape& shape) {
-    call.set_output(output, output.dtype(), shape);
-  };
-  reference::Task(call, call.host(), shape_output).run(kernel.compute);
 }
 
 }  // namespace
 
 BACKPLANE_PLUGIN("reference", "1.0", plugin) {
-  const bp::DTypes dtypes = reference::every_dtype();
+  const bp::DTypes dtypes = every_dtype();
   for (const auto& kernel : plugin.state<reference::Kernels>(reference::all_kernels())) {
-    bp::Op& row = plugin.op(kernel.op, dtypes, [&kernel](bp::Call& call) { run(kernel, call); });
-    reference::complete_row(row, kernel, dtypes);
+    const auto run = [&kernel](bp::Call& call) { reference::Task(call).run(kernel.compute); };
+    // No op has more than four type variables, and the core narrows each to what the op allows.
+    bp::Op& row = plugin.op(kernel.op, dtypes, run).types(dtypes).types(dtypes).types(dtypes);
+    if (kernel.check != nullptr) row.check(kernel.check);
   }
   plugin.devices(
       list_devices, [](const bp_device_info&) { return std::make_unique<bp::Device>(); },

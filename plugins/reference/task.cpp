@@ -4,12 +4,6 @@
 #include <string>
 
 namespace reference {
-
-Task::Task(const Node& node, backplane::plugin::Host host, ShapeOutput shape_output)
-    : Node(node), host_(host), shape_output_(std::move(shape_output)) {}
-
-Task::~Task() = default;
-
 namespace {
 
 void clear_spare_bits(Value value) {
@@ -26,7 +20,7 @@ void Task::run(const Compute& compute) const {
 }
 
 Value Task::shaped_output(size_t i, const Shape& shape) const {
-  if (output(i)) shape_output_(output(i), shape);
+  if (output(i)) call_.set_output(output(i), output(i).dtype(), shape);
   clear_spare_bits(output(i));
   return output(i);
 }
@@ -48,7 +42,7 @@ void Task::for_ranges(Index count, Index cost,
     if (count > 0) body(0, count);
     return;
   }
-  host_.parallel_for((count + grain - 1) / grain, [&](size_t range, size_t /*worker*/) {
+  call_.parallel_for((count + grain - 1) / grain, [&](size_t range, size_t /*worker*/) {
     const Index begin = static_cast<Index>(range) * grain;
     body(begin, std::min(count, begin + grain));
   });

@@ -19,13 +19,8 @@ using Shape = std::vector<Index>;
 class Task : public backplane::plugin::Node {
  public:
   using Compute = std::function<void(const Task&)>;
-  /// Gives a shape and a buffer to an output whose shape depends on data.
-  using ShapeOutput = std::function<void(Value, const Shape&)>;
 
-  Task(const Node& node, backplane::plugin::Host host, ShapeOutput shape_output);
-  Task(const Task&) = delete;
-  Task& operator=(const Task&) = delete;
-  ~Task();
+  explicit Task(const backplane::plugin::Call& call) : Node(call), call_(call) {}
 
   /// Calls the kernel, after clearing the spare bits of packed outputs.
   void run(const Compute& compute) const;
@@ -42,8 +37,7 @@ class Task : public backplane::plugin::Node {
   void for_ranges(Index count, Index cost, const std::function<void(Index, Index)>& body) const;
 
  private:
-  backplane::plugin::Host host_;
-  ShapeOutput shape_output_;
+  const backplane::plugin::Call& call_;
 };
 
 /// Fails unless `low <= value <= high`. `what` names the value in the message.

@@ -1,4 +1,4 @@
 include(../reference/kernels.cmake)
 
-backplane_plugin(sim launch.cpp memory.cpp plugin.cpp settings.cpp timeline.cpp)
-target_link_libraries(backplane_sim PRIVATE backplane_reference_kernels)
+backplane_plugin(sim launch.cpp memory.cpp plugin.cpp reference.cpp settings.cpp timeline.cpp
+  $<TARGET_OBJECTS:backplane_reference_kernels> $<TARGET_OBJECTS:backplane_reference_embedded>)

@@ -1,9 +1,4 @@
-#include "sim/launch.hpp"
-
-#include <algorithm>
-#include <cmath>
-
-#include "reference/elements.hpp"
+#include "launch.hpp"
 
 namespace sim {
 namespace {
@@ -15,16 +10,21 @@ size_t bytes_of(const bp_value& value) {
   return (bits + 7) / 8;
 }
 
-/// Changes every finite element by more than any tolerance.
+/// Changes every element by more than any tolerance. An integer's lowest bit flips. A float changes
+/// its sign, and grows to 2 if it is smaller: that is the top bit of its exponent alone.
 void spoil(bp::Value output) {
-  if (reference::is_integer(output.dtype())) {
-    reference::Ints values = reference::ints(output);
-    for (int64_t& value : values) value ^= 1;
-    return reference::write(output, values);
+  auto* const bytes = output.data<uint8_t>();
+  const auto is_set = [=](size_t bit) { return ((bytes[bit / 8] >> (bit % 8)) & 1) != 0; };
+  const auto flip = [=](size_t bit) { bytes[bit / 8] ^= 1U << (bit % 8); };
+  const size_t width = bp::bits(output.dtype());
+  const bool real = std::strchr(name(output.dtype()), 'f') != nullptr;
+  for (size_t first = 0; first < output.size() * width; first += width) {
+    const size_t sign = first + width - 1;
+    flip(real ? sign : first);
+    for (size_t bit = first; real && !is_set(sign - 1); ++bit) {
+      if (is_set(bit) || bit == sign - 1) flip(bit);
+    }
   }
-  reference::Reals values = reference::reals(output);
-  for (double& value : values) value = -value - std::copysign(1, value);
-  reference::write(output, values);
 }
 
 }  // namespace
@@ -66,7 +66,6 @@ Launch::Launch(const bp::Call& call, const DeclaredOp& op, Memory& memory, int d
     : op_(op),
       memory_(memory),
       device_(device),
-      host_(call.host()),
       tensors_(call.num_values()),
       graph_(*call.raw_call().graph) {
   std::vector<const bp_value*> values;
@@ -123,7 +122,7 @@ void Launch::check_overlaps() const {
       if (&other != &output && output.buffer != nullptr && other.buffer == output.buffer &&
           other.offset < output.offset + bytes_of(output.value) &&
           output.offset < other.offset + bytes_of(other.value)) {
-        throw bp::Error(BP_FAILED, device_id(device_) + " was given an output of " + op_.kernel.op +
+        throw bp::Error(BP_FAILED, device_id(device_) + " was given an output of " + op_.row->name +
                                        " that overlaps another tensor");
       }
     }
@@ -136,19 +135,19 @@ bool Launch::needs_call() const {
   });
 }
 
-void Launch::run(const bp::Call* call) {
-  const auto shape_output = [&](bp::Value output, const reference::Shape& shape) {
-    Tensor& tensor = tensors_[output.index()];
+void Launch::run(const Reference& reference, const bp::Call* call) {
+  const auto set_output = [&](int32_t value, const bp::Shape& shape) {
+    Tensor& tensor = tensors_[value];
     if (call == nullptr) {
       if (shape == tensor.shape) return;
       throw bp::Error(BP_FAILED, "sim was given an output of the wrong shape");
     }
-    call->set_output(call->value(output.index()), output.dtype(), shape);
-    describe(tensor, call->value(output.index()).raw());
+    call->set_output(call->value(value), call->value(value).dtype(), shape);
+    describe(tensor, call->value(value).raw());
     map(tensor);
   };
   for (Tensor& tensor : tensors_) map(tensor);
-  reference::Task(bp::Node(&graph_, 0), host_, shape_output).run(op_.kernel.compute);
+  reference.call(*op_.row, op_.row->kernel->run, graph_, set_output);
   misbehave();
 }
 
@@ -156,7 +155,7 @@ void Launch::misbehave() {
   const bp::Node node(&graph_, 0);
   for (size_t i = 0; i < node.num_outputs(); ++i) {
     const bp::Value output = node.output(i);
-    if (reference::count(output) == 0) continue;
+    if (!output || output.size() == 0) continue;
     if (op_.fault == Fault::wrong) spoil(output);
     if (op_.fault == Fault::overrun) {
       const Tensor& tensor = tensors_[output.index()];

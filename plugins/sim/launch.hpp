@@ -3,8 +3,8 @@
 
 #include <list>
 
-#include "sim/memory.hpp"
-#include "sim/settings.hpp"
+#include "memory.hpp"
+#include "settings.hpp"
 
 namespace sim {
 
@@ -19,12 +19,12 @@ class Launch {
   /// Whether an output's shape depends on data, so that the call must still be open.
   bool needs_call() const;
   /// `call` may be null unless needs_call().
-  void run(const bp::Call* call);
+  void run(const Reference& reference, const bp::Call* call);
 
  private:
   struct Tensor {
     bp_value value;  ///< Its buffer is a host pointer while the kernel runs.
-    reference::Shape shape;
+    bp::Shape shape;
     void* buffer = nullptr;  ///< The device's handle; null for a tensor in host memory.
     size_t offset = 0;
     std::shared_ptr<uint8_t> bytes;
@@ -42,7 +42,6 @@ class Launch {
   const DeclaredOp& op_;
   Memory& memory_;
   int device_;
-  bp::Host host_;
   std::list<std::vector<uint8_t>> kept_;
   std::vector<Tensor> tensors_;
   bp_graph graph_;

@@ -1,4 +1,4 @@
-#include "sim/memory.hpp"
+#include "memory.hpp"
 
 #include <backplane/plugin.hpp>
 #include <bit>

@@ -5,8 +5,8 @@
 #include <bit>
 #include <csignal>
 
-#include "sim/launch.hpp"
-#include "sim/timeline.hpp"
+#include "launch.hpp"
+#include "timeline.hpp"
 
 namespace sim {
 namespace {
@@ -18,8 +18,10 @@ constexpr intptr_t kDefaultStream = 1;
 constexpr intptr_t kIncomingStream = 3;
 
 struct Machine {
-  explicit Machine(bp::Plugin& plugin) : settings(plugin), memory(settings.memory) {}
+  explicit Machine(bp::Plugin& plugin)
+      : reference(plugin.host()), settings(plugin, reference), memory(settings.memory) {}
 
+  Reference reference;
   Settings settings;
   Memory memory;
   Timeline timeline;
@@ -95,16 +97,17 @@ class Device final : public bp::Device {
     auto launch = std::make_shared<Launch>(call, op, machine_.memory, ordinal_);
     if (launch->needs_call()) {
       machine_.timeline.finish(ordinal_, call.queue());
-      return launch->run(&call);
+      return launch->run(machine_.reference, &call);
     }
-    machine_.timeline.submit(ordinal_, call.queue(), [launch, name = op.kernel.op] {
-      try {
-        launch->run(nullptr);
-      } catch (const bp::Error& error) {
-        // By now the core cannot tell which node failed.
-        throw bp::Error(error.status(), std::string(name) + ": " + error.what());
-      }
-    });
+    machine_.timeline.submit(
+        ordinal_, call.queue(), [launch, &reference = machine_.reference, name = op.row->name] {
+          try {
+            launch->run(reference, nullptr);
+          } catch (const bp::Error& error) {
+            // By now the core cannot tell which node failed.
+            throw bp::Error(error.status(), std::string(name) + ": " + error.what());
+          }
+        });
   }
 
  private:
@@ -202,7 +205,7 @@ class Kernel {
 
  private:
   std::string blame(const char* verb) const {
-    return std::string("sim ") + verb + " " + op_.kernel.op + ", as sim.fault asks";
+    return std::string("sim ") + verb + " " + op_.row->name + ", as sim.fault asks";
   }
 
   const DeclaredOp& op_;
@@ -231,8 +234,12 @@ void declare(bp::Plugin& plugin) {
   Machine& machine = plugin.state<Machine>(plugin);
   const Settings& settings = machine.settings;
   for (const DeclaredOp& op : settings.ops) {
-    bp::Op& row = plugin.op<Kernel>(op.kernel.op, settings.dtypes);
-    reference::complete_row(row, op.kernel, settings.dtypes);
+    bp::Op& row = plugin.op<Kernel>(op.row->name, settings.dtypes);
+    for (size_t i = 1; i < op.row->num_dtypes; ++i) row.types(settings.dtypes);
+    if (op.row->kernel->check == nullptr) continue;
+    row.check([&machine, &op](const bp::Call& call) {
+      machine.reference.call(*op.row, op.row->kernel->check, *call.raw_call().graph);
+    });
   }
   plugin.devices([&settings] { return list_devices(settings); },
                  [&machine](const bp_device_info& info) {

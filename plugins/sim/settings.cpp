@@ -1,4 +1,4 @@
-#include "sim/settings.hpp"
+#include "settings.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -59,10 +59,10 @@ int choose(const char* key, std::string_view word, const char* const (&names)[Si
   reject(key, word, choices);
 }
 
-bp::DTypes read_dtypes(const std::string& list) {
-  if (list == kAll) return reference::every_dtype();
+bp::DTypes read_dtypes(const std::string& list, const Reference& reference) {
   bp::DTypes dtypes;
-  for (const std::string& item : split(list)) {
+  if (list == kAll) dtypes.mask = reference.ops()[0]->dtypes[0];
+  for (const std::string& item : split(list == kAll ? "" : list)) {
     dtypes.mask |= BP_DTYPE_BIT(choose("dtypes", item, kDTypeNames));
   }
   return dtypes;
@@ -70,7 +70,7 @@ bp::DTypes read_dtypes(const std::string& list) {
 
 DeclaredOp& lookup(const char* key, std::vector<DeclaredOp>& ops, std::string_view op) {
   for (DeclaredOp& known : ops) {
-    if (op == known.kernel.op) return known;
+    if (op == known.row->name) return known;
   }
   reject(key, op, "an op that has a kernel; `backplane ops reference` lists them");
 }
@@ -89,11 +89,11 @@ void read_faults(const std::string& list, std::vector<DeclaredOp>& ops) {
 
 }  // namespace
 
-Settings::Settings(bp::Plugin& plugin)
+Settings::Settings(bp::Plugin& plugin, const Reference& reference)
     : devices(read_number(plugin, "devices", "0", 0, kMostDevices)),
       memory(read_number(plugin, "memory", kDefaultMemory, 1, INT64_MAX)),
-      dtypes(read_dtypes(plugin.option("dtypes", kAll))) {
-  for (const reference::Kernel& kernel : reference::all_kernels()) ops.push_back({kernel});
+      dtypes(read_dtypes(plugin.option("dtypes", kAll), reference)) {
+  for (const bp_op* row : reference.ops()) ops.push_back({row});
   read_faults(plugin.option("fault"), ops);
   const std::string list = plugin.option("ops", kAll);
   if (list == kAll) return;
@@ -105,7 +105,7 @@ Settings::Settings(bp::Plugin& plugin)
 
 const DeclaredOp* Settings::find(std::string_view op) const {
   for (const DeclaredOp& declared : ops) {
-    if (op == declared.kernel.op) return &declared;
+    if (op == declared.row->name) return &declared;
   }
   return nullptr;
 }

@@ -1,25 +1,20 @@
 // The sim.* options.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "reference/kernels.hpp"
+#include "reference.hpp"
 
 namespace sim {
-
-namespace bp = backplane::plugin;
 
 enum class Fault { none, refuse, refuse_shape, fail, wrong, overrun, crash };
 
 struct DeclaredOp {
-  reference::Kernel kernel;
+  const bp_op* row;  ///< In reference's table.
   Fault fault = Fault::none;
 };
 
 struct Settings {
   /// Declares the options and reads them. Fails on a value that it does not understand.
-  explicit Settings(bp::Plugin& plugin);
+  Settings(bp::Plugin& plugin, const Reference& reference);
 
   /// Null if the op is not declared.
   const DeclaredOp* find(std::string_view op) const;

@@ -1,9 +1,9 @@
-#include "sim/timeline.hpp"
+#include "timeline.hpp"
 
 #include <backplane/plugin.hpp>
 #include <cfenv>
 
-#include "sim/memory.hpp"
+#include "memory.hpp"
 
 namespace sim {
 

@@ -38,7 +38,7 @@ Blend filter_blend(double at, bool is_cubic, double a, double shrink = 1) {
 }
 
 /// One axis of a Resize.
-struct Stretch {
+struct Scaling {
   double in;
   double out;
   /// The scale, as a fraction, so that coordinates that are whole numbers come out exact.
@@ -75,29 +75,29 @@ bool crops(const Task& task) {
   return task.get_string("coordinate_transformation_mode") == "tf_crop_and_resize";
 }
 
-std::vector<Stretch> stretches_of(const Task& task) {
+std::vector<Scaling> scalings_of(const Task& task) {
   const Value x = task.input(0);
   const Shape axes = listed_axes(task.list("axes"), x.rank(), x.rank());
   const Reals roi = crops(task) ? reals(task.input(1)) : Reals();
   const Reals scales = reals(task.input(2));
   const Reals sizes = reals(task.input(3));
   const std::string_view policy = task.get_string("keep_aspect_ratio_policy");
-  std::vector<Stretch> all;
+  std::vector<Scaling> all;
   for (Index axis = 0; axis < x.rank(); ++axis) {
     all.push_back(
         {static_cast<double>(x.dim(axis)), static_cast<double>(task.output(0).dim(axis))});
   }
   if (!roi.empty() && roi.size() != 2 * axes.size()) invalid("roi needs two numbers for each axis");
-  Stretch common{};
+  Scaling common{};
   for (size_t i = 0; i < axes.size(); ++i) {
-    Stretch& stretch = all[axes[i]];
-    stretch.over = sizes.empty() ? scales.at(i) : sizes.at(i);
-    stretch.under = sizes.empty() ? 1 : stretch.in;
-    stretch.exact = !sizes.empty();
-    if (i == 0 || (stretch.scale() < common.scale()) == (policy == "not_larger")) common = stretch;
+    Scaling& scaling = all[axes[i]];
+    scaling.over = sizes.empty() ? scales.at(i) : sizes.at(i);
+    scaling.under = sizes.empty() ? 1 : scaling.in;
+    scaling.exact = !sizes.empty();
+    if (i == 0 || (scaling.scale() < common.scale()) == (policy == "not_larger")) common = scaling;
     if (roi.empty()) continue;
-    stretch.roi_start = roi[i];
-    stretch.roi_end = roi[axes.size() + i];
+    scaling.roi_start = roi[i];
+    scaling.roi_end = roi[axes.size() + i];
   }
   if (sizes.empty() || policy == "stretch") return all;
   for (const Index axis : axes) {
@@ -114,18 +114,18 @@ double nearest(double at, std::string_view mode) {
 }
 
 /// What one output coordinate is made of. Empty if it takes the extrapolation value.
-Blend resize_blend(const Task& task, const Stretch& stretch, Index x) {
-  if (!stretch.changes()) return {{x, 1}};
+Blend resize_blend(const Task& task, const Scaling& scaling, Index x) {
+  if (!scaling.changes()) return {{x, 1}};
   const std::string_view mode = task.get_string("mode");
-  const double at = stretch.source(
+  const double at = scaling.source(
       static_cast<double>(x), task.get_string("coordinate_transformation_mode"), mode == "nearest");
-  if (crops(task) && !(at >= 0 && at <= stretch.in - 1)) return {};
-  const Index last = to_int(stretch.in) - 1;
+  if (crops(task) && !(at >= 0 && at <= scaling.in - 1)) return {};
+  const Index last = to_int(scaling.in) - 1;
   if (mode == "nearest") {
     return {{std::clamp<Index>(to_int(nearest(at, task.get_string("nearest_mode"))), 0, last), 1}};
   }
   const double shrink =
-      task.flag("antialias") ? std::clamp(stretch.scale(), 0.5 / stretch.in, 1.0) : 1;
+      task.flag("antialias") ? std::clamp(scaling.scale(), 0.5 / scaling.in, 1.0) : 1;
   Blend blend = filter_blend(at, mode == "cubic", task.get_float("cubic_coeff_a"), shrink);
   double total = 0;
   for (auto& [index, weight] : blend) {
@@ -140,8 +140,8 @@ Blend resize_blend(const Task& task, const Stretch& stretch, Index x) {
 /// Interpolates one axis after another, from the innermost, on blocks of a bounded size.
 class Interpolation {
  public:
-  Interpolation(const Task& task, const std::vector<Stretch>& stretches)
-      : task_(task), x_(task.input(0)), y_(task.output(0)), stretches_(stretches) {}
+  Interpolation(const Task& task, const std::vector<Scaling>& scalings)
+      : task_(task), x_(task.input(0)), y_(task.output(0)), scalings_(scalings) {}
 
   void run() const {
     std::vector<Span> whole;
@@ -168,7 +168,7 @@ class Interpolation {
     Span* halved = nullptr;
     for (size_t axis = 0; axis < block.size(); ++axis) {
       const double length = static_cast<double>(block[axis].count) *
-                            std::max(1.0, stretches_[axis].in / stretches_[axis].out);
+                            std::max(1.0, scalings_[axis].in / scalings_[axis].out);
       size *= length;
       if (block[axis].count == 1 || length <= longest) continue;
       longest = length;
@@ -194,7 +194,7 @@ class Interpolation {
     Reals values(product(from.shape));
     load(task_.input(0), from.merged(), 0, std::ssize(values), values.data());
     for (Index axis = y_.rank() - 1, inner = 1; axis >= 0; inner *= to.shape[axis--]) {
-      if (stretches_[axis].changes())
+      if (scalings_[axis].changes())
         values = blended(values, blends[axis], from.shape[axis], inner);
     }
     const Value y = task_.output(0);
@@ -213,7 +213,7 @@ class Interpolation {
     Index low = x_.shape[axis] - 1;
     Index high = 0;
     for (Index i = 0; i < outputs.count; ++i) {
-      blends.push_back(resize_blend(task_, stretches_[axis], outputs.first + i));
+      blends.push_back(resize_blend(task_, scalings_[axis], outputs.first + i));
       for (const Weighted& part : blends.back()) {
         low = std::min(low, part.at);
         high = std::max(high, part.at);
@@ -246,23 +246,23 @@ class Interpolation {
   const Task& task_;
   View x_;
   View y_;
-  const std::vector<Stretch>& stretches_;
+  const std::vector<Scaling>& scalings_;
 };
 
 void resize(const Task& task) {
   const Value y = task.output(0);
   if (count(task.input(0)) == 0) invalid("an empty tensor cannot be resized to one with elements");
-  const std::vector<Stretch> stretches = stretches_of(task);
+  const std::vector<Scaling> scalings = scalings_of(task);
   if (task.get_string("mode") == "nearest" && !crops(task)) {
     std::vector<Shape> sources(y.rank());
     for (Index axis = 0; axis < y.rank(); ++axis) {
       for (Index x = 0; x < y.dim(axis); ++x) {
-        sources[axis].push_back(resize_blend(task, stretches[axis], x)[0].at);
+        sources[axis].push_back(resize_blend(task, scalings[axis], x)[0].at);
       }
     }
     return move_by_coordinates(task, sources);
   }
-  Interpolation(task, stretches).run();
+  Interpolation(task, scalings).run();
 }
 
 /// Mirrors a pixel about the outer pixels' centres, or else about their outer edges.
