@@ -7,7 +7,12 @@ find_package(nlohmann_json 3.11 REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(api_sources ${sources})
 list(FILTER api_sources INCLUDE REGEX "/core/api/")
-list(FILTER sources EXCLUDE REGEX "/core/api/")
+list(FILTER sources EXCLUDE REGEX "/core/(api|output)/")
+
+# It needs nothing else of the core, and the command line links it too.
+add_library(backplane_output STATIC output/json.cpp output/text.cpp output/write_file.cpp)
+target_include_directories(backplane_output PUBLIC .)
+target_link_libraries(backplane_output PRIVATE nlohmann_json::nlohmann_json)
 
 # Everything under the C API. Tests of the internals link this too.
 add_library(backplane_internals STATIC ${sources})
@@ -16,7 +21,7 @@ target_include_directories(backplane_internals SYSTEM PUBLIC
   ${BACKPLANE_BOOST_INCLUDE} ${BACKPLANE_SPDLOG_INCLUDE} ${BACKPLANE_DLPACK_INCLUDE})
 target_compile_definitions(backplane_internals PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
 target_link_libraries(backplane_internals PUBLIC
-  Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+  backplane_output Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(backplane SHARED ${api_sources})
 add_library(Backplane::backplane ALIAS backplane)

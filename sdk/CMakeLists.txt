@@ -1,5 +1,6 @@
 include(cmake/BackplanePlugin.cmake)
 
+add_subdirectory(tooling)
 add_subdirectory(conformance)
 add_subdirectory(cli)
 

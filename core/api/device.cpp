@@ -2,16 +2,13 @@
 
 #include <cinttypes>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "api/tensor.hpp"
 #include "device/view.hpp"
+#include "output/json.hpp"
 
 namespace bp {
 namespace {
-
-using Json = nlohmann::ordered_json;
-using Rows = std::vector<std::vector<std::string>>;
 
 constexpr int kReportVersion = 1;
 
@@ -63,42 +60,37 @@ const char* version_of(const PluginView& view) {
 }
 
 std::string as_json(const Runtime& runtime, std::span<const DeviceReport> reports) {
-  Json whole;
-  whole["version"] = kReportVersion;
-  whole["devices"] = Json::array();
+  std::vector<Json> devices;
   for (const auto& [device, free, note] : reports) {
     const bp_device_info& info = device->target().info;
-    Json& entry = whole["devices"].emplace_back();
-    entry["name"] = device->name();
-    entry["id"] = info.id;
-    entry["description"] = info.description;
-    entry["dtypes"] = Json::array();
-    for (const DType dtype : members(info.dtypes)) entry["dtypes"].push_back(name(dtype));
-    entry["host_memory"] = device->target().host_memory();
-    entry["memory_total"] = total_memory(device);
-    entry["memory_free"] = free ? Json(*free) : Json();
-    entry["note"] = note;
+    devices.push_back(Json::object({{"name", device->name()},
+                                    {"id", info.id},
+                                    {"description", info.description},
+                                    {"dtypes", name_list(info.dtypes)},
+                                    {"host_memory", device->target().host_memory()},
+                                    {"memory_total", total_memory(device)},
+                                    {"memory_free", free ? Json(*free) : Json()},
+                                    {"note", note}}));
   }
-  whole["plugins"] = Json::array();
+  std::vector<Json> plugins;
   for (const auto& view : runtime.plugins()) {
-    Json& entry = whole["plugins"].emplace_back();
-    entry["name"] = view->name();
-    entry["version"] = version_of(*view);
-    entry["path"] = view->file().path;
-    entry["state"] = name(view->contents().state);
-    entry["reason"] = view->contents().reason;
+    plugins.push_back(Json::object({{"name", view->name()},
+                                    {"version", version_of(*view)},
+                                    {"path", view->file().path},
+                                    {"state", name(view->contents().state)},
+                                    {"reason", view->contents().reason}}));
   }
-  whole["threads"] = runtime.thread_pool().workers();
-  whole["local_rank"] = runtime.local_rank().index;
-  whole["local_ranks"] = runtime.local_rank().count;
-  return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return Json::document({{"version", kReportVersion},
+                         {"devices", Json::lines(devices)},
+                         {"plugins", Json::lines(plugins)},
+                         {"threads", runtime.thread_pool().workers()},
+                         {"local_rank", runtime.local_rank().index},
+                         {"local_ranks", runtime.local_rank().count}});
 }
 
 std::string brief_dtypes(bp_dtypes dtypes) {
   constexpr size_t kShown = 5;
-  std::vector<std::string> listed;
-  for (const DType dtype : members(dtypes)) listed.emplace_back(name(dtype));
-  return listed.size() == members(kAnyDType).size() ? "all" : join(listed, kShown);
+  return members(dtypes) == members(kAnyDType) ? "all" : join(name_list(dtypes), kShown);
 }
 
 std::string as_summary(const Runtime& runtime, std::span<const DeviceReport> reports) {

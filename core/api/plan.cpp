@@ -3,9 +3,9 @@
 #include "api/handles.hpp"
 #include "api/model.hpp"
 #include "exec/program.hpp"
+#include "report/report.hpp"
+#include "report/target_file.hpp"
 #include "route/match.hpp"
-#include "route/report.hpp"
-#include "route/target_file.hpp"
 
 using bp::guard;
 using bp::required;

@@ -1,6 +1,6 @@
 #include "api/tensor.hpp"
 
-#include "loader/plugin.hpp"
+#include "abi/plugin.hpp"
 
 namespace bp {
 

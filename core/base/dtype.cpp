@@ -129,11 +129,13 @@ std::vector<DType> members(bp_dtypes set) {
   return found;
 }
 
-std::string names(bp_dtypes set) {
+std::vector<std::string> name_list(bp_dtypes set) {
   std::vector<std::string> found;
   for (const DType dtype : members(set)) found.emplace_back(name(dtype));
-  return join(found);
+  return found;
 }
+
+std::string names(bp_dtypes set) { return join(name_list(set)); }
 
 size_t element_count(std::span<const int64_t> shape) {
   if (shape.size() > kMaxRank) {

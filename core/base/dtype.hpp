@@ -61,6 +61,7 @@ const char* name(DType dtype);
 size_t bits(DType dtype);
 /// The known dtypes of a set, floats first.
 std::vector<DType> members(bp_dtypes set);
+std::vector<std::string> name_list(bp_dtypes set);
 /// "f32, f16"
 std::string names(bp_dtypes set);
 inline void append(std::string& text, DType dtype) { text += name(dtype); }

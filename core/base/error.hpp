@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "base/text.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 

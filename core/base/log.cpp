@@ -8,7 +8,7 @@
 #include <set>
 
 #include "base/fork.hpp"
-#include "base/text.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {
@@ -19,19 +19,6 @@ constexpr size_t kOff = BP_LOG_ERROR + 1;
 // spdlog has our four levels in the same order, after its own `trace`.
 spdlog::level::level_enum to_spdlog(size_t level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + level);
-}
-
-/// A plugin's message may quote any bytes, and stderr may be a terminal.
-std::string without_controls(std::string_view message) {
-  const auto plain = [](char byte) { return byte == '\n' || (byte >= ' ' && byte <= '~'); };
-  std::string text;
-  for (auto next = message.begin(); next != message.end();) {
-    const auto odd = std::find_if_not(next, message.end(), plain);
-    text.append(next, odd);
-    next = std::find_if(odd, message.end(), plain);
-    text += printable({odd, next});
-  }
-  return text;
 }
 
 spdlog::sink_ptr make_sink(LogCallback callback, void* user) {
@@ -72,7 +59,7 @@ void Log::write(bp_log_level level, std::string_view message) const noexcept {
   const auto severity = to_spdlog(std::clamp<bp_log_level>(level, BP_LOG_DEBUG, BP_LOG_ERROR));
   if (!state_ || !state_->logger.should_log(severity)) return;
   try {
-    const std::string text = state_->to_stderr ? without_controls(message) : std::string(message);
+    const std::string text = state_->to_stderr ? escape_controls(message) : std::string(message);
     const std::lock_guard lock(state_->writing);
     state_->logger.log(severity, spdlog::string_view_t(text.data(), text.size()));
   } catch (...) {  // NOLINT(bugprone-empty-catch): a lost message must not fail the work.

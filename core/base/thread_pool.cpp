@@ -1,4 +1,5 @@
-// A loop's first indices are seats, one for each worker; the rest are tickets that anyone takes.
+// A loop's first indices are static, one for each worker, and idle threads steal them; the rest are
+// dynamic, and go to whoever asks next.
 // A thread reads a loop's body only after it has claimed an index, and the loop cannot end before
 // that index is done. So the caller never waits for a worker that holds no work.
 #include "base/thread_pool.hpp"
@@ -25,8 +26,8 @@ namespace {
 constexpr size_t kApart = 128;
 /// A caller beyond this many at once runs its loop alone.
 constexpr size_t kMaxCallers = 8;
-constexpr unsigned kSeatBits = 16;
-static_assert(ThreadPool::kMaxWorkers < 1U << kSeatBits);
+constexpr unsigned kStaticBits = 16;
+static_assert(ThreadPool::kMaxWorkers < 1U << kStaticBits);
 
 thread_local bool inside_loop = false;
 
@@ -59,7 +60,7 @@ class Spinner {
 
 /// Lets threads sleep until a condition may have changed. Waking costs one load if none sleeps.
 /// The condition must be written and read with sequentially consistent operations.
-class Sleepers {
+class EventCount {
  public:
   template <class Condition>
   void sleep_unless(const Condition& condition) {
@@ -80,7 +81,7 @@ class Sleepers {
 /// Moves a worker that finds itself on its caller's CPU. Schedulers like to wake a thread where its
 /// waker runs, and in a virtual machine may leave both there for a second while other CPUs idle.
 /// The worker's affinity is put back at once, so nothing stays pinned.
-class Sidestep {
+class Migration {
  public:
   void leave(int cpu) {
     if (cpu < 0 || cpu != sched_getcpu()) return;
@@ -101,10 +102,10 @@ class Sidestep {
   std::chrono::steady_clock::time_point last_;
 };
 
-/// Where one caller at a time posts its loop.
-class Board {
+/// Where one caller at a time publishes its loop.
+class JobSlot {
  public:
-  explicit Board(size_t workers) : seats_(workers) {}
+  explicit JobSlot(size_t workers) : claims_(workers) {}
 
   bool try_acquire() {
     return !busy_.load(std::memory_order_relaxed) &&
@@ -112,48 +113,48 @@ class Board {
   }
   void release() { busy_.store(false, std::memory_order_release); }
 
-  /// The latest loop's serial number, above its number of seats.
-  uint64_t notice() const { return notice_.load(); }
-  static size_t seats(uint64_t notice) { return notice % (1U << kSeatBits); }
+  /// The latest loop's serial number, above its number of static indices.
+  uint64_t epoch() const { return epoch_.load(); }
+  static size_t static_count(uint64_t epoch) { return epoch % (1U << kStaticBits); }
   int callers_cpu() const { return cpu_.load(std::memory_order_relaxed); }
 
   uint64_t post(size_t count, ThreadPool::Body body, void* user) {
-    const size_t seated = std::min(count, seats_.size());
-    const uint64_t notice = (++serial_ << kSeatBits) | seated;
+    const size_t statics = std::min(count, claims_.size());
+    const uint64_t epoch = (++serial_ << kStaticBits) | statics;
     body_ = body;
     user_ = user;
     count_ = count;
     fegetmode(&mode_);
     cpu_.store(sched_getcpu(), std::memory_order_relaxed);
-    has_tickets_.store(count > seated, std::memory_order_relaxed);
-    if (count > seated) tickets_.store(count - seated, std::memory_order_release);
-    notice_.store(notice);
-    return notice;
+    has_dynamic_.store(count > statics, std::memory_order_relaxed);
+    if (count > statics) dynamic_left_.store(count - statics, std::memory_order_release);
+    epoch_.store(epoch);
+    return epoch;
   }
 
-  /// The caller's part: its own seat, tickets, and the seats of workers that have not turned up.
-  void lead(uint64_t notice) {
+  /// The caller's part: its own index, dynamic ones, and those of workers that have not turned up.
+  void lead(uint64_t epoch) {
     body_(user_, 0, 0);
-    due_ += count_ - 1 - take_tickets(0);
+    due_ += count_ - 1 - take_dynamic(0);
     if (finished_.load() == due_) return;
-    due_ -= take_empty_seats(notice, 0);
+    due_ -= take_unclaimed(epoch, 0);
     const auto done = [this] { return finished_.load() == due_; };
     for (Spinner spinner; !done();) {
       if (!spinner.spin()) caller_.sleep_unless(done);
     }
   }
 
-  void join(uint64_t notice, size_t worker) {
-    const size_t seated = take_seat(notice, worker, worker);
-    report(seated + take_tickets(worker));
-    // The caller has probably looked at the seat. Fetch its cache line back while there is time.
-    seats_[worker].taken_in.fetch_add(0, std::memory_order_relaxed);
+  void join(uint64_t epoch, size_t worker) {
+    const size_t statics = take_static(epoch, worker, worker);
+    report(statics + take_dynamic(worker));
+    // The caller has probably looked at this claim. Fetch its cache line back while there is time.
+    claims_[worker].taken_in.fetch_add(0, std::memory_order_relaxed);
   }
-  void stand_in(uint64_t notice, size_t worker) { report(take_empty_seats(notice, worker)); }
+  void steal(uint64_t epoch, size_t worker) { report(take_unclaimed(epoch, worker)); }
 
  private:
-  struct alignas(kApart) Seat {
-    std::atomic<uint64_t> taken_in = 0;  ///< The notice of the last loop that used it.
+  struct alignas(kApart) Claim {
+    std::atomic<uint64_t> taken_in = 0;  ///< The epoch of the last loop that used it.
   };
 
   /// In the caller's floating-point mode, so that a result does not depend on who took its index.
@@ -162,30 +163,31 @@ class Board {
     body_(user_, index, worker);
   }
 
-  /// A late thread fails here, since every seat of a finished loop has been taken.
-  size_t take_seat(uint64_t notice, size_t seat, size_t worker) {
-    std::atomic<uint64_t>& taken_in = seats_[seat].taken_in;
+  /// A late thread fails here, since every static index of a finished loop has been taken.
+  size_t take_static(uint64_t epoch, size_t index, size_t worker) {
+    std::atomic<uint64_t>& taken_in = claims_[index].taken_in;
     uint64_t last = taken_in.load(std::memory_order_relaxed);
-    while (last < notice) {
-      if (taken_in.compare_exchange_weak(last, notice, std::memory_order_relaxed)) {
-        compute(seat, worker);
+    while (last < epoch) {
+      if (taken_in.compare_exchange_weak(last, epoch, std::memory_order_relaxed)) {
+        compute(index, worker);
         return 1;
       }
     }
     return 0;
   }
 
-  size_t take_empty_seats(uint64_t notice, size_t worker) {
+  size_t take_unclaimed(uint64_t epoch, size_t worker) {
     size_t taken = 0;
-    for (size_t seat = 1; seat < seats(notice); ++seat) taken += take_seat(notice, seat, worker);
+    for (size_t index = 1; index < static_count(epoch); ++index)
+      taken += take_static(epoch, index, worker);
     return taken;
   }
 
-  /// A late thread may get a ticket of a later loop, which is as good.
-  size_t take_tickets(size_t worker) {
-    if (!has_tickets_.load(std::memory_order_relaxed)) return 0;
+  /// A late thread may get an index of a later loop, which is as good.
+  size_t take_dynamic(size_t worker) {
+    if (!has_dynamic_.load(std::memory_order_relaxed)) return 0;
     for (size_t taken = 0;; ++taken) {
-      const int64_t left = tickets_.fetch_sub(1, std::memory_order_acquire);
+      const int64_t left = dynamic_left_.fetch_sub(1, std::memory_order_acquire);
       if (left <= 0) return taken;
       compute(count_ - left, worker);
     }
@@ -198,20 +200,20 @@ class Board {
   }
 
   // Written by the caller, and polled by the workers.
-  alignas(kApart) std::atomic<uint64_t> notice_ = 0;
+  alignas(kApart) std::atomic<uint64_t> epoch_ = 0;
   ThreadPool::Body body_ = nullptr;
   void* user_ = nullptr;
   size_t count_ = 0;
   femode_t mode_{};
-  std::atomic<bool> has_tickets_ = false;
+  std::atomic<bool> has_dynamic_ = false;
   std::atomic<int> cpu_ = -1;
-  std::vector<Seat> seats_;
+  std::vector<Claim> claims_;
 
-  alignas(kApart) std::atomic<int64_t> tickets_ = 0;
+  alignas(kApart) std::atomic<int64_t> dynamic_left_ = 0;
 
   // Written by the workers, and polled by the caller. It counts over all loops.
   alignas(kApart) std::atomic<uint64_t> finished_ = 0;
-  Sleepers caller_;
+  EventCount caller_;
 
   // Only for callers.
   alignas(kApart) std::atomic<bool> busy_ = false;
@@ -241,19 +243,19 @@ class SignalsBlocked {
 
 }  // namespace
 
-/// The threads of one process, and their boards.
-class ThreadPool::Crew {
+/// The threads of one process, and their job slots.
+class ThreadPool::Team {
  public:
-  explicit Crew(size_t workers) : wanted_(workers - 1) {
-    while (boards_.size() < std::min(workers, kMaxCallers)) {
-      boards_.push_back(std::make_unique<Board>(workers));
+  explicit Team(size_t workers) : wanted_(workers - 1) {
+    while (slots_.size() < std::min(workers, kMaxCallers)) {
+      slots_.push_back(std::make_unique<JobSlot>(workers));
     }
     threads_.reserve(wanted_);
   }
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
 
-  ~Crew() {
+  ~Team() {
     if (!in_this_process()) return;
     stopping_ = true;
     idle_.wake();
@@ -262,30 +264,30 @@ class ThreadPool::Crew {
 
   bool in_this_process() const { return depth_ == fork_depth(); }
 
-  /// False, with nothing done, if every board is in use.
+  /// False, with nothing done, if every job slot is in use.
   bool run(size_t count, Body body, void* user) {
     if (made_.load(std::memory_order_relaxed) < wanted_) make_threads();
-    for (const auto& board : boards_) {
-      if (!board->try_acquire()) continue;
-      const uint64_t notice = board->post(count, body, user);
-      // A worker that was started or woken on this CPU needs a moment of it to step aside.
+    for (const auto& slot : slots_) {
+      if (!slot->try_acquire()) continue;
+      const uint64_t epoch = slot->post(count, body, user);
+      // A worker that was started or woken on this CPU needs a moment of it to migrate.
       if (idle_.wake() || started_.load(std::memory_order_relaxed) < made_) sched_yield();
-      board->lead(notice);
-      board->release();
+      slot->lead(epoch);
+      slot->release();
       return true;
     }
     return false;
   }
 
-  /// The parent process's crew, which other threads may still be looking at.
-  std::unique_ptr<Crew> inherited;
+  /// The parent process's team, which other threads may still be looking at.
+  std::unique_ptr<Team> inherited;
 
  private:
-  using Notices = std::array<uint64_t, kMaxCallers>;
+  using Epochs = std::array<uint64_t, kMaxCallers>;
 
   static constexpr std::chrono::milliseconds kRetryAfter{100};
 
-  /// If the system refuses a thread, the others take its seat until a later loop can have it.
+  /// If the system refuses a thread, the others steal its index until a later loop can have it.
   void make_threads() {
     if (making_.exchange(true, std::memory_order_acquire)) return;
     if (const auto now = std::chrono::steady_clock::now(); now >= next_try_) {
@@ -303,52 +305,52 @@ class ThreadPool::Crew {
   static void* enter(void* self) {
     pthread_setname_np(pthread_self(), "backplane");
     inside_loop = true;
-    auto& crew = *static_cast<Crew*>(self);
-    crew.serve(++crew.started_);
+    auto& team = *static_cast<Team*>(self);
+    team.serve(++team.started_);
     return nullptr;
   }
 
   void serve(size_t worker) {
-    Notices seen{};
-    Sidestep sidestep;
+    Epochs seen{};
+    Migration migration;
     Spinner spinner;
     while (!stopping_.load(std::memory_order_relaxed)) {
-      if (join_new_loops(seen, sidestep, worker)) {
+      if (join_new_loops(seen, migration, worker)) {
         spinner = {};
       } else if (!spinner.spin()) {
-        idle_.sleep_unless([&] { return stopping_ || has_news(seen); });
+        idle_.sleep_unless([&] { return stopping_ || has_new_loops(seen); });
         spinner = {};
       } else if (spinner.ends_first_round()) {
-        // Not sooner, or it would race a free worker for that worker's own seat.
-        for (size_t i = 0; i < boards_.size(); ++i) {
-          if (worker < Board::seats(seen[i])) boards_[i]->stand_in(seen[i], worker);
+        // Not sooner, or it would race a free worker for that worker's own index.
+        for (size_t i = 0; i < slots_.size(); ++i) {
+          if (worker < JobSlot::static_count(seen[i])) slots_[i]->steal(seen[i], worker);
         }
       }
     }
   }
 
-  bool join_new_loops(Notices& seen, Sidestep& sidestep, size_t worker) {
+  bool join_new_loops(Epochs& seen, Migration& migration, size_t worker) {
     bool any = false;
-    for (size_t i = 0; i < boards_.size(); ++i) {
-      const uint64_t notice = boards_[i]->notice();
-      if (notice == seen[i]) continue;
-      seen[i] = notice;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      const uint64_t epoch = slots_[i]->epoch();
+      if (epoch == seen[i]) continue;
+      seen[i] = epoch;
       any = true;
-      sidestep.leave(boards_[i]->callers_cpu());
-      if (worker < Board::seats(notice)) boards_[i]->join(notice, worker);
+      migration.leave(slots_[i]->callers_cpu());
+      if (worker < JobSlot::static_count(epoch)) slots_[i]->join(epoch, worker);
     }
     return any;
   }
 
-  bool has_news(const Notices& seen) const {
-    for (size_t i = 0; i < boards_.size(); ++i) {
-      if (boards_[i]->notice() != seen[i]) return true;
+  bool has_new_loops(const Epochs& seen) const {
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (slots_[i]->epoch() != seen[i]) return true;
     }
     return false;
   }
 
   const uint32_t depth_ = fork_depth();
-  std::vector<std::unique_ptr<Board>> boards_;
+  std::vector<std::unique_ptr<JobSlot>> slots_;
   const size_t wanted_;
   std::atomic<bool> making_ = false;  ///< Guards the next two.
   std::vector<pthread_t> threads_;
@@ -356,20 +358,20 @@ class ThreadPool::Crew {
   std::atomic<size_t> made_ = 0;
   std::atomic<size_t> started_ = 0;
   std::atomic<bool> stopping_ = false;
-  Sleepers idle_;
+  EventCount idle_;
 };
 
-ThreadPool::~ThreadPool() { delete crew_.load(); }
+ThreadPool::~ThreadPool() { delete team_.load(); }
 
-ThreadPool::Crew* ThreadPool::start() noexcept {
-  Crew* crew = crew_.load(std::memory_order_acquire);
-  if (crew != nullptr && crew->in_this_process()) return crew;
+ThreadPool::Team* ThreadPool::start() noexcept {
+  Team* team = team_.load(std::memory_order_acquire);
+  if (team != nullptr && team->in_this_process()) return team;
   try {
     const std::lock_guard lock(starting_);
-    if (crew_ != crew) return crew_;
-    auto* fresh = new Crew(workers_);
-    fresh->inherited.reset(crew);
-    crew_ = fresh;
+    if (team_ != team) return team_;
+    auto* fresh = new Team(workers_);
+    fresh->inherited.reset(team);
+    team_ = fresh;
     return fresh;
   } catch (const std::exception&) {
     return nullptr;
@@ -379,8 +381,8 @@ ThreadPool::Crew* ThreadPool::start() noexcept {
 void ThreadPool::parallel_for(size_t count, Body body, void* user) noexcept {
   const bool nested = inside_loop;
   inside_loop = true;
-  Crew* crew = nested || count < 2 || workers_ < 2 ? nullptr : start();
-  if (crew == nullptr || !crew->run(count, body, user)) {
+  Team* team = nested || count < 2 || workers_ < 2 ? nullptr : start();
+  if (team == nullptr || !team->run(count, body, user)) {
     for (size_t index = 0; index < count; ++index) body(user, index, 0);
   }
   inside_loop = nested;

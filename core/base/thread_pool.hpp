@@ -24,11 +24,11 @@ class ThreadPool {
   void parallel_for(size_t count, Body body, void* user) noexcept;
 
  private:
-  class Crew;
-  Crew* start() noexcept;
+  class Team;
+  Team* start() noexcept;
 
   size_t workers_;
-  std::atomic<Crew*> crew_ = nullptr;
+  std::atomic<Team*> team_ = nullptr;
   CallMutex starting_;
 };
 

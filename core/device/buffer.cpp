@@ -1,9 +1,9 @@
 // The parts of memory.hpp that are not the pool.
 #include <algorithm>
 
-#include "base/plugin_call.hpp"
+#include "abi/plugin.hpp"
+#include "abi/plugin_call.hpp"
 #include "device/memory.hpp"
-#include "loader/plugin.hpp"
 
 namespace bp {
 namespace {

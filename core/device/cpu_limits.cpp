@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "base/options.hpp"
-#include "base/text.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {

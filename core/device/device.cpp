@@ -1,8 +1,8 @@
 #include "device/device.hpp"
 
-#include "base/plugin_call.hpp"
+#include "abi/plugin.hpp"
+#include "abi/plugin_call.hpp"
 #include "device/memory.hpp"
-#include "loader/plugin.hpp"
 
 namespace bp {
 

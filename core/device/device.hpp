@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
+#include "abi/target.hpp"
 #include "base/fork.hpp"
-#include "route/target.hpp"
 
 namespace bp {
 

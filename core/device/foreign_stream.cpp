@@ -1,7 +1,7 @@
 #include "device/foreign_stream.hpp"
 
-#include "base/plugin_call.hpp"
-#include "loader/plugin.hpp"
+#include "abi/plugin.hpp"
+#include "abi/plugin_call.hpp"
 
 namespace bp {
 

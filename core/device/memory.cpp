@@ -6,8 +6,8 @@
 #include <bit>
 #include <new>
 
-#include "base/plugin_call.hpp"
-#include "loader/plugin.hpp"
+#include "abi/plugin.hpp"
+#include "abi/plugin_call.hpp"
 
 namespace bp {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "base/plugin_call.hpp"
-#include "loader/plugin.hpp"
+#include "abi/plugin.hpp"
+#include "abi/plugin_call.hpp"
 
 namespace bp {
 namespace {

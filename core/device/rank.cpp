@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/text.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {

@@ -64,9 +64,9 @@ Kernel::Kernel(DevicePtr device, const GraphPlan& plan, Step step)
       plan_(plan),
       step_(std::move(step)),
       abi_(step_.grouped
-               ? AbiGraph(abi_members(plan, step_.nodes),
+               ? AbiGraph(plan.graph, abi_members(plan, step_.nodes),
                           [&](ValueId id) { return std::ranges::binary_search(step_.outputs, id); })
-               : AbiGraph(lead(), plan.placements[step_.lead].row)),
+               : AbiGraph(plan.graph, lead(), plan.placements[step_.lead].row)),
       operands_(abi_.entries().size()),
       random_(std::ranges::any_of(step_.nodes,
                                   [&](int32_t n) {

@@ -4,8 +4,8 @@
 
 #include "exec/context.hpp"
 #include "exec/inputs.hpp"
+#include "report/target_file.hpp"
 #include "route/match.hpp"
-#include "route/target_file.hpp"
 
 namespace bp {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "abi/plugin.hpp"
 #include "base/error.hpp"
-#include "loader/plugin.hpp"
 
 namespace bp {
 namespace {

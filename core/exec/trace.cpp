@@ -2,9 +2,8 @@
 
 #include <map>
 
-#include "base/json_text.hpp"
-#include "base/text.hpp"
 #include "device/device.hpp"
+#include "output/json.hpp"
 
 namespace bp {
 namespace {
@@ -12,9 +11,8 @@ namespace {
 constexpr int kTraceVersion = 1;
 constexpr size_t kMostSpans = 1'000'000;
 
-std::string microseconds(Trace::Clock::duration time) {
-  const auto nanoseconds = std::chrono::duration_cast<std::chrono::nanoseconds>(time).count();
-  return concat(nanoseconds / 1000, ".", concat(1000 + (nanoseconds % 1000)).substr(1));
+double microseconds(Trace::Clock::duration time) {
+  return std::chrono::duration<double, std::micro>(time).count();
 }
 
 }  // namespace
@@ -44,31 +42,30 @@ void Trace::add_transfer(std::string_view value, const Device* from, const Devic
 }
 
 std::string Trace::json() const {
-  std::vector<std::string> events;
+  std::vector<Json> events;
   std::map<std::string, size_t> tracks;
   for (const Span& span : spans_) {
     const auto [track, is_new] = tracks.try_emplace(span.device, tracks.size() + 1);
-    const std::string thread = concat(track->second);
+    const size_t thread = track->second;
     if (is_new) {
-      events.push_back(json_object({{"name", "\"thread_name\""},
-                                    {"ph", "\"M\""},
-                                    {"pid", "1"},
-                                    {"tid", thread},
-                                    {"args", json_object({{"name", json_string(span.device)}})}}));
+      events.push_back(Json::object({{"name", "thread_name"},
+                                     {"ph", "M"},
+                                     {"pid", 1},
+                                     {"tid", thread},
+                                     {"args", Json::object({{"name", span.device}})}}));
     }
-    events.push_back(json_object({{"name", json_string(span.name)},
-                                  {"cat", json_string(span.category)},
-                                  {"ph", "\"X\""},
-                                  {"ts", microseconds(span.start)},
-                                  {"dur", microseconds(span.length)},
-                                  {"pid", "1"},
-                                  {"tid", thread},
-                                  {"args", json_object({{"op", json_string(span.op)},
-                                                        {"device", json_string(span.device)}})}}));
+    events.push_back(
+        Json::object({{"name", span.name},
+                      {"cat", span.category},
+                      {"ph", "X"},
+                      {"ts", microseconds(span.start)},
+                      {"dur", microseconds(span.length)},
+                      {"pid", 1},
+                      {"tid", thread},
+                      {"args", Json::object({{"op", span.op}, {"device", span.device}})}}));
   }
-  return json_document({{"version", concat(kTraceVersion)},
-                        {"dropped", concat(dropped_)},
-                        {"traceEvents", json_lines(events)}});
+  return Json::document(
+      {{"version", kTraceVersion}, {"dropped", dropped_}, {"traceEvents", Json::lines(events)}});
 }
 
 }  // namespace bp

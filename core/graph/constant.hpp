@@ -30,5 +30,7 @@ using ConstantPtr = std::shared_ptr<const Constant>;
 ConstantPtr constant_from_bytes(DType dtype, Shape shape, const void* bytes);
 ConstantPtr constant_from_ints(DType dtype, Shape shape, std::span<const int64_t> elements);
 ConstantPtr constant_from_reals(DType dtype, Shape shape, std::span<const double> elements);
+/// A constant over bytes from a file, where a bool may be any byte.
+ConstantPtr stored_constant(DType dtype, Shape shape, std::function<Bytes()> load);
 
 }  // namespace bp

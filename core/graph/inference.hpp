@@ -5,8 +5,8 @@
 #include <initializer_list>
 #include <span>
 
-#include "base/text.hpp"
 #include "graph/graph.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 

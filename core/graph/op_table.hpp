@@ -63,7 +63,7 @@ struct OpDef {
   const Operand& output(size_t i) const { return outputs[std::min(i, outputs.size() - 1)]; }
 };
 
-/// Sorted by name.
+/// Sorted by name. graph/ops has its rows.
 std::span<const OpDef> op_table();
 /// Null for an op that the table lacks.
 const OpDef* find_op(std::string_view name);

@@ -11,7 +11,7 @@
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
 
-#include "base/text.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "loader/plugin.hpp"
+#include "abi/plugin.hpp"
 
 namespace bp {
 

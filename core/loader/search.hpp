@@ -1,7 +1,7 @@
 // Finding the plugins of a runtime.
 #pragma once
 
-#include "loader/plugin.hpp"
+#include "abi/plugin.hpp"
 
 namespace bp {
 

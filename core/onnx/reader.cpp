@@ -3,9 +3,10 @@
 #include <charconv>
 
 #include "base/error.hpp"
-#include "onnx/foreign.hpp"
-#include "onnx/importer.hpp"
-#include "onnx/npy.hpp"
+#include "io/foreign.hpp"
+#include "io/npy.hpp"
+#include "onnx/import/importer.hpp"
+#include "output/write_file.hpp"
 
 namespace bp {
 namespace {
@@ -28,7 +29,7 @@ int64_t forced_opset(const Options& options) {
 /// Blames the kind of file if that is recognised, and otherwise passes the cause on.
 [[noreturn]] void refuse(std::string_view subject, std::string_view expected, std::string_view file,
                          const Error& cause) {
-  const std::string_view kind = onnx::describe_foreign(file);
+  const std::string_view kind = describe_foreign(file);
   if (!kind.empty()) fail(BP_INVALID, subject, " is not ", expected, ": it is ", kind);
   fail(cause.status(), "cannot load ", subject, ": ", cause.what());
 }
@@ -54,7 +55,7 @@ ConstantPtr parse_tensor_proto(const Bytes& bytes) {
 
 Model read_model(const std::filesystem::path& path, const Options& options) {
   const int64_t opset = forced_opset(options);
-  return load(onnx::Source::from_file(path), onnx::quote_path(path.native()), opset);
+  return load(onnx::Source::from_file(path), quote_path(path.native()), opset);
 }
 
 Model parse_model(Bytes bytes, const std::filesystem::path& folder, const Options& options) {
@@ -63,16 +64,16 @@ Model parse_model(Bytes bytes, const std::filesystem::path& folder, const Option
 }
 
 ConstantPtr read_tensor_file(const std::filesystem::path& path) {
-  const Bytes bytes = onnx::File(path).read_all();
-  const std::string subject = onnx::quote_path(path.native());
-  const bool npy = onnx::is_npy(onnx::view(bytes));
+  const Bytes bytes = File(path).read_all();
+  const std::string subject = quote_path(path.native());
+  const bool npy = is_npy(view(bytes));
   try {
-    return npy ? onnx::parse_npy(bytes) : parse_tensor_proto(bytes);
+    return npy ? parse_npy(bytes) : parse_tensor_proto(bytes);
   } catch (const Error& error) {
     if (npy || error.status() != BP_INVALID) {
       fail(error.status(), "cannot load ", subject, ": ", error.what());
     }
-    refuse(subject, "a tensor", onnx::view(bytes),
+    refuse(subject, "a tensor", view(bytes),
            Error(BP_INVALID, concat("it is no .npy file, and as a TensorProto, ", error.what())));
   }
 }
@@ -80,8 +81,8 @@ ConstantPtr read_tensor_file(const std::filesystem::path& path) {
 void write_tensor_file(const std::filesystem::path& path, DType dtype,
                        std::span<const int64_t> shape, const void* bytes) {
   const std::string_view elements(static_cast<const char*>(bytes), byte_count(dtype, shape));
-  const auto header = path.native().ends_with(".pb") ? onnx::tensor_proto_header : onnx::npy_header;
-  onnx::write_file(path, header(dtype, shape), elements);
+  const auto header = path.native().ends_with(".pb") ? onnx::tensor_proto_header : npy_header;
+  write_file(path, header(dtype, shape), elements);
 }
 
 }  // namespace bp

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/op_table.hpp"
-#include "route/abi_graph.hpp"
+#include "abi/abi_graph.hpp"
+#include "graph/ops/history.hpp"
 
 namespace bp {
 namespace {
@@ -78,7 +78,7 @@ Node relaid(Graph& graph, Node node) {
 /// Empty if the kernel's `check` accepts the node.
 std::string run_check(const Graph& graph, const Node& node, const Target& target,
                       const bp_op& row) {
-  const AbiGraph abi(node, &row);
+  const AbiGraph abi(graph, node, &row);
   const Frame frame(abi, graph);
   PlanningServices services(abi, graph);
   const bp_call call = make_call(target, row.kernel, frame, services);
@@ -92,8 +92,14 @@ std::string run_check(const Graph& graph, const Node& node, const Target& target
 std::string row_mismatch(Graph& graph, const Node& node, const Target& target, const bp_op& row,
                          bool may_relayout) {
   if (node.def != nullptr && row.version != BP_OPSET) {
-    return concat(target.declarations->plugin, " implements ", node.op, " as of opset ",
-                  row.version, ", and this core gives ops the form of opset ", BP_OPSET);
+    Node old = node;
+    const std::string obstacle = row.version > BP_OPSET
+                                     ? concat("this core ends at opset ", BP_OPSET)
+                                     : downgrade(graph, old, row.version);
+    if (!obstacle.empty()) {
+      return concat(target.declarations->plugin, " implements ", node.op, " as of opset ",
+                    row.version, ", and ", obstacle);
+    }
   }
   std::string reason = dtype_mismatch(graph, node, target, row);
   if (!reason.empty()) return reason;
@@ -145,7 +151,7 @@ std::vector<Facts> infer_custom(Node node, std::span<const Facts* const> inputs,
     if (node.outputs[i] != kAbsent) node.outputs[i] = static_cast<ValueId>(inputs.size() + i);
   }
   if (row->infer != nullptr) {
-    const AbiGraph abi(node, row);
+    const AbiGraph abi(Graph(), node, row);
     const Frame frame(abi, [&](ValueId id) -> const Facts& { return facts[id]; });
     InferServices services(abi, facts);
     const bp_call call = make_call(*target, row->kernel, frame, services);

@@ -1,8 +1,8 @@
 // Comparing a node with what a device declares.
 #pragma once
 
+#include "abi/target.hpp"
 #include "graph/infer.hpp"
-#include "route/target.hpp"
 
 namespace bp {
 

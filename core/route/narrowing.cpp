@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/builder.hpp"
 #include "graph/inference.hpp"
 #include "graph/op_table.hpp"
-#include "graph/rewrites/builder.hpp"
 #include "graph/rewrites/constant_reader.hpp"
 
 namespace bp {

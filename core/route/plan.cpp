@@ -12,8 +12,6 @@
 namespace bp {
 namespace {
 
-using Rows = std::vector<std::vector<std::string>>;
-
 /// One line for each node; of nodes with the same op and reason, only the first few.
 class NodeList {
  public:
@@ -67,9 +65,9 @@ void find_unknown_ops(Graph& graph, const PlanRequest& request, NodeList& unknow
   }
 }
 
-void note_fates(const Graph& graph, std::vector<How>& fates) {
+void note_default_how(const Graph& graph, std::vector<How>& default_how) {
   for (const Node& node : graph.nodes) {
-    for (const Graph& body : node.bodies) note_fates(body, fates);
+    for (const Graph& body : node.bodies) note_default_how(body, default_how);
     const auto output =
         std::ranges::find_if(node.outputs, [](ValueId id) { return id != kAbsent; });
     if (output == node.outputs.end() || node.op == "Identity") continue;
@@ -77,9 +75,9 @@ void note_fates(const Graph& graph, std::vector<How>& fates) {
     const bool shape = value.facts.evaluated() || (node.def != nullptr && node.def->is(kView));
     for (const int32_t origin : node.origins) {
       if (value.constant) {
-        fates[origin] = How::folded;
+        default_how[origin] = How::folded;
       } else {
-        fates[origin] = shape ? How::shape : How::skipped;
+        default_how[origin] = shape ? How::shape : How::skipped;
       }
     }
   }
@@ -177,11 +175,11 @@ void fill_in(Plan& plan) {
   const CustomRule custom = custom_rule(plan.targets);
   regularize(graph, plan.refusals.irregular, custom);
   infer_graph(graph, custom);
-  plan.fates.clear();
+  plan.default_how.clear();
   for (const FileNode& node : plan.model->nodes) {
-    plan.fates.push_back(node.op == "Constant" ? How::folded : How::skipped);
+    plan.default_how.push_back(node.op == "Constant" ? How::folded : How::skipped);
   }
-  note_fates(graph, plan.fates);
+  note_default_how(graph, plan.default_how);
   if (option_flag(plan.options, "rewrite", true)) {
     normalize(graph, custom);
   } else {

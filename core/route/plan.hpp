@@ -3,9 +3,9 @@
 
 #include <set>
 
+#include "abi/abi_graph.hpp"
 #include "base/options.hpp"
 #include "graph/model.hpp"
-#include "route/abi_graph.hpp"
 
 namespace bp {
 
@@ -81,7 +81,7 @@ struct PlanRequest {
 struct Plan : PlanRequest {
   GraphPlan main;
   /// For each node of the file, how it is reported unless a kernel does its work.
-  std::vector<How> fates;
+  std::vector<How> default_how;
 };
 
 /// Opens no device and reads no large constant. Throws, listing every such node, if a node can run

@@ -2,8 +2,8 @@
 // when something needs the dtype that the model gave it, so casts sit at the edges of regions.
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "graph/op_table.hpp"
+#include "output/text.hpp"
 #include "route/match.hpp"
 #include "route/narrowing.hpp"
 #include "route/passes.hpp"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "graph/builder.hpp"
 #include "graph/op_table.hpp"
-#include "graph/rewrites/builder.hpp"
 
 namespace bp {
 namespace {

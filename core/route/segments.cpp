@@ -1,5 +1,5 @@
+#include "abi/abi_graph.hpp"
 #include "graph/op_table.hpp"
-#include "route/abi_graph.hpp"
 #include "route/passes.hpp"
 
 namespace bp {

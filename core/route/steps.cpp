@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <queue>
 
-#include "graph/op_table.hpp"
-#include "route/abi_graph.hpp"
+#include "abi/abi_graph.hpp"
+#include "graph/ops/history.hpp"
 #include "route/passes.hpp"
 
 namespace bp {
@@ -62,11 +62,14 @@ class StepFormer {
   Role role(int32_t n) const { return plan_.placements[n].role; }
 
   /// The weights' Cast and DequantizeLinear nodes that lead to this value.
-  void add_foldable(ValueId value, std::vector<int32_t>& nodes) {
+  void add_foldable(ValueId value, int target, std::vector<int32_t>& nodes) {
     while (value != kAbsent && graph_[value].constant) {
       const int32_t n = uses_.producer[value];
       if (n < 0 || offered_[n]) return;
       if (graph_.nodes[n].op != "Cast" && graph_.nodes[n].op != "DequantizeLinear") return;
+      // An older `group` would overlook what the op has gained since.
+      const int32_t opset = request_.targets[target].declarations->opset;
+      if (Node old = graph_.nodes[n]; !downgrade(graph_, old, opset).empty()) return;
       offered_[n] = true;
       nodes.push_back(n);
       value = graph_.nodes[n].inputs[0];
@@ -84,7 +87,7 @@ class StepFormer {
       if (!kernel && (role(n) != Role::view || group_of_[n] >= 0)) continue;
       offered_[n] = true;
       nodes.push_back(n);
-      for (const ValueId input : node.inputs) add_foldable(input, nodes);
+      for (const ValueId input : node.inputs) add_foldable(input, target, nodes);
     }
     std::ranges::sort(nodes);
     return nodes;
@@ -101,7 +104,7 @@ class StepFormer {
   void offer(const Segment& segment, int target) {
     const std::vector<int32_t> nodes = offered_nodes(segment, target);
     if (std::ranges::any_of(nodes, [&](int32_t n) { return role(n) == Role::kernel; })) {
-      const AbiGraph abi(abi_members(plan_, nodes), [&](ValueId value) {
+      const AbiGraph abi(graph_, abi_members(plan_, nodes), [&](ValueId value) {
         return needed_outside(value, segment_of_[segment.nodes[0]],
                               [&](int32_t n) { return bool{offered_[n]}; });
       });

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/text.hpp"
+#include "abi/abi_graph.hpp"
 #include "graph/op_table.hpp"
-#include "route/abi_graph.hpp"
+#include "output/text.hpp"
 #include "route/passes.hpp"
 
 namespace bp {

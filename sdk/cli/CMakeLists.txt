@@ -11,7 +11,7 @@ endforeach()
 file(CONFIGURE OUTPUT template_files.inc CONTENT "@template_files@" @ONLY)
 
 add_executable(backplane_cli
-  bench.cpp check.cpp check_report.cpp compare.cpp files.cpp inputs.cpp inspect.cpp main.cpp
+  bench.cpp check.cpp check_report.cpp compare.cpp inputs.cpp inspect.cpp main.cpp
   new.cpp output.cpp run.cpp settings.cpp)
 add_executable(Backplane::cli ALIAS backplane_cli)
 target_include_directories(backplane_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,8 +1,8 @@
 // `backplane bench`
+#include <algorithm>
 #include <chrono>
 
 #include "commands.hpp"
-#include "conformance/elements.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
 #include "settings.hpp"
@@ -34,18 +34,16 @@ struct Figure {
 };
 
 std::string as_json(const std::vector<Figure>& figures, int runs) {
-  std::string text = "{";
-  for (const Figure& figure : figures) {
-    text += "\"" + std::string(figure.key) +
-            "\": " + conformance::number_text(figure.milliseconds, 6) + ", ";
-  }
-  return text + "\"runs\": " + std::to_string(runs) + "}";
+  Json::Fields fields;
+  for (const Figure& figure : figures) fields.emplace_back(figure.key, figure.milliseconds);
+  fields.emplace_back("runs", runs);
+  return Json::document(fields);
 }
 
 std::string as_table(const std::vector<Figure>& figures, int runs) {
-  std::vector<std::vector<std::string>> rows;
+  Rows rows;
   for (const Figure& figure : figures) {
-    rows.push_back({figure.label, conformance::number_text(figure.milliseconds, 4) + " ms"});
+    rows.push_back({figure.label, number_text(figure.milliseconds, 4) + " ms"});
   }
   rows.push_back({"timed runs", std::to_string(runs)});
   return table(rows);

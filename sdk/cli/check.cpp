@@ -6,8 +6,6 @@
 
 #include "check_report.hpp"
 #include "commands.hpp"
-#include "conformance/elements.hpp"
-#include "files.hpp"
 #include "output.hpp"
 #include "settings.hpp"
 
@@ -26,7 +24,7 @@ std::string repeat_command(const Arguments& arguments) {
   for (const std::string& file : arguments.plugins) command += " --plugin " + shell_word(file);
   for (const std::string& setting : arguments.settings) command += " --set " + shell_word(setting);
   if (arguments.timeout != Arguments().timeout)
-    command += " --timeout " + conformance::number_text(arguments.timeout);
+    command += " --timeout " + number_text(arguments.timeout);
   return command;
 }
 
@@ -65,10 +63,10 @@ void show_progress(const std::string& line) {
 
 Status check(const Arguments& arguments) {
   const conformance::Request request = make_request(arguments);
-  const conformance::Declarations declarations = conformance::examine(request);
+  const Declarations declarations = conformance::examine(request);
   const std::string& device = declarations.device;
   const std::vector<Case> cases = filtered(conformance::catalogue(declarations), arguments.filter);
-  if (!arguments.junit.empty()) require_writable(arguments.junit);  // Now, not after the cases.
+  if (!arguments.junit.empty()) bp::require_writable(arguments.junit);  // Now, not after the cases.
 
   CheckReport report(device, repeat_command(arguments));
   size_t failed = 0;
@@ -80,10 +78,9 @@ Status check(const Arguments& arguments) {
       if (!arguments.json) print(report.failure(result) + "\n");
     }
     const size_t done = report.size();
-    show_progress(done == cases.size()
-                      ? ""
-                      : std::to_string(done) + "/" + std::to_string(cases.size()) + ", " +
-                            std::to_string(failed) + " failed: " + printable(cases[done].name));
+    show_progress(done == cases.size() ? ""
+                                       : concat(done, "/", cases.size(), ", ", failed,
+                                                " failed: ", printable(cases[done].name)));
   });
   if (!arguments.junit.empty()) write_file(arguments.junit, report.junit());
   print(arguments.json ? report.json() : report.summary());

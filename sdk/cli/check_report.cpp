@@ -7,7 +7,6 @@
 namespace backplane::cli {
 namespace {
 
-using conformance::json_string;
 using conformance::Kind;
 using conformance::Result;
 using conformance::Verdict;
@@ -28,7 +27,7 @@ std::string xml(const std::string& text) {
   std::string escaped;
   for (const char letter : text) {
     const bool special = std::string_view("<>&\"\n").find(letter) != std::string_view::npos;
-    escaped += special ? "&#" + std::to_string(letter) + ";" : printable({letter});
+    escaped += special ? "&#" + std::to_string(letter) + ";" : printable({&letter, 1});
   }
   return escaped;
 }
@@ -71,7 +70,7 @@ std::string CheckReport::skipped_table() const {
                                                                         by_reason.end());
   std::ranges::stable_sort(reasons, std::greater{},
                            [](const auto& entry) { return entry.second.size(); });
-  std::vector<std::vector<std::string>> rows = {{"SKIPPED", "SUCH AS", "REASON"}};
+  Rows rows = {{"SKIPPED", "SUCH AS", "REASON"}};
   for (const auto& [reason, names] : reasons) {
     if (rows.size() > kReasonsShown) {
       rows.push_back({"...", "", "--json lists every case"});
@@ -93,29 +92,26 @@ std::string CheckReport::summary() const {
   std::string text = skipped_table();
   if (!untested.empty()) text += "Declared but untested: " + join(untested, kOpsShown) + "\n";
   if (!failing.empty()) text += "Failing: " + join(failing, kOpsShown) + "\n";
-  return text + device_ + ": " + std::to_string(count(Verdict::passed)) + " passed, " +
-         std::to_string(count(Verdict::failed)) + " failed, " +
-         std::to_string(count(Verdict::skipped)) + " skipped";
+  return concat(text, device_, ": ", count(Verdict::passed), " passed, ", count(Verdict::failed),
+                " failed, ", count(Verdict::skipped), " skipped");
 }
 
 std::string CheckReport::json() const {
-  std::string text = "{\"device\": " + json_string(device_);
-  for (const Verdict verdict : {Verdict::passed, Verdict::failed, Verdict::skipped}) {
-    text += ", " + json_string(word(verdict)) + ": " + std::to_string(count(verdict));
-  }
-  text += ", \"cases\": [";
+  std::vector<Json> cases;
   for (const Result& result : results_) {
-    text += &result == results_.data() ? "\n" : ",\n";
-    text += "  {\"name\": " + json_string(result.test.name) +
-            ", \"result\": " + json_string(word(result.verdict));
-    if (result.verdict != Verdict::passed) text += ", \"reason\": " + json_string(result.message);
+    Json::Fields fields = {{"name", result.test.name}, {"result", word(result.verdict)}};
+    if (result.verdict != Verdict::passed) fields.emplace_back("reason", result.message);
     if (result.verdict == Verdict::failed) {
-      text += ", \"script\": " + json_string(result.test.script) +
-              ", \"repeat\": " + json_string(repeat(result));
+      fields.insert(fields.end(), {{"script", result.test.script}, {"repeat", repeat(result)}});
     }
-    text += '}';
+    cases.push_back(Json::object(fields));
   }
-  return text + "\n]}";
+  Json::Fields fields = {{"device", device_}};
+  for (const Verdict verdict : {Verdict::passed, Verdict::failed, Verdict::skipped}) {
+    fields.emplace_back(word(verdict), count(verdict));
+  }
+  fields.emplace_back("cases", Json::lines(cases));
+  return Json::document(fields);
 }
 
 std::string CheckReport::junit() const {

@@ -4,17 +4,15 @@
 #include <set>
 
 #include "commands.hpp"
-#include "conformance/elements.hpp"
-#include "conformance/reports.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
 #include "settings.hpp"
+#include "tooling/elements.hpp"
+#include "tooling/reports.hpp"
 
 namespace backplane::cli {
 namespace {
 
-using conformance::number_text;
-using conformance::PlannedNode;
 using Nodes = std::vector<PlannedNode>;
 
 /// How far a value is from the reference's.
@@ -30,12 +28,12 @@ struct Difference {
 void measure(const Tensor& actual, const Tensor& expected, Difference& difference) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     difference.error = INFINITY;
-    difference.detail = "it is " + conformance::type_text(actual) + ", where reference gives " +
-                        conformance::type_text(expected);
+    difference.detail =
+        "it is " + type_text(actual) + ", where reference gives " + type_text(expected);
     return;
   }
-  const std::vector<double> got = conformance::elements(actual);
-  const std::vector<double> wanted = conformance::elements(expected);
+  const std::vector<double> got = elements(actual);
+  const std::vector<double> wanted = elements(expected);
   // Rounding in the floats before it may move a quantised value by one step.
   const double slack = actual.dtype() == DType::u8 || actual.dtype() == DType::i8 ? 1 : 0;
   double scale = 0;
@@ -52,9 +50,9 @@ void measure(const Tensor& actual, const Tensor& expected, Difference& differenc
   }
   if (!where) return;
   difference.error = worst / scale;
-  difference.detail = "element " + std::to_string(*where) + " of " +
-                      conformance::type_text(actual) + " is " + number_text(got[*where]) +
-                      ", where reference gives " + number_text(wanted[*where]);
+  difference.detail = "element " + std::to_string(*where) + " of " + type_text(actual) + " is " +
+                      number_text(got[*where]) + ", where reference gives " +
+                      number_text(wanted[*where]);
 }
 
 /// The limit for a value that has passed through numbers of this precision.
@@ -112,7 +110,7 @@ class Comparison {
     const Program program = runtime_.compile(model_, "", settings_.plan);
     program.run(inputs_);
     remark(program.plan().report());
-    Nodes nodes = conformance::planned_nodes(program.plan());
+    Nodes nodes = planned_nodes(program.plan());
     std::erase_if(nodes, [](const PlannedNode& node) { return !computes_tensors(node); });
     // A value near a boundary may be quantised either way, and all that follows shows it.
     if (std::ranges::any_of(nodes, quantizes)) tolerance_ = tolerance_for("i8");

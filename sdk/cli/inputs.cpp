@@ -6,8 +6,8 @@
 #include <random>
 #include <set>
 
-#include "conformance/elements.hpp"
 #include "output.hpp"
+#include "tooling/elements.hpp"
 
 namespace backplane::cli {
 namespace {
@@ -48,7 +48,9 @@ std::pair<const Port*, std::string> split_flag(const Ports& ports, const std::st
   return {best, flag.substr(best->name.size() + 1)};
 }
 
-Inputs load_files(const Ports& ports, const std::vector<std::string>& flags) {
+Inputs load_files(const Model& model, const std::vector<std::string>& flags) {
+  Ports ports = model.inputs();
+  for (Port& port : model.optional_inputs()) ports.push_back(std::move(port));
   Inputs inputs;
   std::set<const Port*> seen;
   for (const std::string& flag : flags) {
@@ -104,12 +106,12 @@ void learn_sizes(const Port& port, const Shape& shape, Sizes& sizes) {
   }
 }
 
-/// One sentence or picture. A mask covers the cached tokens and the new ones.
+/// One sentence or image. A mask covers the cached tokens and the new ones.
 int64_t default_size(const Port& port, size_t axis, const Sizes& sizes) {
   const std::string& name = port.dim_names[axis];
   if (axis == 0 && (port.shape.size() > 1 || mentions(name, "batch"))) return 1;
   if (is_cache(port)) return sizes.past_length;
-  if (port.shape.size() != 4 || !conformance::is_float(port.dtype)) {
+  if (port.shape.size() != 4 || !is_float(port.dtype)) {
     return sizes.length + (mentions(port.name, "mask") ? sizes.past_length : 0);
   }
   const bool channels = mentions(name, "channel") || (axis == 1 && port.shape[3] < 0);
@@ -135,11 +137,11 @@ Shape default_shape(const Port& port, Sizes& sizes) {
 /// Values that are valid for an input of this name, by the exporters' conventions.
 Tensor generate(const Port& port, const Shape& shape, std::mt19937& random) {
   Tensor::empty(port.dtype, shape);  // Refuses an absurd size before anything is filled.
-  std::vector<double> values(conformance::element_count(shape));
+  std::vector<double> values(element_count(shape));
   const auto fill = [&](const auto& next) { std::generate(values.begin(), values.end(), next); };
   if (mentions(port.name, "mask")) {
     fill([] { return 1; });
-  } else if (conformance::is_float(port.dtype)) {
+  } else if (is_float(port.dtype)) {
     fill([&] { return std::uniform_real_distribution<double>(-1, 1)(random); });
   } else if (mentions(port.name, "position") && !shape.empty()) {
     fill([&, i = int64_t{0}]() mutable { return i++ % shape.back(); });
@@ -149,7 +151,7 @@ Tensor generate(const Port& port, const Shape& shape, std::mt19937& random) {
              !mentions(port.name, "segment")) {
     fill([&] { return 1 + (random() % kLargestTokenId); });
   }
-  return conformance::make_tensor(port.dtype, shape, values);
+  return make_tensor(port.dtype, shape, values);
 }
 
 /// The shapes that the flags settle, by input.
@@ -169,7 +171,7 @@ std::map<std::string, Shape> given_shapes(const Ports& ports, const Inputs& inpu
 }  // namespace
 
 Inputs load_inputs(const Model& model, const Arguments& arguments) {
-  Inputs inputs = load_files(model.inputs(), arguments.inputs);
+  Inputs inputs = load_files(model, arguments.inputs);
   const Ports missing = missing_ports(model.inputs(), inputs);
   if (!missing.empty()) {
     throw std::runtime_error("missing input: " + list_names(missing) +
@@ -180,7 +182,7 @@ Inputs load_inputs(const Model& model, const Arguments& arguments) {
 
 Inputs load_or_generate_inputs(const Model& model, const Arguments& arguments) {
   const Ports ports = model.inputs();
-  Inputs inputs = load_files(ports, arguments.inputs);
+  Inputs inputs = load_files(model, arguments.inputs);
   const auto shapes = given_shapes(ports, inputs, arguments.shapes);
   Sizes sizes;
   for (const Port& port : ports) {
@@ -193,7 +195,7 @@ Inputs load_or_generate_inputs(const Model& model, const Arguments& arguments) {
     const auto given = shapes.find(port.name);
     const Shape shape = given == shapes.end() ? default_shape(port, sizes) : given->second;
     inputs.emplace_back(port.name, generate(port, shape, random));
-    made.push_back(printable(port.name) + " " + conformance::type_text(inputs.back().second));
+    made.push_back(printable(port.name) + " " + type_text(inputs.back().second));
   }
   if (!made.empty()) remark("Generated " + join(made, kNamesShown));
   return inputs;

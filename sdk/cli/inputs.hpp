@@ -5,7 +5,7 @@
 
 namespace backplane::cli {
 
-/// The files that --input names. Throws unless they cover every input of the model.
+/// The files that --input names. Throws unless they cover every input that has no default.
 Inputs load_inputs(const Model& model, const Arguments& arguments);
 /// The same, with seeded values for the inputs that are missing. It says which those are.
 Inputs load_or_generate_inputs(const Model& model, const Arguments& arguments);

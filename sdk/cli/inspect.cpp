@@ -1,8 +1,8 @@
 // The commands that only describe: devices, ops and plan.
 #include "commands.hpp"
-#include "conformance/reports.hpp"
 #include "output.hpp"
 #include "settings.hpp"
+#include "tooling/reports.hpp"
 
 namespace backplane::cli {
 namespace {
@@ -25,7 +25,7 @@ Status ops(const Arguments& arguments) {
   Options options = Settings(arguments).runtime;
   if (is_file_name(subject)) options.emplace_back("plugin", subject);
   const Runtime runtime(options);
-  print(runtime.ops(is_file_name(subject) ? conformance::plugin_in_file(runtime, subject) : subject,
+  print(runtime.ops(is_file_name(subject) ? plugin_in_file(runtime, subject) : subject,
                     format(arguments)));
   return kSuccess;
 }

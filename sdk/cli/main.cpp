@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "commands.hpp"
-#include "conformance/elements.hpp"
 #include "output.hpp"
 
 namespace backplane::cli {
@@ -36,8 +35,7 @@ CLI::Validator within(double least, double most) {
             char* end = nullptr;
             const double value = std::strtod(text.c_str(), &end);
             if (!text.empty() && *end == '\0' && value >= least && value <= most) return "";
-            return quote(text) + " is not from " + conformance::number_text(least) + " to " +
-                   conformance::number_text(most);
+            return quote(text) + " is not from " + number_text(least) + " to " + number_text(most);
           },
           ""};
 }
@@ -110,7 +108,7 @@ class CommandLine {
     } catch (const CLI::ExtrasError&) {
       throw UsageError(unexpected());
     } catch (const CLI::ParseError& error) {
-      throw UsageError(printable(error.what()));
+      throw UsageError(error.what());
     }
     if (action_ != nullptr) return action_(arguments_);
     remark(app_.help());
@@ -130,7 +128,7 @@ class CommandLine {
     std::vector<std::string> names;
     for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
     if (std::ranges::find(names, word) != names.end()) return;
-    throw UsageError(quote(word) + " is not a command; they are " + join(names, names.size()));
+    throw UsageError(quote(word) + " is not a command; they are " + join(names));
   }
 
   /// What is wrong with the first word that nothing took.
@@ -145,8 +143,7 @@ class CommandLine {
     for (const CLI::Option* flag : command.get_options()) {
       if (!flag->get_positional()) flags.push_back(flag->get_name());
     }
-    return command.get_name() + " has no flag " + quote(word) + "; it has " +
-           join(flags, flags.size());
+    return command.get_name() + " has no flag " + quote(word) + "; it has " + join(flags);
   }
 
   void command(const char* name, Action action, const char* summary, const std::string& examples) {
@@ -226,7 +223,7 @@ class CommandLine {
     CLI::Option* json = json_flag();
     CLI::Option* nodes =
         command_->add_flag("--nodes", arguments_.nodes, "Print every node")->excludes(json);
-    command_->add_flag("--dot", arguments_.dot, "Print a Graphviz picture")->excludes(json, nodes);
+    command_->add_flag("--dot", arguments_.dot, "Print a Graphviz graph")->excludes(json, nodes);
   }
 
   void add_run() {

@@ -1,6 +1,7 @@
 // `backplane new`
+#include <filesystem>
+
 #include "commands.hpp"
-#include "files.hpp"
 #include "output.hpp"
 
 namespace backplane::cli {

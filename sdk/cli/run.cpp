@@ -1,10 +1,11 @@
 // `backplane run`
+#include <filesystem>
+
 #include "commands.hpp"
-#include "conformance/elements.hpp"
-#include "files.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
 #include "settings.hpp"
+#include "tooling/elements.hpp"
 
 namespace backplane::cli {
 namespace {
@@ -13,7 +14,7 @@ constexpr size_t kValuesShown = 4;
 
 bool npy_has(DType dtype) {
   const size_t bits = bp_dtype_bits(static_cast<bp_dtype>(dtype));
-  return conformance::is_float(dtype) ? bits >= 16 && dtype != DType::bf16 : bits >= 8;
+  return is_float(dtype) ? bits >= 16 && dtype != DType::bf16 : bits >= 8;
 }
 
 /// Files are numbered, because an output's name comes from the model and must not become a path.
@@ -28,9 +29,8 @@ std::string first_values(const Tensor& output) {
   const auto shown = static_cast<int64_t>(std::min(output.size(), kValuesShown));
   if (shown == 0) return "";
   std::string text;
-  for (const double value :
-       conformance::elements(Tensor::wrap(output.data(), output.dtype(), {shown}))) {
-    text += conformance::number_text(value, conformance::is_float(output.dtype()) ? 5 : 16) + " ";
+  for (const double value : elements(Tensor::wrap(output.data(), output.dtype(), {shown}))) {
+    text += number_text(value, is_float(output.dtype()) ? 5 : 16) + " ";
   }
   return output.size() > kValuesShown ? text + "..." : text;
 }
@@ -52,9 +52,9 @@ Status run(const Arguments& arguments) {
   const std::vector<Tensor> outputs = context.run(inputs, options);
 
   const std::vector<Port> ports = model.outputs();
-  std::vector<std::vector<std::string>> rows = {{"OUTPUT", "TYPE", saving ? "FILE" : "VALUES"}};
+  Rows rows = {{"OUTPUT", "TYPE", saving ? "FILE" : "VALUES"}};
   for (size_t i = 0; i < outputs.size(); ++i) {
-    rows.push_back({printable(ports[i].name), conformance::type_text(outputs[i]),
+    rows.push_back({printable(ports[i].name), type_text(outputs[i]),
                     saving ? save(outputs[i], i, arguments.output_dir) : first_values(outputs[i])});
   }
   const Plan placement = program.plan();

@@ -1,5 +1,3 @@
-find_package(nlohmann_json 3.11 REQUIRED)
-
 # The tests use this too, so it does not depend on libbackplane.
 add_library(backplane_model_builder STATIC model_builder.cpp)
 target_include_directories(backplane_model_builder PUBLIC ..)
@@ -9,11 +7,9 @@ target_link_libraries(backplane_model_builder PUBLIC Backplane::sdk)
 add_library(backplane_conformance STATIC
   cases/elementwise.cpp cases/fusions.cpp cases/movement.cpp cases/products.cpp
   cases/reductions.cpp cases/spatial.cpp
-  catalogue.cpp child.cpp elements.cpp reports.cpp script.cpp services.cpp suite.cpp tolerance.cpp
-  trial.cpp)
+  catalogue.cpp child.cpp script.cpp services.cpp suite.cpp tolerance.cpp trial.cpp)
 target_link_libraries(backplane_conformance
-  PUBLIC Backplane::backplane backplane_model_builder
-  PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+  PUBLIC backplane_tooling backplane_model_builder PRIVATE Threads::Threads)
 # These have no loops over elements, and take longer to optimise than to run.
 set_source_files_properties(
   cases/elementwise.cpp cases/fusions.cpp cases/movement.cpp cases/products.cpp

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "reports.hpp"
 #include "tolerance.hpp"
+#include "tooling/reports.hpp"
 
 namespace backplane::conformance {
 

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "elements.hpp"
+#include "output/text.hpp"
 
 namespace backplane::conformance {
 namespace {
@@ -71,7 +71,7 @@ std::string Child::receive(double seconds) {
   while (unread_.find('\0') == std::string::npos) {
     pollfd waiting{pipe_, POLLIN, 0};
     const int ready = poll(&waiting, 1, static_cast<int>(seconds * 1000));
-    if (ready == 0) throw ChildLost("hung: no result after " + number_text(seconds) + " s");
+    if (ready == 0) throw ChildLost("hung: no result after " + bp::number_text(seconds) + " s");
     char bytes[4096];
     const ssize_t count = ready < 0 ? -1 : read(pipe_, bytes, sizeof bytes);
     if (count > 0) {

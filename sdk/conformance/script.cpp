@@ -5,8 +5,8 @@
 #include <cstring>
 #include <set>
 
-#include "elements.hpp"
 #include "model_builder.hpp"
+#include "tooling/elements.hpp"
 
 namespace backplane::conformance {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "elements.hpp"
+#include "tooling/elements.hpp"
 
 namespace backplane::conformance {
 namespace {
@@ -65,7 +65,7 @@ std::string position_text(size_t index, const Shape& shape) {
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) {
     position[axis] = static_cast<int64_t>(index % shape[axis]);
   }
-  return shape_text(position);
+  return bp::concat(position);
 }
 
 /// The option `guard` fills outputs with set bits before a kernel runs.
@@ -108,8 +108,8 @@ std::string mismatch(const Tensor& actual, const Tensor& expected, const Toleran
   if (wrong == 0) return "";
   std::string text = std::to_string(wrong) + " of " + std::to_string(got.size()) +
                      " elements are wrong; " + position_text(first, actual.shape()) + " is " +
-                     number_text(got[first]) + ", not " + number_text(wanted[first]);
-  if (allowed(first) > 0) text += " +/- " + number_text(allowed(first), 2);
+                     bp::number_text(got[first]) + ", not " + bp::number_text(wanted[first]);
+  if (allowed(first) > 0) text += " +/- " + bp::number_text(allowed(first), 2);
   if (is_poison(actual, first)) text += ", so it was probably never written";
   return text;
 }

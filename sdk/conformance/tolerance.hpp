@@ -1,18 +1,9 @@
 // How close to the reference's a result must be.
 #pragma once
 
-#include <backplane/backplane.hpp>
-#include <string>
+#include "cases/family.hpp"
 
 namespace backplane::conformance {
-
-enum class Accuracy {
-  exact,        ///< Copies, comparisons and selections.
-  rounded,      ///< One arithmetic operation.
-  approximate,  ///< An elementary function, or a short formula.
-  summed,       ///< Sums whose order is the kernel's choice.
-  requantized,  ///< Like `summed`, and integers may be one step off.
-};
 
 struct Tolerance {
   Accuracy accuracy = Accuracy::exact;

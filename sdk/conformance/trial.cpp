@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "elements.hpp"
 #include "script.hpp"
 #include "threads.hpp"
+#include "tooling/elements.hpp"
 
 namespace backplane::conformance {
 namespace {

@@ -9,6 +9,9 @@ add_library(compat_plugin MODULE plugin_v1.c)
 target_include_directories(compat_plugin PRIVATE v1)
 add_test(NAME compat_plugin COMMAND backplane_cli check $<TARGET_FILE:compat_plugin>)
 
+add_library(old_rows MODULE old_rows.c)
+target_include_directories(old_rows PRIVATE v1)
+
 add_executable(compat_application application_v1.c)
 target_include_directories(compat_application PRIVATE v1)
 target_link_libraries(compat_application PRIVATE $<LINK_ONLY:Backplane::backplane>)

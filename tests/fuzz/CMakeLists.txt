@@ -11,9 +11,10 @@ endif()
 
 # Only the layers that read files, because instrumented code is slow to compile.
 set(core ${PROJECT_SOURCE_DIR}/core)
-file(GLOB_RECURSE readers CONFIGURE_DEPENDS
-  ${core}/base/*.cpp ${core}/graph/*.cpp ${core}/onnx/*.cpp ${core}/route/*.cpp)
-list(FILTER readers EXCLUDE REGEX "/base/(log|thread_pool)\\.cpp$")
+set(folders abi base graph io onnx output report route)
+list(TRANSFORM folders REPLACE ".+" "${core}/\\0/*.cpp")
+file(GLOB_RECURSE readers CONFIGURE_DEPENDS ${folders})
+list(FILTER readers EXCLUDE REGEX "/(log|thread_pool|host|plugin)\\.cpp$")
 find_package(nlohmann_json REQUIRED)
 add_library(fuzzed_core STATIC ${readers})
 target_include_directories(fuzzed_core PUBLIC ${core} ${core}/include)

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "graph/op_table.hpp"
-#include "onnx/wire.hpp"
+#include "onnx/parse/wire.hpp"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 

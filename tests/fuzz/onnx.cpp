@@ -3,7 +3,7 @@
 #include "graph/op_table.hpp"
 #include "input.hpp"
 #include "onnx/reader.hpp"
-#include "route/report.hpp"
+#include "report/report.hpp"
 
 namespace {
 

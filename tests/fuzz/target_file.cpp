@@ -1,5 +1,5 @@
 // Any bytes as a target file. What is accepted must print, and read back.
-#include "route/target_file.hpp"
+#include "report/target_file.hpp"
 
 #include "base/error.hpp"
 

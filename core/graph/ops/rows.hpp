@@ -13,12 +13,14 @@
 
 namespace bp::ops {
 
+constexpr std::string_view kVariables = "TUVW";
+
 struct Row {
   /// One or more ops that differ only in name.
   const char* names;
   /// "X:T axes:i64!? -> Y:T; T=float|i32". After its name, an operand has a type variable (T, U,
   /// V, W) or a set of dtypes, and then any of: ? optional, * variadic, ! shape input, ~ metadata
-  /// only. Sets join dtypes, and the groups that op_table.cpp names, with |.
+  /// only. Sets join dtypes, and the groups that rows.cpp names, with |.
   const char* signature;
   /// "axis:int=1 to:int! perm:ints mode:string=fast|exact". After the kind, = gives the default and
   /// ! makes it required. A string's choices follow either, and the first is the default.
@@ -26,6 +28,11 @@ struct Row {
   uint32_t flags;
   void (*infer)(Inference&);
 };
+
+/// Removes from `text`, and returns, what comes before the separator.
+std::string_view take(std::string_view& text, std::string_view separator);
+/// A set, such as "float|i32".
+bp_dtypes parse_dtypes(std::string_view text);
 
 std::span<const Row> attention_rows();
 std::span<const Row> control_rows();

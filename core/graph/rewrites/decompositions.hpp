@@ -1,7 +1,7 @@
 // Ops as simpler ops. Each gives the node's outputs, or nothing if it cannot say this node.
 #pragma once
 
-#include "graph/rewrites/builder.hpp"
+#include "graph/builder.hpp"
 
 namespace bp {
 

@@ -4,8 +4,8 @@
 #include <deque>
 #include <unordered_map>
 
+#include "graph/builder.hpp"
 #include "graph/infer.hpp"
-#include "graph/rewrites/builder.hpp"
 #include "graph/rewrites/constant_reader.hpp"
 
 namespace bp {

@@ -3,11 +3,11 @@
 // the work is shape arithmetic, which folds away where they are known.
 #include <algorithm>
 
+#include "graph/builder.hpp"
 #include "graph/inference.hpp"
 #include "graph/irregular.hpp"
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
-#include "graph/rewrites/builder.hpp"
 
 namespace bp {
 namespace {

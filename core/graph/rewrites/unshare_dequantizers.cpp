@@ -1,5 +1,5 @@
-#include "base/text.hpp"
 #include "graph/rewrites/rules.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {

@@ -5,10 +5,17 @@
 #include <initializer_list>
 #include <vector>
 
-#include "conformance/elements.hpp"
-#include "conformance/tolerance.hpp"
+#include "tooling/elements.hpp"
 
 namespace backplane::conformance {
+
+enum class Accuracy {
+  exact,        ///< Copies, comparisons and selections.
+  rounded,      ///< One arithmetic operation.
+  approximate,  ///< An elementary function, or a short formula.
+  summed,       ///< Sums whose order is the kernel's choice.
+  requantized,  ///< Like `summed`, and integers may be one step off.
+};
 
 /// The dtypes of T, U, V and W.
 using Binding = std::vector<DType>;

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <iterator>
 
-#include "base/text.hpp"
 #include "graph/op_table.hpp"
+#include "output/text.hpp"
 
 namespace {
 

@@ -1,8 +1,8 @@
 // Expected values are worked by hand from ONNX's operator documents.
 #include <catch2/catch_test_macros.hpp>
 
-#include "base/text.hpp"
 #include "core/ops/notation.hpp"
+#include "output/text.hpp"
 
 namespace {
 

@@ -1,5 +1,6 @@
 """Holds the op table against ONNX's schemas, through docs/ops.md, which CTest keeps current."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-PAGE = (Path(__file__).parents[3] / "docs" / "ops.md").read_text()
+ROOT = Path(__file__).parents[3]
+PAGE = (ROOT / "docs/ops.md").read_text()
 GROUPS = {
     name: set(dtypes.split(", "))
     for name, dtypes in re.findall(r"^\| `([a-z8-]+)` \| ([a-z0-9, ]+) \|$", PAGE, re.MULTILINE)
@@ -77,3 +79,83 @@ def test_attributes_are_onnx_s(op):
             expected = np.atleast_1d(onnx.helper.get_attribute_value(attribute.default_value))
             dtype = np.float32 if kind == "float" else expected.dtype.kind
             assert np.array_equal(np.array(default.split(",")).astype(dtype), expected)
+
+
+HISTORY = re.findall(
+    r'\{(\d+),\s+"(.*?)",\s+"(.*?)"(,\s+\w+)?\}',
+    re.sub(r'"\s+"', "", (ROOT / "core/graph/ops/history.cpp").read_text()),
+)
+EVERY_SCHEMA = onnx.defs.get_all_schemas_with_history()
+
+
+def operands(schema):
+    return {
+        (side, i): parameter
+        for side, parameters in (("input", schema.inputs), ("output", schema.outputs))
+        for i, parameter in enumerate(parameters)
+    }
+
+
+def gains(op, old, new):
+    """What the schemas show of a change, in the table's words. Dtypes come one at a time."""
+    before, after = operands(old), operands(new)
+    words = {f"attribute:{name}" for name in new.attributes.keys() - old.attributes.keys()}
+    for side, i in after.keys() - before.keys():
+        name = after[side, i].name
+        words.add(f"moved:{name}={i}" if name in old.attributes else f"{side}:{i}")
+    for (side, i), parameter in after.items():
+        variable = ROWS[op][side == "output"][i].split(":")[1]
+        if (side, i) in before:
+            added = onnx_dtypes(parameter.types) - onnx_dtypes(before[side, i].types) - {"bf16"}
+            words |= {f"dtypes:{variable}={dtype}" for dtype in added}
+    return words
+
+
+def spelled_out(words):
+    groups = {"byte": "i8/u8", "index": "i32/i64", "signed": "i8/i16/i32/i64"}
+    groups["float6"] = "f6e2m3/f6e3m2"
+    for word in words:
+        if found := re.fullmatch(r"dtypes:(\w+)=(.*)", word):
+            dtypes = our_dtypes("/".join(groups.get(name, name) for name in found[2].split("|")))
+            yield from (f"dtypes:{variable}={dtype}" for variable in found[1] for dtype in dtypes)
+        elif word.startswith(("attribute", "moved", "input", "output")):
+            yield word
+
+
+def variable_count(op, schema):
+    """Of the operands that the op still has, less its shape inputs."""
+    pairs = (
+        zip(ROWS[op][0], schema.inputs, strict=False),
+        zip(ROWS[op][1], schema.outputs, strict=False),
+    )
+    data = [p for word, p in itertools.chain(*pairs) if "!" not in word]
+    return len({p.type_str for p in data if len(onnx_dtypes(p.types)) > 1})
+
+
+def test_the_opset_is_onnx_s_newest():
+    header = (ROOT / "sdk/include/backplane/plugin.h").read_text()
+    assert f"#define BP_OPSET {onnx.defs.onnx_opset_version()} " in header
+
+
+@pytest.mark.parametrize("op", [op for op in SHARED if not {"core", "view"} & {*ROWS[op][4]}])
+def test_the_history_has_every_change_to_an_op(op):
+    schemas = {s.since_version: s for s in EVERY_SCHEMA if s.name == op and not s.domain}
+    rows = {int(n): (words.split(), rule) for n, ops, words, rule in HISTORY if op in ops.split()}
+    first = max((opset for opset, (words, _) in rows.items() if words == ["form"]), default=1)
+    # Resize needed inputs before opset 13 that a node no longer has.
+    oldest = max((opset for opset in schemas if opset <= 11), default=min(schemas))
+    assert first == (13 if op == "Resize" else oldest)
+    assert rows.keys() <= schemas.keys()
+    for earlier, opset in itertools.pairwise(sorted(n for n in schemas if n >= first)):
+        old, new = schemas[earlier], schemas[opset]
+        # Schemas do not show new choices or meanings. Read the op's text, and give it a row.
+        assert opset in rows or opset <= 29
+        words, rule = rows.get(opset, ([], ""))
+        later = [word for n in rows if n >= opset for word in rows[n][0]]
+        lacked = tuple(f"dtypes:{word[9]}" for word in later if word.startswith("variable:"))
+        expected = {word for word in gains(op, old, new) if not word.startswith(lacked)}
+        assert set(spelled_out(words)) == expected, opset
+        if variable_count(op, new) > variable_count(op, old):
+            assert any(word.startswith("variable:") for word in words), opset
+        for name in old.attributes.keys() & new.attributes.keys():
+            assert rule or old.attributes[name].default_value == new.attributes[name].default_value

@@ -1,9 +1,9 @@
 // The work of rewriting grows no faster than the graph. It is counted, never timed.
 #include <catch2/catch_test_macros.hpp>
 
-#include "base/text.hpp"
 #include "core/rewrites/listing.hpp"
 #include "graph/rewrite.hpp"
+#include "output/text.hpp"
 #include "route/narrowing.hpp"
 
 using namespace bp;

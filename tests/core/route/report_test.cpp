@@ -93,6 +93,7 @@ TEST_CASE("a version 1 target file keeps opening") {
 TEST_CASE("a bad target file is refused with the cause") {
   CHECK_THROWS_WITH(plan_against("{"), ContainsSubstring("not JSON"));
   CHECK_THROWS_WITH(plan_against("[]"), ContainsSubstring("\"version\" is missing"));
+  CHECK_THROWS_WITH(plan_against(R"({"version": 1.0})"), ContainsSubstring("a whole number"));
   CHECK_THROWS_WITH(plan_against(R"({"version": 2})"), ContainsSubstring("version 2"));
   CHECK_THROWS_WITH(plan_against(std::string(100000, '[')), ContainsSubstring("nested"));
   CHECK_THROWS_WITH(

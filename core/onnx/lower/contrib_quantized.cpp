@@ -1,0 +1,254 @@
+// ONNX Runtime's quantised ops, as the dynamic and QDQ forms that ONNX has.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "onnx/lower/lowering.hpp"
+
+namespace bp::onnx {
+namespace {
+
+/// Inputs `first` and the next two are a tensor, its scale and its zero point.
+ValueId dequantize(Builder& b, const Node& node, size_t first, int64_t axis = 1) {
+  return b.op("DequantizeLinear", {node.input(first), node.input(first + 1), node.input(first + 2)},
+              {{"axis", axis}});
+}
+
+/// Inputs `scale` and the next are the result's scale and zero point. Without a zero point, the
+/// result has the dtype of input `like`.
+Values quantize(Builder& b, const Node& node, ValueId x, size_t scale, size_t like = 0) {
+  ValueId zero = node.input(scale + 1);
+  if (zero == kAbsent) zero = b.scalar_like(0, node.input(like));
+  return {b.op("QuantizeLinear", {x, node.input(scale), zero})};
+}
+
+std::string_view float_op(const Node& node) {
+  return std::string_view(node.op).substr(std::string_view("QLinear").size());
+}
+
+/// The float form of a node with one input, which keeps the node's attributes.
+Node unary_form(const Node& node, ValueId x) {
+  Node form;
+  form.op = float_op(node);
+  form.attributes = node.attributes;
+  form.inputs = {x};
+  form.outputs.resize(1);
+  return form;
+}
+
+Values lower_binary(Builder& b, Node& node) {
+  const ValueId result = b.op(float_op(node), {dequantize(b, node, 0), dequantize(b, node, 3)});
+  return quantize(b, node, result, 6);
+}
+
+Values lower_unary(Builder& b, Node& node) {
+  return quantize(b, node, b.add(unary_form(node, dequantize(b, node, 0)))[0], 3);
+}
+
+Values lower_pool(Builder& b, Node& node) {
+  const bool channels_last = node.get_int("channels_last") != 0;
+  node.attributes.erase("channels_last");
+  if (!channels_last) return lower_unary(b, node);
+  const ValueId x = dequantize(b, node, 0);
+  Ints inward(std::max(b.rank(x, "input"), 2));
+  std::iota(inward.begin(), inward.end(), 0);
+  Ints outward = inward;
+  std::rotate(inward.begin() + 1, inward.end() - 1, inward.end());
+  std::rotate(outward.begin() + 1, outward.begin() + 2, outward.end());
+  const ValueId pooled = b.add(unary_form(node, b.op("Transpose", {x}, {{"perm", inward}})))[0];
+  return quantize(b, node, b.op("Transpose", {pooled}, {{"perm", outward}}), 3);
+}
+
+Values lower_softmax(Builder& b, Node& node) {
+  Node softmax = unary_form(node, dequantize(b, node, 0));
+  softmax.attributes.clear();
+  set(softmax, {"axis", node.get_int("axis", -1)});
+  return quantize(b, node, lift(b, softmax, node.get_int("opset", 13))[0], 3);
+}
+
+Values lower_concat(Builder& b, Node& node) {
+  Values parts;
+  for (size_t i = 2; i < node.inputs.size(); i += 3) parts.push_back(dequantize(b, node, i));
+  return quantize(b, node, b.ops("Concat", parts, {{"axis", node.get_int("axis")}}, 1)[0], 0, 2);
+}
+
+Values lower_where(Builder& b, Node& node) {
+  const ValueId chosen =
+      b.op("Where", {node.input(0), dequantize(b, node, 1), dequantize(b, node, 4)});
+  return quantize(b, node, chosen, 7, 1);
+}
+
+Values lower_gemm(Builder& b, Node& node) {
+  const int64_t swap_b = node.get_int("transB");
+  const float alpha = node.get_float("alpha", 1);
+  // The i32 bias is on the scale of the integer product.
+  ValueId bias = node.input(6);
+  if (bias != kAbsent) {
+    bias = b.op("Mul", {b.cast(bias, DType::f32), b.op("Mul", {node.input(1), node.input(4)})});
+  }
+  const ValueId result = b.op(
+      "Gemm", {dequantize(b, node, 0), dequantize(b, node, 3, swap_b != 0 ? 0 : 1), bias},
+      {{"transA", node.get_int("transA")}, {"transB", swap_b}, {"alpha", alpha}, {"beta", alpha}});
+  return node.input(7) == kAbsent ? Values{result} : quantize(b, node, result, 7);
+}
+
+Values lower_dynamic_matmul(Builder& b, Node& node) {
+  const Values x = b.ops("DynamicQuantizeLinear", {node.input(0)}, {}, 3);
+  return {
+      b.plus(integer_matmul(b, x, {node.input(1), node.input(2), node.input(3)}), node.input(4))};
+}
+
+Values lower_matmul_to_float(Builder& b, Node& node) {
+  const ValueId product = integer_matmul(b, {node.input(0), node.input(2), node.input(4)},
+                                         {node.input(1), node.input(3), node.input(5)});
+  return {b.plus(product, node.input(6))};
+}
+
+/// Rows of a stored matrix of packed integers, as f32 with a last dimension of `columns`. A u8
+/// matrix packs elements of `width` bits, low bits first, as the 4-bit dtypes do.
+ValueId gather_packed(Builder& b, ValueId table, ValueId rows, int64_t width, int64_t columns) {
+  ConstantPtr stored = b.graph()[table].data;
+  if (!stored || stored->shape.size() != 2) {
+    fail(BP_UNSUPPORTED, "its data and zero points must be stored matrices");
+  }
+  const bool is_signed = stored->dtype == DType::i4;
+  const int64_t length = stored->shape[1];
+  if (is_signed || stored->dtype == DType::u4) {
+    // Rows of an odd length start in the middle of a byte.
+    if (length % 2 != 0) return b.op("Gather", {b.cast(table, DType::f32), rows});
+    table = b.constant(std::make_shared<Constant>(
+        Constant{DType::u8, {stored->shape[0], length / 2}, new_constant_id(), stored->load}));
+  }
+  ValueId codes = b.op("Gather", {table, rows});
+  if (width < 8) {
+    Ints shifts;
+    for (int64_t shift = 0; shift < 8; shift += width) shifts.push_back(shift);
+    const ValueId steps = b.constant(constant_from_ints(DType::u8, {std::ssize(shifts)}, shifts));
+    codes = b.op("BitShift", {b.unsqueeze(codes, {-1}), steps}, {{"direction", "RIGHT"}});
+    codes = b.op("BitwiseAnd", {codes, b.scalar_like((1 << width) - 1, steps)});
+    // Flipping the sign bit of a two's-complement number adds half of the range to it.
+    if (is_signed) codes = b.op("BitwiseXor", {codes, b.scalar_like(8, steps)});
+    const ValueId all = b.product(b.op("Shape", {codes}, {{"start", -2}}));
+    codes = b.reshape(codes, b.op("Concat", {b.op("Shape", {rows}), all}, {{"axis", 0}}));
+    codes = b.op("Slice", {codes, b.ints({0}), b.ints({columns}), b.ints({-1})});
+  }
+  const ValueId numbers = b.cast(codes, DType::f32);
+  return is_signed ? b.op("Sub", {numbers, b.scalar_like(8, numbers)}) : numbers;
+}
+
+/// An embedding table quantised in blocks along its rows. Only the rows asked for are unpacked.
+Values lower_gather_quantized(Builder& b, Node& node) {
+  require_inputs(node, {0, 1, 2});
+  const bool in_bytes = b.facts(node.inputs[0]).dtype == DType::u8;
+  const int64_t width = in_bytes ? node.get_int("bits", 4) : 4;
+  const int64_t block = node.get_int("block_size", 128);
+  if (node.get_int("gather_axis") != 0 || node.get_int("quantize_axis", 1) % 2 == 0 ||
+      (width != 2 && width != 4 && width != 8) || block < 1) {
+    fail(BP_UNSUPPORTED, "only rows with blocks of 2-, 4- or 8-bit elements are supported");
+  }
+  const ValueId rows = node.inputs[1];
+  const int64_t stored = std::min(b.fixed_extent(node.inputs[0], 1, "data"), kMaxElements);
+  const int64_t columns = in_bytes ? stored * 8 / width : stored;
+  const ValueId block_of = b.op("Div", {b.range(b.index(columns)), b.index(block)});
+  const auto spread = [&](ValueId x) { return b.op("Gather", {x, block_of}, {{"axis", -1}}); };
+  ValueId x = gather_packed(b, node.inputs[0], rows, width, columns);
+  if (node.input(3) != kAbsent) {
+    const int64_t blocks = b.fixed_extent(node.inputs[2], 1, "scales");
+    x = b.op("Sub", {x, spread(gather_packed(b, node.inputs[3], rows, width, blocks))});
+  } else if (in_bytes) {
+    x = b.op("Sub", {x, b.scalar_like(1 << (width - 1), x)});
+  }
+  const ValueId scales = spread(b.op("Gather", {node.inputs[2], rows}));
+  return {b.op("Mul", {b.op("CastLike", {x, scales}), scales})};
+}
+
+/// The weights become floats, so unlike ONNX Runtime this does not round the activations too.
+Values lower_dynamic_lstm(Builder& b, Node& node) {
+  constexpr size_t kFirstScale = 8;
+  require_inputs(node, {0, 1, 2, kFirstScale, kFirstScale + 2});
+  for (const size_t i : {0, 1}) {
+    // The weights are [directions, inputs, gates], with a scale for each direction or each gate.
+    const auto spread = [&](size_t input) {
+      return b.op("Reshape", {b.cast(node.input(input), DType::f32), b.ints({0, 1, -1})});
+    };
+    const size_t scale = kFirstScale + (2 * i);
+    const ValueId steps = b.op("Sub", {b.cast(node.inputs[1 + i], DType::f32), spread(scale + 1)});
+    node.inputs[1 + i] =
+        b.op("Transpose", {b.op("Mul", {steps, spread(scale)})}, {{"perm", Ints{0, 2, 1}}});
+  }
+  node.op = "LSTM";
+  node.inputs.resize(kFirstScale);
+  return b.add(std::move(node));
+}
+
+/// What the 4-bit codes of bitsandbytes stand for, by `quant_type`: FP4, and NF4.
+constexpr std::array<double, 16> kBnbLevels[] = {
+    {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25,  //
+     0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25},
+    {-1, -0.6961928010, -0.5250730515, -0.3949174881, -0.2844413817, -0.1847734302, -0.0910500363,
+     0, 0.0795802996, 0.1609302014, 0.2461123019, 0.3379152417, 0.4407098293, 0.5626170039,
+     0.7229568362, 1},
+};
+
+/// The weights are [N, K], flattened and cut into blocks that each have a scale. They become
+/// floats.
+Values lower_matmul_bnb4(Builder& b, Node& node) {
+  require_inputs(node, {0, 1, 2});
+  const int64_t type = node.get_int("quant_type");
+  if (type != 0 && type != 1) fail(BP_UNSUPPORTED, "quant_type ", type, " is not supported");
+  const Ints shape = {node.get_int("N"), node.get_int("K")};
+  const auto count = static_cast<int64_t>(element_count(shape));
+  const int64_t block = node.get_int("block_size");
+  if (block < 1 || block > INT32_MAX) fail(BP_INVALID, "block_size is ", block);
+
+  std::vector<double> pairs;  // For each byte, its high half first.
+  for (const double first : kBnbLevels[type]) {
+    for (const double second : kBnbLevels[type]) pairs.insert(pairs.end(), {first, second});
+  }
+  const ValueId table = b.constant(constant_from_reals(DType::f32, {UINT8_MAX + 1, 2}, pairs));
+  const auto flat = [&](ValueId x) {
+    return b.op("Slice", {b.reshape(x, b.ints({-1})), b.ints({0}), b.ints({count})});
+  };
+  const ValueId levels = flat(b.op("Gather", {table, b.cast(node.inputs[1], DType::i32)}));
+  const ValueId column = b.reshape(b.cast(node.inputs[2], DType::f32), b.ints({-1, 1}));
+  const ValueId scales = flat(b.op("Expand", {column, b.ints({block})}));
+  ValueId weights = b.reshape(b.op("Mul", {levels, scales}), b.ints(shape));
+  weights = b.op("CastLike", {weights, node.inputs[2]});
+  if (node.get_int("transB", 1) != 0) weights = b.op("Transpose", {weights});
+  return {b.op("MatMul", {node.inputs[0], weights})};
+}
+
+constexpr Contrib kOps[] = {
+    {"DynamicQuantizeLSTM", lower_dynamic_lstm, 12,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
+    {"DynamicQuantizeMatMul", lower_dynamic_matmul, 5},
+    {"GatherBlockQuantized", lower_gather_quantized, 4,
+     "bits block_size gather_axis quantize_axis"},
+    {"MatMulBnb4", lower_matmul_bnb4, 3, "K N block_size quant_type training_mode transB"},
+    {"MatMulIntegerToFloat", lower_matmul_to_float, 7},
+    {"QGemm", lower_gemm, 9, "alpha transA transB"},
+    {"QLinearAdd", lower_binary, 8},
+    {"QLinearAveragePool", lower_pool, 5,
+     BP_WINDOW_ATTRIBUTES "ceil_mode channels_last count_include_pad"},
+    {"QLinearConcat", lower_concat, SIZE_MAX, "axis"},
+    {"QLinearGlobalAveragePool", lower_pool, 5, "channels_last"},
+    {"QLinearLeakyRelu", lower_unary, 5, "alpha"},
+    {"QLinearMul", lower_binary, 8},
+    {"QLinearSigmoid", lower_unary, 5},
+    {"QLinearSoftmax", lower_softmax, 5, "axis opset"},
+    {"QLinearWhere", lower_where, 9},
+};
+
+}  // namespace
+
+ValueId integer_matmul(Builder& b, const Values& x, const Values& w) {
+  const ValueId sums = b.cast(b.op("MatMulInteger", {x[0], w[0], x[2], w[2]}), DType::f32);
+  const ValueId scale = b.op("Mul", {x[1], w[1]});
+  if (b.facts(scale).dtype == DType::f32) return b.op("Mul", {sums, scale});
+  // The sums would overflow f16.
+  return b.op("CastLike", {b.op("Mul", {sums, b.cast(scale, DType::f32)}), scale});
+}
+
+std::span<const Contrib> contrib_quantized() { return kOps; }
+
+}  // namespace bp::onnx

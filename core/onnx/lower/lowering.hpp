@@ -1,0 +1,60 @@
+// From a node as the file has it to nodes of the op table, in the form of BP_OPSET.
+#pragma once
+
+#include "onnx/lower/draft.hpp"
+
+namespace bp::onnx {
+
+struct GraphProto;
+
+/// Adds the nodes, and returns a value for each output that it can give. It may take `node` apart.
+using Lowering = Values (*)(Builder& b, Node& node);
+
+/// For a node of ONNX's own domain in a file of the given opset.
+Values lift(Builder& b, Node& node, int64_t opset);
+
+/// Softmax, LogSoftmax or Hardmax before opset 13.
+Values lift_softmax(Builder& b, Node& node);
+
+/// Changes a node that an exporter wrote against the standard into what it meant.
+void mend_quirks(Builder& b, Node& node);
+/// Two experimental ops that ONNX dropped, and that files converted from Core ML still have.
+Values lower_affine(Builder& b, Node& node);
+Values lower_image_scaler(Builder& b, Node& node);
+
+/// Keeps the shapes that a loop's body declares for its outputs, in the attribute `body_shapes`.
+void note_body_shapes(const GraphProto& body, Node& loop);
+/// These three become Loop.
+Values lower_scan(Builder& b, Node& node);
+Values lower_batched_scan(Builder& b, Node& node);  ///< Scan of opset 8.
+Values lower_sequence_map(Builder& b, Node& node);
+
+/// An op of the domain com.microsoft, by its plain name, and how to lower it.
+struct Contrib {
+  std::string_view op;
+  Lowering lower;
+  /// What `lower` takes into account. ONNX Runtime adds inputs and attributes to its ops without
+  /// changing their version, so a node with any other is refused.
+  size_t inputs;
+  /// Separated by spaces. With "=" and a number, it may only have that value.
+  std::string_view attributes = {};
+};
+
+/// The attributes of convolutions and pools, to start a list with.
+#define BP_WINDOW_ATTRIBUTES "auto_pad dilations kernel_shape pads strides "
+
+/// Null unless the op is one of these.
+const Contrib* find_contrib(std::string_view op);
+/// Throws one BP_UNSUPPORTED that names all that the node has and the lowering does not know.
+Values lower_contrib(const Contrib& contrib, Builder& b, Node& node);
+
+std::span<const Contrib> contrib_attention();
+std::span<const Contrib> contrib_fused();
+std::span<const Contrib> contrib_quantized();
+
+/// ONNX Runtime puts this one in ONNX's own domain.
+Values lower_simplified_layer_norm(Builder& b, Node& node);
+/// Scaled integer MatMul: `x` and `w` are each a tensor, its scale and its zero point.
+ValueId integer_matmul(Builder& b, const Values& x, const Values& w);
+
+}  // namespace bp::onnx
