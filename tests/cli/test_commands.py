@@ -124,6 +124,18 @@ def test_run_writes_outputs_a_report_and_a_trace(model, x_flags, tmp_path):
     assert "sim:0" in result.stdout
 
 
+def test_an_input_with_a_default_may_be_given_or_left_out(tmp_path):
+    model = model_text.save(
+        tmp_path, "(float[2] x, float[2] w) => (y) { y = Mul(x, w) }", w=np.float32([2, 3])
+    )
+    x, w = np.float32([1, 2]), np.float32([5, 7])
+    assert cli.run(model, {"x": x})[0].tolist() == [2, 6]
+    assert cli.run(model, {"x": x, "w": w})[0].tolist() == [5, 14]
+    for command in ("bench", "compare"):
+        generated = cli.backplane(command, model, *cli.input_flags({"w": w}, tmp_path)).stderr
+        assert generated.startswith("Generated x f32[2]\n")
+
+
 def test_a_dtype_that_npy_lacks_is_written_as_a_tensor_proto(tmp_path):
     model = model_text.save(tmp_path, "(float[2] x) => (bfloat16[2] y) { y = Cast<to=16>(x) }")
     flags = cli.input_flags({"x": np.float32([1.5, -3])}, tmp_path)
