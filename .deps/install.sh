@@ -2,20 +2,28 @@
 # Installs the pinned dependency sets of this folder into the cache, without root. Sourced by ./dev.
 # NAME.conda lists conda-forge packages and NAME.pip lists PyPI packages. A set's folder is named
 # after the hash of its list, so changing a pin makes a new one and never damages the old.
+# A .pip list that starts with "+ OTHER" shares that set's packages instead of installing them again.
+# In a .pip list, @DEPS@ stands for this folder.
 
 DEPS_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export BACKPLANE_CACHE=${BACKPLANE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/backplane}
 
-# Prints the lines of a list that are not comments, following "-r OTHER".
+# Prints the lines of a list that are not comments, following "-r OTHER". "+ OTHER" becomes "+" and
+# that set's folder.
 listed() {
   local line
   while IFS= read -r line; do
     case $line in
       '#'* | '') ;;
       '-r '*) listed "$DEPS_DIR/${line#-r }" ;;
+      '+ '*) printf '+%s\n' "$(folder_of "${line#+ }")" ;;
       *) printf '%s\n' "$line" ;;
     esac
   done <"$1"
+}
+
+folder_of() {
+  echo "$BACKPLANE_CACHE/deps/${1%.*}-$(listed "$DEPS_DIR/$1" | sha256sum | cut -c1-8)"
 }
 
 create_with_rattler() {
@@ -41,17 +49,25 @@ create_conda() {
 }
 
 create_pip() {
-  local prefix=$1 python
+  local prefix=$1 python site
   shift
   python=$(need python.conda)/bin/python
-  "$python" -m venv "$prefix" && "$prefix/bin/python" -m pip install --quiet --no-compile "$@"
+  "$python" -m venv "$prefix" || return
+  if [[ $1 == +* ]]; then
+    site=$("$prefix/bin/python" -c 'import site; print(site.getsitepackages()[0])')
+    echo "import site; site.addsitedir(r'''${1#+}${site#"$prefix"}''')" >"$site/shared.pth"
+    shift
+  fi
+  "$prefix/bin/python" -m pip install --quiet --no-compile "${@//@DEPS@/$DEPS_DIR}"
 }
 
 # Installs one list if it is not there yet, and prints its folder.
 need() {
-  local packages prefix
+  local packages prefix shared
+  shared=$(sed -n 's/^+ //p' "$DEPS_DIR/$1")
+  [ -z "$shared" ] || need "$shared" >/dev/null || return
   mapfile -t packages < <(listed "$DEPS_DIR/$1")
-  prefix=$BACKPLANE_CACHE/deps/${1%.*}-$(printf '%s\n' "${packages[@]}" | sha256sum | cut -c1-8)
+  prefix=$(folder_of "$1")
   if [ ! -e "$prefix/.complete" ]; then
     mkdir -p "$BACKPLANE_CACHE/deps"
     (

@@ -13,7 +13,7 @@ from models import checks, zoo
 pytestmark = pytest.mark.models
 
 CORE = ["minilm", *(f"{m}-{e}" for m in ("resnet50", "bert", "vit") for e in ("traced", "dynamo"))]
-OTHERS = [name for name in zoo.RECIPES if name not in CORE and not name.endswith("-f16")]
+OTHERS = [name for name in zoo.STATELESS if name not in CORE and not name.endswith("-f16")]
 OTHERS.append("minilm-f16")
 MIB = 1 << 20
 #: Models that magnify rounding so much that some inputs miss the limit. docs/models.md has figures.
