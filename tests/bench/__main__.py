@@ -1,4 +1,4 @@
-"""Times Backplane beside ONNX Runtime and OpenVINO, after checking that their outputs agree."""
+"""Times Backplane beside its peers, after checking that their outputs agree."""
 
 from __future__ import annotations
 
@@ -13,15 +13,19 @@ from pathlib import Path
 
 from models import zoo
 
-from bench import machine
+from bench import language, machine
+from bench.decoders import DECODERS, DecoderSettings
 from bench.eager import measure_eager
 from bench.measure import ORACLE, Effort, Entry, Result, measure
 from bench.report import Report
-from bench.rows import EAGER, ROWS, Row
+from bench.rows import EAGER, LANGUAGE_ROWS, ROWS, LanguageRow, Row
 from bench.sessions import Settings
-from bench.worker import Contender, Worker, WorkerError
+from bench.worker import Contender, Kernels, Worker, WorkerError
 
 PEERS = ["onnxruntime", "openvino"]
+LANGUAGE_PEERS = [name for name in DECODERS if name != "backplane"]
+#: Stands for all the language rows.
+LANGUAGE = "language"
 PRECISIONS = ["f32", "bf16"]
 FULL = Effort(rounds=11, turn_ms=150, repeats_starts=True)
 QUICK = Effort(rounds=3, turn_ms=80, repeats_starts=False)
@@ -30,22 +34,30 @@ QUICK = Effort(rounds=3, turn_ms=80, repeats_starts=False)
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    suite = [name for name, row in ROWS.items() if row.by_default]
-    others = ", ".join(name for name in ROWS if name not in suite)
+    suite = [name for name, row in ROWS.items() if row.by_default] + [LANGUAGE]
+    known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
+    others = ", ".join(name for name in known if name not in suite)
     add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
-    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
+    add("--peers", nargs="*", choices=peers, default=peers, help="default: all")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: both")
     add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="default: 2")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="an option for Backplane")
+    add("--fixed-cache", action="store_true", help="give Backplane's KV cache a fixed capacity")
     add("--quick", action="store_true", help="a few short rounds, and no chart")
     add("--profile", action="store_true", help="instead, show where Backplane spends its time")
     add("--output", type=Path, default=Path("build/bench"), help="default: build/bench")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.rows if name not in ROWS]:
-        parser.error(f"no row is named {unknown[0]}; there are {', '.join(ROWS)}")
+    if unknown := [name for name in arguments.rows if name not in known]:
+        parser.error(f"no row is named {unknown[0]}; there are {', '.join(known)}")
     if arguments.threads < 1 or not all("=" in option for option in arguments.set):
         parser.error("--threads takes a number from 1 up, and --set takes KEY=VALUE")
-    arguments.rows = [ROWS[name] for name in dict.fromkeys(arguments.rows or suite)]
+    names = dict.fromkeys(arguments.rows or suite)
+    arguments.rows = [ROWS[name] for name in names if name in ROWS]
+    arguments.language_rows = [
+        row for row in LANGUAGE_ROWS.values() if row.name in names or LANGUAGE in names
+    ]
+    arguments.language_peers = [name for name in LANGUAGE_PEERS if name in arguments.peers]
+    arguments.peers = [name for name in PEERS if name in arguments.peers]
     arguments.set = dict(option.split("=", 1) for option in arguments.set)
     return arguments
 
@@ -61,15 +73,22 @@ def entries_for(row: Row, peers: list[str], precisions: list[str]) -> list[Entry
     return list(dict.fromkeys(entries))
 
 
+def decoder_settings(row: LanguageRow, arguments: argparse.Namespace) -> DecoderSettings:
+    return DecoderSettings(arguments.threads, row.capacity, arguments.set, arguments.fixed_cache)
+
+
+def print_profile(title: str, whole_ms: float, kernels: Kernels) -> None:
+    print(f"{title}: {whole_ms:.3f} ms untraced")
+    for kind, (calls, ms) in sorted(kernels.items(), key=lambda item: -item[1][1]):
+        print(f"{ms:10.3f} ms {calls:6} x {kind}")
+
+
 def profile(row: Row, settings: Settings) -> None:
     with closing(Worker(Contender, "backplane", row, settings)) as worker:
         worker.ask("time", 1)
         passes = max(1, round(FULL.turn_ms / worker.ask("time", 1)))
         whole = worker.ask("time", passes)
-        kinds = worker.ask("profile", passes)
-    print(f"{row.title}, {settings.precision}: {whole:.3f} ms untraced")
-    for kind, (calls, ms) in sorted(kinds.items(), key=lambda item: -item[1][1]):
-        print(f"{ms:10.3f} ms {calls:6} x {kind}")
+        print_profile(f"{row.title}, {settings.precision}", whole, worker.ask("profile", passes))
 
 
 def compare(arguments: argparse.Namespace) -> list[Result]:
@@ -77,15 +96,21 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
     precisions = [name for name in arguments.precisions if name == "f32" or host.has_bf16]
     if precisions != arguments.precisions:
         print("this processor has no bf16 instructions: leaving bf16 out", file=sys.stderr)
-    results = []
+    effort = QUICK if arguments.quick else FULL
+    results: list[Result] = []
     for row in arguments.rows:
         if entries := entries_for(row, arguments.peers, precisions):
             print(f"timing {row.title}", file=sys.stderr)
-            effort = QUICK if arguments.quick else FULL
             if row.name == EAGER:
                 results += measure_eager(arguments.threads, effort)
             else:
                 results += measure(row, entries, arguments.threads, arguments.set, effort)
+    for row in arguments.language_rows:
+        print(f"timing {row.title}", file=sys.stderr)
+        runtimes = ["backplane", *arguments.language_peers]
+        results += language.measure_language(
+            row, runtimes, decoder_settings(row, arguments), effort
+        )
 
     report = Report(host, results)
     print(report.markdown())
@@ -108,12 +133,18 @@ def main() -> int:
     model_rows = [row for row in arguments.rows if row.model]
     for row in model_rows:
         zoo.path(row.model)
+    for row in arguments.language_rows:
+        for runtime in ["backplane", *([] if arguments.profile else arguments.language_peers)]:
+            zoo.path(language.model_for(row, runtime))
     try:
         if not arguments.profile:
             return int(any(r.failure and r.runtime == "backplane" for r in compare(arguments)))
         for row in model_rows:
             for _, precision in entries_for(row, [], arguments.precisions):
                 profile(row, Settings(arguments.threads, precision, arguments.set))
+        for row in arguments.language_rows:
+            for phase in language.profile_language(row, decoder_settings(row, arguments)):
+                print_profile(*phase)
     except WorkerError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

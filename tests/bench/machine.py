@@ -17,16 +17,19 @@ class Machine:
     has_bf16: bool
     #: f32 multiply-adds in registers, on all the threads at once.
     peak_gflops: float
+    #: Reading a buffer far larger than the caches, on all the threads at once.
+    read_gbps: float
 
 
-def _peak_gflops(threads: int) -> float:
-    source = Path(__file__).with_name("peak.c")
+def _probe(source: str, copies: int, *arguments: str) -> float:
+    """The sum of what copies of a C program print, run side by side."""
     with tempfile.TemporaryDirectory() as folder:
-        program = f"{folder}/peak"
-        compiler = os.environ.get("CC", "cc")
-        subprocess.run([compiler, "-O3", "-march=native", source, "-o", program], check=True)
-        copies = [subprocess.Popen([program], stdout=subprocess.PIPE) for _ in range(threads)]
-        return sum(float(copy.communicate()[0]) for copy in copies)
+        program = f"{folder}/probe"
+        compiler = [os.environ.get("CC", "cc"), "-O3", "-march=native", "-pthread"]
+        subprocess.run([*compiler, Path(__file__).with_name(source), "-o", program], check=True)
+        command = [program, *arguments]
+        running = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(copies)]
+        return sum(float(copy.communicate()[0]) for copy in running)
 
 
 def describe(threads: int) -> Machine:
@@ -34,4 +37,5 @@ def describe(threads: int) -> Machine:
     facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
     processor = facts.get("model name", platform.machine())
     has_bf16 = "avx512_bf16" in facts.get("flags", "").split()
-    return Machine(processor, threads, has_bf16, _peak_gflops(threads))
+    peak_gflops, read_gbps = _probe("peak.c", threads), _probe("bandwidth.c", 1, str(threads))
+    return Machine(processor, threads, has_bf16, peak_gflops, read_gbps)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from models import zoo
@@ -14,6 +15,7 @@ from bench.rows import Row
 from bench.sessions import Settings
 from bench.worker import Contender, Worker, WorkerError
 
+T = TypeVar("T")
 #: A runtime and a precision.
 Entry = tuple[str, str]
 #: Every other entry must agree with this one, or for int8, with its slower and exact mode.
@@ -65,9 +67,9 @@ def check(result: Result, exact: bool, outputs: Any, expected: Any) -> None:
         result.failure = f"its outputs differ: error {result.error:.1e}, cosine {result.cosine:.4f}"
 
 
-def _read_through(row: Row) -> None:
+def read_through(model: str) -> None:
     """Brings the model into the page cache, so that no runtime pays for the disk."""
-    for path in zoo.path(row.model).parent.iterdir():
+    for path in zoo.path(model).parent.iterdir():
         with path.open("rb") as file:
             while file.read(1 << 24):
                 pass
@@ -79,12 +81,17 @@ def _exact_outputs(row: Row, threads: int) -> Any:
         return worker.ask("outputs")
 
 
+def in_turn(entries: list[T], rounds: int) -> Iterator[T]:
+    """Each entry once in a round, and every other round backwards."""
+    for number in range(rounds):
+        yield from entries if number % 2 == 0 else reversed(entries)
+
+
 def time_in_turn(live: list[tuple[Result, Worker]], effort: Effort) -> None:
     pass_ms = statistics.median(worker.ask("time", 1) for _, worker in live)
     passes = max(1, round(effort.turn_ms / pass_ms))
-    for round_number in range(effort.rounds * (2 if pass_ms < effort.turn_ms else 1)):
-        for result, worker in live if round_number % 2 == 0 else reversed(live):
-            result.rounds_ms.append(worker.ask("time", passes))
+    for result, worker in in_turn(live, effort.rounds * (2 if pass_ms < effort.turn_ms else 1)):
+        result.rounds_ms.append(worker.ask("time", passes))
 
 
 def measure(
@@ -94,7 +101,7 @@ def measure(
         settings = Settings(threads, result.precision, options)
         return closing(Worker(Contender, result.runtime, row, settings))
 
-    _read_through(row)
+    read_through(row.model)
     results = [Result(row.name, *entry) for entry in dict.fromkeys([ORACLE, *entries])]
     live: list[tuple[Result, Worker]] = []
     with ExitStack() as stack:

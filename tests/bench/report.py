@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterable
 from pathlib import Path
 
+from bench import language_report
+from bench.language import LanguageResult
 from bench.machine import Machine
 from bench.measure import ORACLE, Entry, Result
-from bench.rows import EAGER, EAGER_CALLS, ROWS, Row
+from bench.rows import EAGER, EAGER_CALLS, LANGUAGE_ROWS, ROWS, Row
+from bench.tables import MISSING, figure, spread, table
 
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-NAMES = TITLES | {"pytorch": "PyTorch"}
+NAMES = TITLES | language_report.TITLES | {"pytorch": "PyTorch"}
 OURS: Entry = ("backplane", "f32")
 PYTORCH: Entry = ("pytorch", "f32")
 OURS_BF16: Entry = ("backplane", "bf16")
 OPENVINO: Entry = ("openvino", "f32")
 OPENVINO_BF16: Entry = ("openvino", "bf16")
-MISSING = "-"
-
-
-def _markdown(title: str, header: list[str], lines: Iterable[list[str]]) -> str:
-    body = [f"| {' | '.join(cells)} |" for cells in lines]
-    head = [
-        f"### {title}\n",
-        f"| {' | '.join(header)} |",
-        "|---" + "|--:" * (len(header) - 1) + "|",
-    ]
-    return "\n".join([*head, *body, ""]) if body else ""
-
-
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
 
 
 class Report:
@@ -39,7 +26,9 @@ class Report:
         self._machine = machine
         self._results = results
         self._timed = {(r.row, (r.runtime, r.precision)): r for r in results if r.rounds_ms}
-        self._rows = [ROWS[name] for name in dict.fromkeys(r.row for r in results) if name != EAGER]
+        self._language = [result for result in results if isinstance(result, LanguageResult)]
+        names = dict.fromkeys(result.row for result in results)
+        self._rows = [ROWS[name] for name in names if name in ROWS and name != EAGER]
 
     def speedups(self, row: Row, ours: Entry, theirs: Entry) -> list[float]:
         """For each round, their time over ours. Empty unless both were timed."""
@@ -49,11 +38,7 @@ class Report:
         return [b / a for a, b in zip(pair[0].rounds_ms, pair[1].rounds_ms, strict=True)]
 
     def _ratio(self, row: Row, ours: Entry, theirs: Entry) -> str:
-        ratios = self.speedups(row, ours, theirs)
-        if not ratios:
-            return MISSING
-        low, middle, high = statistics.quantiles(ratios, method="inclusive")
-        return f"**{middle:.2f}x** ({low:.2f} to {high:.2f})"
+        return spread(self.speedups(row, ours, theirs))
 
     def _mean(self, rows: list[Row], ours: Entry, theirs: Entry) -> str:
         ratios = [self.speedups(row, ours, theirs) for row in rows]
@@ -65,7 +50,7 @@ class Report:
 
     def _cell(self, row: Row, entry: Entry, measure: str = "median_ms") -> str:
         result = self._timed.get((row.name, entry))
-        return _figure(getattr(result, measure)) if result else MISSING
+        return figure(getattr(result, measure)) if result else MISSING
 
     def _note(self, row: Row, ours: Entry, openvino: Entry) -> str:
         """The share of the peak where the arithmetic is f32, and otherwise each one's cosine."""
@@ -96,7 +81,7 @@ class Report:
         header = ["", *(f"{name}, ms" for name in TITLES.values())]
         header += ["Against ONNX Runtime", "Against OpenVINO"]
         header.append("Share of peak" if in_f32 and ours == OURS else "Cosines")
-        return _markdown(title, header, lines)
+        return table(title, header, lines)
 
     def _start(self) -> str:
         header = [""] + [f"{name}, {unit}" for unit in ("ms", "MB") for name in TITLES.values()]
@@ -110,21 +95,21 @@ class Report:
             for row in self._rows
             if (row.name, OURS) in self._timed
         ]
-        return _markdown("Time to first result, and peak memory", header, lines)
+        return table("Time to first result, and peak memory", header, lines)
 
     def _eager(self) -> str:
         row = ROWS[EAGER]
         header = ["", "Backplane, ms", "PyTorch, ms", "Against PyTorch"]
         cells = [self._cell(row, OURS), self._cell(row, PYTORCH), self._ratio(row, OURS, PYTORCH)]
         lines = [[row.title, *cells]] if (EAGER, OURS) in self._timed else []
-        return _markdown(f"{EAGER_CALLS} single ops from Python", header, lines)
+        return table(f"{EAGER_CALLS} single ops from Python", header, lines)
 
     def markdown(self) -> str:
         machine = self._machine
         versions = {NAMES[r.runtime]: r.version for r in self._results if r.version}
+        titles = {name: row.title for name, row in (ROWS | LANGUAGE_ROWS).items()}
         failures = [
-            f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {ROWS[r.row].title}: "
-            f"{r.failure}\n"
+            f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {titles[r.row]}: {r.failure}\n"
             for r in self._results
             if r.failure
         ]
@@ -136,6 +121,7 @@ class Report:
             self._speed("Quantised and f16 files", False, OURS, OPENVINO),
             self._start(),
             self._eager(),
+            *language_report.language_tables(self._language, machine.read_gbps),
             "".join(failures),
         ]
         return "\n".join(part for part in parts if part)
@@ -160,8 +146,8 @@ class Report:
         series = {entry: speeds for entry in colours if (speeds := self._speeds(entry))}
         height = 0.76 / max(1, len(series))
         size = (8, 1 + (0.1 + 0.13 * len(series)) * len(rows))
-        figure = Figure(figsize=size, layout="constrained")
-        axes = figure.subplots()
+        chart = Figure(figsize=size, layout="constrained")
+        axes = chart.subplots()
         for slot, (entry, speeds) in enumerate(series.items()):
             places = [index + height * (slot - (len(series) - 1) / 2) for index in speeds]
             label = TITLES[entry[0]] + ("" if entry[1] == "f32" else f", {entry[1]}")
@@ -178,6 +164,6 @@ class Report:
         machine = f"{self._machine.processor}, {self._machine.threads} threads"
         axes.set_xlabel(f"Speed relative to ONNX Runtime; longer is faster ({machine})")
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside upper center", ncols=len(series) + 1, frameon=False)
+        chart.legend(loc="outside upper center", ncols=len(series) + 1, frameon=False)
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bench"}):
-            figure.savefig(path, metadata={"Date": None, "Creator": None})
+            chart.savefig(path, metadata={"Date": None, "Creator": None})

@@ -12,6 +12,8 @@ DECODED_TOKENS = 128
 #: The row that calls one op instead of running a model, and its calls in a pass.
 EAGER = "eager"
 EAGER_CALLS = 1000
+#: What a language row decodes after its prompt.
+REPLY_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,20 @@ class Row:
     starts: int = 1
     #: Otherwise it runs only when it is named.
     by_default: bool = True
+
+
+@dataclass(frozen=True)
+class LanguageRow:
+    name: str
+    title: str
+    #: A name in the zoo, less the form of its file.
+    model: str
+    prompt: int
+
+    @property
+    def capacity(self) -> int:
+        """What the row needs, in the steps of 256 tokens that llama.cpp allows."""
+        return (self.prompt + REPLY_TOKENS + 255) // 256 * 256
 
 
 def _encoder(layers: int, width: int, tokens: int) -> float:
@@ -71,5 +87,15 @@ ROWS = {
         Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
         Row(EAGER, "Add of 16 floats", model=""),
         *(Row(name, title, name, length=32, by_default=False) for name, title in _OTHERS.items()),
+    ]
+}
+
+LANGUAGE_ROWS = {
+    row.name: row
+    for row in [
+        LanguageRow("135m-200", "SmolLM2 135M, 200 tokens", "smollm2-135m", 200),
+        LanguageRow("135m-1300", "SmolLM2 135M, 1,300 tokens", "smollm2-135m", 1300),
+        LanguageRow("360m-200", "SmolLM2 360M, 200 tokens", "smollm2-360m", 200),
+        LanguageRow("360m-1300", "SmolLM2 360M, 1,300 tokens", "smollm2-360m", 1300),
     ]
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bench.language import LanguageResult
 from bench.machine import Machine
 from bench.measure import Result, check
 from bench.report import Report
@@ -36,7 +37,29 @@ def test_ratios_pair_each_round_and_failures_are_shown():
         Result("vit", "onnxruntime", "f32", rounds_ms=[8, 8, 8]),
         Result("vit", "openvino", "f32", failure="it cannot load"),
     ]
-    text = Report(Machine("a processor", 2, False, 400), results).markdown()
+    text = Report(Machine("a processor", 2, False, 400, 40), results).markdown()
     assert "**2.00x** (1.50 to 2.50)" in text
     assert "| Geometric mean |  |  |  | **4.00x** | - |" in text
     assert "OpenVINO (f32) was not timed on ViT-B/16: it cannot load" in text
+
+
+def test_language_rows_are_held_against_the_fastest_peer_of_each_phase():
+    def timed(row, runtime, prompt_ms, token_ms):
+        times = {"rounds_ms": [prompt_ms], "token_ms": [token_ms] * 3}
+        return LanguageResult(row, runtime, "int4", token_bytes=100e6, **times)
+
+    results = [
+        timed("135m-200", "backplane", 100, 5),
+        timed("135m-200", "genai", 200, 20),
+        timed("135m-200", "llama.cpp", 400, 10),
+        timed("360m-200", "backplane", 100, 10),
+        timed("360m-200", "genai", 800, 5),
+        LanguageResult("360m-200", "llama.cpp", "int4", failure="it cannot load"),
+    ]
+    text = Report(Machine("a processor", 2, False, 400, 40), results).markdown()
+    prompts, decoding = text.split("### ")[1:3]
+    assert "135M, 200 tokens | 2000 | 1000 | 500 | - | **2.00x** |" in prompts
+    assert "| Geometric mean |  |  |  |  | **4.00x** |" in prompts
+    assert "| 200 | 50.0 | 100 | - | **2.00x** (2.00 to 2.00) | 50%, 12%, 25%, - |" in decoding
+    assert "| Geometric mean |  |  |  |  | **1.00x** |" in decoding
+    assert "llama.cpp (int4) was not timed on SmolLM2 360M, 200 tokens: it cannot load" in text

@@ -19,6 +19,20 @@ from bench.rows import DECODED_TOKENS, STREAM_LENGTHS, STREAM_STEP, Row
 from bench.sessions import SESSIONS, Backplane, Inputs, Settings
 
 _PAST = "past_key_values."
+#: For each kind of kernel, the calls and the milliseconds in one pass.
+Kernels = dict[str, tuple[int, float]]
+
+
+def peak_memory_mb() -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
+def by_kernel(events: list[dict[str, Any]], passes: int) -> Kernels:
+    durations = defaultdict(list)
+    for event in events:
+        durations[f"{event['args']['device']} {event['args']['op']}"].append(event["dur"] / 1e3)
+    return {kind: (len(ms) // passes, sum(ms) / passes) for kind, ms in durations.items()}
 
 
 def _passes(row: Row) -> list[list[Inputs]]:
@@ -66,12 +80,10 @@ class Contender:
         self._first_result_ms = (time.perf_counter() - start) * 1e3
 
     def facts(self) -> dict[str, Any]:
-        lines = Path("/proc/self/status").read_text().splitlines()
-        kilobytes = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
         return {
             "version": self._session.version,
             "first_result_ms": self._first_result_ms,
-            "peak_memory_mb": kilobytes / 1024,
+            "peak_memory_mb": peak_memory_mb(),
         }
 
     def outputs(self) -> Any:
@@ -96,18 +108,14 @@ class Contender:
             times.append((time.perf_counter() - start) * 1e3)
         return statistics.median(times)
 
-    def profile(self, passes: int) -> dict[str, tuple[int, float]]:
-        """For each kind of kernel, the calls and the milliseconds in one pass."""
+    def profile(self, passes: int) -> Kernels:
         assert isinstance(self._session, Backplane)
         self._session.start_tracing()
-        durations = defaultdict(list)
-        for _ in range(passes):
-            for inputs in self._passes[0]:
-                self._session.run(inputs)
-                for event in self._session.trace():
-                    kind = f"{event['args']['device']} {event['args']['op']}"
-                    durations[kind].append(event["dur"] / 1e3)
-        return {k: (len(v) // passes, sum(v) / passes) for k, v in durations.items()}
+        events = []
+        for inputs in self._passes[0] * passes:
+            self._session.run(inputs)
+            events += self._session.trace()
+        return by_kernel(events, passes)
 
 
 def _serve(pipe: Any, kind: type, parameters: tuple[object, ...]) -> None:
