@@ -9,5 +9,5 @@ const bp_interrupt* bp_thread_set_interrupt(const bp_interrupt* interrupt) {
 }
 
 int bp_tensor_was_queued(const bp_tensor* tensor) {
-  return tensor != nullptr && tensor->tensor.buffer->pending() ? 1 : 0;
+  return tensor != nullptr && tensor->tensor.buffer->was_queued() ? 1 : 0;
 }

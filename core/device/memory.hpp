@@ -30,6 +30,7 @@ class Buffer {
   /// The work that only reads it: the latest on each queue. Its failure leaves the buffer good.
   std::vector<EventPtr> readers() const;
   void add_reader(const EventPtr& event);
+  bool was_queued() const { return has_events_; }
   /// Blocks until all that work is done, and throws if the writer failed.
   void wait() const;
   /// The same for a caller that will overwrite it, to whom no failure matters.

@@ -26,7 +26,8 @@ CLI::Validator pair(const std::string& form) {
 
 /// An unset shell variable leaves an empty value, which must not pass for a flag that was left out.
 CLI::Validator not_empty() {
-  return {[](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, ""};
+  return {[](const std::string& value) { return value.empty() ? "the value '' is empty" : ""; },
+          ""};
 }
 
 /// Unlike CLI::Range, this refuses NaN and adds nothing to the help.

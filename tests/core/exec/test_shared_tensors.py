@@ -54,13 +54,13 @@ def test_a_late_failure_spoils_neither_its_inputs_nor_other_runs(runtime, place,
 @pytest.mark.parametrize("seen", [True, False])
 def test_a_run_that_reads_a_failed_output_fails(runtime, seen):
     program = compiled(runtime, TOTAL)
-    spoilt = program.run(feed(BAD), wait=False, keep_on_device=True)[1]
-    later = program.run(feed(GOOD, sum=spoilt), wait=False)[0]
+    # Dropping an output would wait for its run.
+    _y, spoilt = program.run(feed(BAD), wait=False, keep_on_device=True)
     if seen:
         with pytest.raises(bp.Error):
             spoilt.wait()
     with pytest.raises(bp.Error):
-        later.numpy()
+        program.run(feed(GOOD, sum=spoilt), wait=False)[0].numpy()
     with pytest.raises(bp.Error):
         program.run(feed(GOOD, sum=spoilt))
 

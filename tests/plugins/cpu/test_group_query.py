@@ -104,7 +104,8 @@ def test_a_prompt_s_memory_is_linear_in_its_length():
     def peak(tokens):
         model, inputs = step(tokens, [tokens], cache_of(1, 0))
         runtime = backplane.Runtime({"threads": 2})
-        runtime.compile(backplane.Model.parse(model.SerializeToString()), "cpu").run(inputs)
+        feeds = {port.name: array for port, array in zip(model.graph.input, inputs, strict=True)}
+        runtime.compile(backplane.Model.parse(model.SerializeToString()), "cpu").run(feeds)
         return runtime.device("cpu").memory().peak
 
     assert peak(2000) < 4.5 * peak(500)
