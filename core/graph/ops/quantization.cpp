@@ -122,6 +122,27 @@ void matmul_n_bits(Inference& in) {
   in.set(0, std::move(shape));
 }
 
+void gather_block_quantized(Inference& in) {
+  enum : size_t { kIndices = 1, kScales, kZeroPoints };
+  const int64_t width = in.facts(0).dtype == DType::u8 ? in.at_least("bits", 2) : 4;
+  in.require(width == 2 || width == 4 || width == 8, "bits is {}, and must be 2, 4 or 8", width);
+  const int64_t per_element = in.facts(0).dtype == DType::u8 ? 8 / width : 1;
+  Dims table = in.shape_at_least(0, 1);
+  if (table.size() == 3 && in.shape(kScales).size() == 2) table = {table[0], table[1] * table[2]};
+  const size_t gathered = in.axis(in.node.get_int("gather_axis"), table.size());
+  const size_t quantized = in.axis(in.node.get_int("quantize_axis"), table.size());
+  in.require(per_element == 1 || (gathered == 0 && quantized > 0 && quantized + 1 == table.size()),
+             "codes packed in bytes are gathered along the first axis, in blocks along the last");
+  table.back() = table.back() * per_element;
+  Dims blocks = table;
+  blocks[quantized] = ceil_div(table[quantized], in.at_least("block_size", 1));
+  in.expect(kScales, blocks);
+  blocks.back() = ceil_div(blocks.back(), per_element);
+  in.expect(kZeroPoints, blocks);
+  in.set(0,
+         joined(joined(part(table, 0, gathered), in.shape(kIndices)), part(table, gathered + 1)));
+}
+
 /// How many words of this dtype hold `codes` codes.
 Dim packed_length(const Inference& in, const Dim& codes, DType word) {
   const bool grouped = !in.node.has("bits");
@@ -218,6 +239,10 @@ constexpr Row kRows[] = {
     {"MatMulNBits",
      "A:T B:u8 scales:T zero_points:U? g_idx:i32? bias:T? -> Y:T; T=f32|half U=u8|f32|half",
      "K:int! N:int! accuracy_level:int=0 bits:int=4 block_size:int!", kHeavy, matmul_n_bits},
+    {"GatherBlockQuantized",
+     "data:T indices:U scales:V zero_points:T? -> output:V; T=u8|u4|i4 U=i32|i64 V=f32|half",
+     "bits:int=4 block_size:int=128 gather_axis:int=0 quantize_axis:int=1", 0,
+     gather_block_quantized},
     {"Pack", "X:u8 -> Y:T; T=u8|u32",
      "axis:int=-1 bits:int group_size:int output_type:int=2 radix:int", 0, pack},
     {"Unpack", "X:T count:i64! -> Y:u8; T=u8|u32", "axis:int=-1 bits:int group_size:int radix:int",

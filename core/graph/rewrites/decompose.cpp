@@ -80,6 +80,7 @@ ValueIds decompose_gemm(Builder& builder, const Node& node) {
 
 ValueIds simpler(Builder& builder, const Node& node) {
   if (node.op == "Gemm") return decompose_gemm(builder, node);
+  if (node.op == "GatherBlockQuantized") return decompose_block_gather(builder, node);
   if (!contains(kFloats, builder.dtype(node.inputs[0]))) return {};
   if (node.op == "Einsum") return decompose_einsum(builder, node);
   if (node.op == "Attention") return decompose_attention(builder, node);

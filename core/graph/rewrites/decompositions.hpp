@@ -25,6 +25,7 @@ ValueIds decompose_activation(Builder& builder, const Node& node);
 ValueIds decompose_norm(Builder& builder, const Node& node);
 ValueIds decompose_attention(Builder& builder, const Node& node);
 ValueIds decompose_group_query(Builder& builder, const Node& node);
+ValueIds decompose_block_gather(Builder& b, const Node& node);
 ValueIds decompose_rotary(Builder& builder, const Node& node);
 ValueIds decompose_einsum(Builder& builder, const Node& node);
 

@@ -162,6 +162,7 @@ constexpr Contrib kOps[] = {
     {"FusedGemm", lower_fused_gemm, 3,
      "activation activation_alpha activation_beta alpha beta transA transB"},
     {"FusedMatMul", lower_fused_matmul, 2, "alpha transA transB transBatchA transBatchB"},
+    {"GatherBlockQuantized", same_name, 4, "bits block_size gather_axis quantize_axis"},
     {"Gelu", same_name, 1},
     {"GridSample", lower_grid_sample, 2, "align_corners mode padding_mode"},
     {"MatMulNBits", lower_matmul_n_bits, 6,

@@ -104,64 +104,6 @@ Values lower_matmul_to_float(Builder& b, Node& node) {
   return {b.plus(product, node.input(6))};
 }
 
-/// Rows of a stored matrix of packed integers, as f32 with a last dimension of `columns`. A u8
-/// matrix packs elements of `width` bits, low bits first, as the 4-bit dtypes do.
-ValueId gather_packed(Builder& b, ValueId table, ValueId rows, int64_t width, int64_t columns) {
-  ConstantPtr stored = b.graph()[table].data;
-  if (!stored || stored->shape.size() != 2) {
-    fail(BP_UNSUPPORTED, "its data and zero points must be stored matrices");
-  }
-  const bool is_signed = stored->dtype == DType::i4;
-  const int64_t length = stored->shape[1];
-  if (is_signed || stored->dtype == DType::u4) {
-    // Rows of an odd length start in the middle of a byte.
-    if (length % 2 != 0) return b.op("Gather", {b.cast(table, DType::f32), rows});
-    table = b.constant(std::make_shared<Constant>(
-        Constant{DType::u8, {stored->shape[0], length / 2}, new_constant_id(), stored->load}));
-  }
-  ValueId codes = b.op("Gather", {table, rows});
-  if (width < 8) {
-    Ints shifts;
-    for (int64_t shift = 0; shift < 8; shift += width) shifts.push_back(shift);
-    const ValueId steps = b.constant(constant_from_ints(DType::u8, {std::ssize(shifts)}, shifts));
-    codes = b.op("BitShift", {b.unsqueeze(codes, {-1}), steps}, {{"direction", "RIGHT"}});
-    codes = b.op("BitwiseAnd", {codes, b.scalar_like((1 << width) - 1, steps)});
-    // Flipping the sign bit of a two's-complement number adds half of the range to it.
-    if (is_signed) codes = b.op("BitwiseXor", {codes, b.scalar_like(8, steps)});
-    const ValueId all = b.product(b.op("Shape", {codes}, {{"start", -2}}));
-    codes = b.reshape(codes, b.op("Concat", {b.op("Shape", {rows}), all}, {{"axis", 0}}));
-    codes = b.op("Slice", {codes, b.ints({0}), b.ints({columns}), b.ints({-1})});
-  }
-  const ValueId numbers = b.cast(codes, DType::f32);
-  return is_signed ? b.op("Sub", {numbers, b.scalar_like(8, numbers)}) : numbers;
-}
-
-/// An embedding table quantised in blocks along its rows. Only the rows asked for are unpacked.
-Values lower_gather_quantized(Builder& b, Node& node) {
-  require_inputs(node, {0, 1, 2});
-  const bool in_bytes = b.facts(node.inputs[0]).dtype == DType::u8;
-  const int64_t width = in_bytes ? node.get_int("bits", 4) : 4;
-  const int64_t block = node.get_int("block_size", 128);
-  if (node.get_int("gather_axis") != 0 || node.get_int("quantize_axis", 1) % 2 == 0 ||
-      (width != 2 && width != 4 && width != 8) || block < 1) {
-    fail(BP_UNSUPPORTED, "only rows with blocks of 2-, 4- or 8-bit elements are supported");
-  }
-  const ValueId rows = node.inputs[1];
-  const int64_t stored = std::min(b.fixed_extent(node.inputs[0], 1, "data"), kMaxElements);
-  const int64_t columns = in_bytes ? stored * 8 / width : stored;
-  const ValueId block_of = b.op("Div", {b.range(b.index(columns)), b.index(block)});
-  const auto spread = [&](ValueId x) { return b.op("Gather", {x, block_of}, {{"axis", -1}}); };
-  ValueId x = gather_packed(b, node.inputs[0], rows, width, columns);
-  if (node.input(3) != kAbsent) {
-    const int64_t blocks = b.fixed_extent(node.inputs[2], 1, "scales");
-    x = b.op("Sub", {x, spread(gather_packed(b, node.inputs[3], rows, width, blocks))});
-  } else if (in_bytes) {
-    x = b.op("Sub", {x, b.scalar_like(1 << (width - 1), x)});
-  }
-  const ValueId scales = spread(b.op("Gather", {node.inputs[2], rows}));
-  return {b.op("Mul", {b.op("CastLike", {x, scales}), scales})};
-}
-
 /// The weights become floats, so unlike ONNX Runtime this does not round the activations too.
 Values lower_dynamic_lstm(Builder& b, Node& node) {
   constexpr size_t kFirstScale = 8;
@@ -222,8 +164,6 @@ constexpr Contrib kOps[] = {
     {"DynamicQuantizeLSTM", lower_dynamic_lstm, 12,
      "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
     {"DynamicQuantizeMatMul", lower_dynamic_matmul, 5},
-    {"GatherBlockQuantized", lower_gather_quantized, 4,
-     "bits block_size gather_axis quantize_axis"},
     {"MatMulBnb4", lower_matmul_bnb4, 3, "K N block_size quant_type training_mode transB"},
     {"MatMulIntegerToFloat", lower_matmul_to_float, 7},
     {"QGemm", lower_gemm, 9, "alpha transA transB"},

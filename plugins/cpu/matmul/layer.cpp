@@ -58,6 +58,10 @@ bool match_blocks(const Matcher& matcher, bp::Node product, Layer& layer) {
   layer.weights = product.input(1);
   layer.depth = product.get_int("K");
   layer.columns = product.get_int("N");
+  constexpr int64_t kInt8Accuracy = 4;
+  if (product.get_int("accuracy_level") == kInt8Accuracy && block_source(product).can_pack()) {
+    layer.input_block = product.get_int("block_size");
+  }
   return (product.get_int("bits") == 4 || product.get_int("bits") == 8) &&
          product.get_int("block_size") % 2 == 0 && product.input(0).dtype() == DType::f32 &&
          is_fixed(layer.weights) && layer.weights.dtype() == DType::u8 &&
@@ -191,6 +195,12 @@ std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool w
   take_casts(matcher, layer);
   take_quantization(matcher, layer);
   return layer;
+}
+
+BlockSource block_source(bp::Node product) {
+  const auto size = [&](const char* name) { return static_cast<size_t>(product.get_int(name)); };
+  return {product.input(1), product.input(2),   product.input(3), size("K"),
+          size("N"),        size("block_size"), size("bits")};
 }
 
 bool has_integer_weights(const Matcher& matcher, const Layer& layer) {

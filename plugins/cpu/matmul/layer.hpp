@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/activation.hpp"
+#include "matmul/block_weights.hpp"
 
 namespace backplane::cpu {
 
@@ -24,6 +25,8 @@ struct Layer {
   bool transposed = false;
   /// The DequantizeLinear of the weights, or -1.
   int32_t dequantize = -1;
+  /// If not 0, the file lets the input be rounded to 8 bits, in blocks of this length.
+  size_t input_block = 0;
 
   float alpha = 1;
   /// Whether the product node itself takes 8-bit codes. If so, these describe them: single numbers
@@ -44,6 +47,9 @@ struct Layer {
 
 /// The layer around a product, if its weights are a constant matrix of a form that can be packed.
 std::optional<Layer> match_layer(const Matcher& matcher, int32_t product, bool with_residual);
+
+/// The weights of a MatMulNBits.
+BlockSource block_source(bp::Node product);
 
 /// Whether the weights are 8-bit with at most one scale for each column, so that the layer can
 /// multiply integers if its input is quantised too.

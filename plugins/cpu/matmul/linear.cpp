@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "families.hpp"
+#include "matmul/block_gemm.hpp"
 #include "matmul/blocks.hpp"
 #include "matmul/packed_layer.hpp"
 
@@ -76,10 +77,13 @@ class Linear {
         bp::refuse("the sum after the product broadcasts");
       }
     }
-    return {call.reserve_scratch(rows_bytes(x, arithmetic()))};
+    const BlockWeights& blocks = branches_[0].packed.blocks;
+    return {call.reserve_scratch(blocks.memory ? block_scratch_bytes(x.rows, blocks)
+                                               : rows_bytes(x, arithmetic()))};
   }
 
   void run(bp::Call& call, const Plan& plan) const {
+    if (branches_[0].packed.blocks.memory) return run_in_blocks(call, plan);
     const Machine& machine = machine_of(call);
     const Quantization quantization = dynamic_ ? measure(machine, call.value(x_))
                                                : Quantization{1, code_of(call.value(zero_point_))};
@@ -104,6 +108,15 @@ class Linear {
     int32_t y_scale;
     int32_t y_zero_point;
   };
+
+  void run_in_blocks(const bp::Call& call, const Plan& plan) const {
+    std::array<BlockProduct, kMostSiblings> products;
+    for (size_t i = 0; i < branches_.size(); ++i) {
+      products[i] = {&branches_[i].packed.blocks, product_of(call, branches_[i], 1).epilogue};
+    }
+    multiply_blocks(machine_of(call), call.value(x_).data<float>(), input(call).rows,
+                    {products.data(), branches_.size()}, call.scratch(plan.scratch));
+  }
 
   /// The node that makes the products' operand is in the graph only if this kernel stands for it.
   void find_input(const Matcher& matcher, const Layer& layer) {
@@ -132,6 +145,11 @@ class Linear {
     if (layer.weights.size() > 1 && layer.weights.index() != x_ &&
         layer.weights != layer.residual) {
       call.packed(layer.weights);
+    }
+    const bp::Node product = matcher.node(layer.product);
+    if (product.op() == "MatMulNBits" && matcher.readers(product.input(2)).size() == 1 &&
+        product.input(2).index() != x_) {
+      call.packed(product.input(2));
     }
     // With equal widths the residual might be the input, which other threads still read.
     if (layer.residual && layer.depth != layer.columns) call.reuse(layer.chain.end, layer.residual);
@@ -185,7 +203,8 @@ std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
     if (matcher.node(*reader).input(0) != product.input(0)) continue;
     // A residual might come from a sibling's result, which would make a cycle.
     auto layer = match_layer(matcher, *reader, false);
-    if (layer && (layers.empty() || layer->input_zero_point == layers[0].input_zero_point)) {
+    if (layer && (layers.empty() || (layer->input_zero_point == layers[0].input_zero_point &&
+                                     layer->input_block == layers[0].input_block))) {
       layers.push_back(std::move(*layer));
     }
   }
@@ -195,6 +214,7 @@ std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
 /// Whether the kernel can do the work of the node that makes the layers' operand.
 bool can_absorb(const Matcher& matcher, int32_t maker, const std::vector<Layer>& layers) {
   const bp::Node node = matcher.node(maker);
+  if (layers[0].input_block != 0) return false;
   if (matcher.is(maker, "Cast")) {
     const bp::DTypes floats = {DType::f32, DType::f16, DType::bf16};
     return floats.contains(node.input(0).dtype()) && floats.contains(node.output(0).dtype());

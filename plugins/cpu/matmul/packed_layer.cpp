@@ -153,7 +153,11 @@ PackedLayer pack_layer(const Matcher& matcher, const Layer& layer, bool integers
   const bp::Call& call = matcher.call();
   const bp::Node product = matcher.node(layer.product);
   PackedLayer packed;
-  if (product.op() == "MatMulNBits") {
+  if (layer.input_block != 0) {
+    packed.blocks = pack_block_weights(call, block_source(product));
+    packed.panels.depth = layer.depth;
+    packed.panels.columns = layer.columns;
+  } else if (product.op() == "MatMulNBits") {
     packed.panels = pack_blocks(call, layer);
   } else if (layer.coded) {
     packed.panels = pack_exact(call, layer, layer.weight_zero_points, sibling);

@@ -7,7 +7,8 @@
 namespace backplane::cpu {
 
 struct PackedLayer {
-  Panels panels;
+  Panels panels;              ///< Only its depth and columns, if there are `blocks`.
+  BlockWeights blocks;        ///< For a layer with an `input_block`.
   std::vector<float> scales;  ///< One for each column, or empty.
   std::vector<float> bias;    ///< Likewise.
 };

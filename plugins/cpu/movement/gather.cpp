@@ -1,6 +1,7 @@
 // Ops that read or write where a tensor of indices says.
 #include "elementwise/loops.hpp"
 #include "families.hpp"
+#include "matmul/block_weights.hpp"
 #include "movement/copy.hpp"
 
 namespace backplane::cpu {
@@ -60,6 +61,75 @@ void gather(bp::Call& call) {
         }
       });
 }
+
+/// Rows of a matrix that is quantised in blocks along them.
+class GatherBlockQuantized {
+ public:
+  static void check(bp::Call& call) {
+    if (call.input(2).rank() != 2 || call.get_int("gather_axis") % 2 != 0 ||
+        call.get_int("quantize_axis") % 2 == 0) {
+      bp::refuse("cpu gathers the rows of a matrix, with blocks along them");
+    }
+  }
+
+  explicit GatherBlockQuantized(bp::Call& call)
+      : bits_(call.input(0).dtype() == DType::u8 ? call.get_int("bits") : 4),
+        block_(call.get_int("block_size")) {
+    // In this form the table is also an output layer's weights, so both read one packed copy.
+    const bp::Value table = call.input(0);
+    if (table.rank() != 3 || table.dim(2) * 8 != static_cast<int64_t>(block_ * bits_)) return;
+    const BlockSource source{table,
+                             call.input(2),
+                             call.input(3),
+                             table.dim(1) * block_,
+                             static_cast<size_t>(table.dim(0)),
+                             block_,
+                             bits_};
+    if (!source.can_pack()) return;
+    packed_ = pack_block_weights(call, source);
+    call.packed(source.codes);
+    call.packed(source.scales);
+  }
+
+  void run(bp::Call& call) const {
+    const Indices indices(call.input(1));
+    const size_t length = call.output(0).dim(-1);
+    const auto gather_rows = [&](size_t begin, size_t end, size_t) {
+      for (size_t i = begin; i < end; ++i) {
+        const size_t row = indices.along(i, call.input(0).dim(0));
+        float* to = call.output(0).data<float>() + (i * length);
+        packed_.memory ? packed_.dequantize(row, to) : dequantize(call, row, length, to);
+      }
+    };
+    machine_of(call).parallel_ranges(call.input(1).size(), grain_for(2 * length), gather_rows);
+  }
+
+ private:
+  void dequantize(const bp::Call& call, size_t row, size_t length, float* to) const {
+    const bool in_bytes = call.input(0).dtype() == DType::u8;
+    const int sign = call.input(0).dtype() == DType::i4 ? 8 : 0;
+    const auto code = [&](const uint8_t* codes, size_t count, size_t i) {
+      const size_t bit = (row * round_up(count * bits_, in_bytes ? 8 : 4)) + (i * bits_);
+      return (((codes[bit / 8] >> (bit % 8)) & ((1 << bits_) - 1)) ^ sign) - sign;
+    };
+    const uint8_t* codes = call.input(0).data<uint8_t>();
+    const uint8_t* zeros = call.input(3).data<uint8_t>();
+    const size_t blocks = ceil_div(length, block_);
+    for (size_t block = 0; block < blocks; ++block) {
+      const float scale = call.input(2).data<float>()[(row * blocks) + block];
+      const int zero = zeros != nullptr ? code(zeros, blocks, block)
+                       : in_bytes       ? 1 << (bits_ - 1)
+                                        : 0;
+      for (size_t i = block * block_; i < std::min(length, (block + 1) * block_); ++i) {
+        to[i] = static_cast<float>(code(codes, length, i) - zero) * scale;
+      }
+    }
+  }
+
+  size_t bits_;
+  size_t block_;
+  BlockWeights packed_;
+};
 
 struct GatherElements {
   /// Over the indices, with the data's offsets but for the gathered axis.
@@ -181,6 +251,9 @@ void embedding_bag(bp::Call& call) {
 void declare_gathers(bp::Plugin& plugin) {
   const bp::DTypes indices = {DType::i32, DType::i64};
   plugin.op("Gather", kMovable, gather).types(indices);
+  plugin.op<GatherBlockQuantized>("GatherBlockQuantized", {DType::u8, DType::u4, DType::i4})
+      .types(indices)
+      .types({DType::f32});
   plugin.op<GatherElements>("GatherElements", kMovable).types(indices);
   plugin.op("GatherND", kMovable, gather_nd).types(indices);
   plugin.op("ScatterND", kMovable, scatter_nd).types(indices).check([](bp::Call& call) {

@@ -214,11 +214,66 @@ void embedding_bag(const Task& task) {
   });
 }
 
+/// Element `i` of a row of `length` codes. Bytes may each pack several, and a row starts a byte.
+double code_at(Value codes, Index bits, Index row, Index length, Index i) {
+  if (codes.dtype() == DType::u8) {
+    const uint8_t byte = codes.data<uint8_t>()[row * ((length * bits + 7) / 8) + i * bits / 8];
+    return (byte >> (i * bits % 8)) & ((1U << bits) - 1);
+  }
+  double code = 0;
+  load(codes, row * length + i, 1, &code);
+  return code;
+}
+
+void gather_block_quantized(const Task& task) {
+  const Value scales = task.input(2);
+  const Value y = task.output(0);
+  const Index rank = scales.rank();
+  const Index gathered = wrap_index("gather_axis", task.get_int("gather_axis"), rank);
+  const Index quantized = wrap_index("quantize_axis", task.get_int("quantize_axis"), rank);
+  const Index bits = task.get_int("bits");
+  const Index block = task.get_int("block_size");
+  const double usual_zero = task.input(0).dtype() == DType::u8 ? 1U << (bits - 1) : 0;
+  const Ints indices = ints(task.input(1));
+  // The table's shape in codes is the result's, but for the gathered axis.
+  Shape table(rank);
+  for (Index axis = 0; axis < rank; ++axis)
+    table[axis] = axis == gathered ? 0 : y.dim(axis < gathered ? axis : axis - rank);
+  table[gathered] = task.input(0).rank() > rank && gathered == 1
+                        ? task.input(0).dim(1) * task.input(0).dim(2)
+                        : task.input(0).dim(gathered);
+  task.for_ranges(count(y), rank, [&](Index begin, Index end) {
+    for (Index at = begin; at < end; ++at) {
+      Index code = 0;
+      Index scale = 0;
+      for (Index axis = rank - 1, rest = at, step = 1, scale_step = 1; axis >= 0; --axis) {
+        const Index extent = axis == gathered ? std::ssize(indices) : table[axis];
+        Index i = rest % extent;
+        rest /= extent;
+        if (axis == gathered) i = wrap_index("index", indices[i], table[axis]);
+        code += i * step;
+        scale += (axis == quantized ? i / block : i) * scale_step;
+        step *= table[axis];
+        scale_step *= scales.dim(axis);
+      }
+      const auto read = [&](Value codes, Index place, Index length) {
+        return code_at(codes, bits, place / length, length, place % length);
+      };
+      double value = 0;
+      load(scales, scale, 1, &value);
+      value *= read(task.input(0), code, table.back()) -
+               (task.input(3) ? read(task.input(3), scale, scales.dim(-1)) : usual_zero);
+      store(y, at, 1, &value);
+    }
+  });
+}
+
 }  // namespace
 
 void add_indexing(Kernels& kernels) {
   kernels.add("EmbeddingBag", embedding_bag);
   kernels.add("Gather", gather);
+  kernels.add("GatherBlockQuantized", gather_block_quantized);
   kernels.add("GatherElements", [](const Task& t) { gather_places(t, element_places(t)); });
   kernels.add("GatherND", [](const Task& t) { gather_places(t, tuple_places(t)); });
   kernels.add("OneHot", one_hot);

@@ -16,11 +16,25 @@ constexpr const char* kIntroduction = R"(# Op reference
 
 These are the ops that the core knows, as plugins see them. Each is ONNX's op of that name in opset
 29, whatever the opset of the file, and [ONNX's pages](https://onnx.ai/onnx/operators/) define what it
-computes. Two are not ONNX's:
+computes. Four are not ONNX's:
 
 - `EmbeddingBag` reduces the rows `weights[indices[offsets[b]:offsets[b + 1]]]` to row `b` of its
   output. An empty bag gives zeros.
-- `MatMulNBits` is ONNX Runtime's `com.microsoft` op: a product with block-quantised weights.
+- `MatMulNBits` is ONNX Runtime's `com.microsoft` op: a product with block-quantised weights. With
+  `accuracy_level` 4, a kernel may round `A` to 8 bits, in blocks like the weights'.
+- `GatherBlockQuantized` is ONNX Runtime's too. Beside `scales` of rank 2, `data` may have the rank 3
+  of MatMulNBits's `B`: its last two axes are then one.
+- `GroupQueryAttention` is ONNX Runtime's too. The caches may be longer than `seqlens_k` says, and
+  what lies past that must not affect the result. `total_sequence_length` only sizes the outputs.
+
+`Attention` has three additions, which keep a [raised](rewrites.md) node true to its file when scores
+are not finite. A kernel that ignores them is still right for ordinary values.
+
+| Addition | Means |
+|---|---|
+| `product_mask` | Where it is 0, the product of Q and K counts as 0, before `attn_mask` is added. |
+| `nan_if_hidden` | A query whose keys are all hidden gives NaN, not zeros. |
+| `zero_if_nan` | A query whose weights would be NaN has weights of 0. |
 
 The importer turns `Constant`, `Scan`, `Scatter`, `SequenceMap` and `Upsample` into the ops below.
 Strings, complex numbers, image decoding and ONNX's other domains are not supported.

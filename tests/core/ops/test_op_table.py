@@ -27,6 +27,7 @@ NOT_NUMERIC = {"ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormaliz
 CONTROL = {name for name in ROWS if re.search("^If$|^Loop$|^Optional|^Sequence|(To|From)Seq", name)}
 # The table takes these as well, where ONNX has not added them to an op yet.
 EXTRA_DTYPES = {"bf16", "f6e2m3", "f6e3m2", "i2", "u2"}
+ADDITIONS = ("product_mask?:", "nan_if_hidden?:", "zero_if_nan?:")
 
 
 def our_dtypes(text: str) -> set[str]:
@@ -42,12 +43,18 @@ def onnx_dtypes(types: list[str]) -> set[str]:
 
 def test_the_table_has_every_numeric_op():
     assert SCHEMAS.keys() - ROWS.keys() == LOWERED | NOT_NUMERIC
-    assert ROWS.keys() - SCHEMAS.keys() == {"EmbeddingBag", "MatMulNBits"}
+    assert ROWS.keys() - SCHEMAS.keys() == {
+        "EmbeddingBag",
+        "GatherBlockQuantized",
+        "GroupQueryAttention",
+        "MatMulNBits",
+    }
 
 
 @pytest.mark.parametrize("op", [op for op in SHARED if op not in CONTROL])
 def test_operands_and_type_variables_are_onnx_s(op):
     inputs, outputs, types, _, _ = ROWS[op]
+    inputs = [word for word in inputs if not word.startswith(ADDITIONS)]
     schema = SCHEMAS[op]
     assert (len(inputs), len(outputs)) == (len(schema.inputs), len(schema.outputs))
     pairs = list(zip(inputs + outputs, [*schema.inputs, *schema.outputs], strict=True))
@@ -66,7 +73,8 @@ def test_operands_and_type_variables_are_onnx_s(op):
 
 @pytest.mark.parametrize("op", [op for op in SHARED if op not in {"If", "Loop", "Optional"}])
 def test_attributes_are_onnx_s(op):
-    ours = [re.fullmatch(r"(\w+)(\??):([^=]+)=?(.*)", word).groups() for word in ROWS[op][3]]
+    words = [word for word in ROWS[op][3] if not word.startswith(ADDITIONS)]
+    ours = [re.fullmatch(r"(\w+)(\??):([^=]+)=?(.*)", word).groups() for word in words]
     theirs = SCHEMAS[op].attributes
     assert {name for name, *_ in ours} == theirs.keys()
     for name, optional, kind, default in ours:

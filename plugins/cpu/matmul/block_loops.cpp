@@ -1,0 +1,318 @@
+// Each 32-bit lane is one column, so nothing is summed across a vector. A step multiplies four
+// unsigned weight codes of each column by four signed codes of a row. The eight steps of a chunk
+// are summed as integers, which is exact, and then scaled into an f32 total. Without VNNI the steps
+// are summed in 16 bits, which 16 products of 4-bit codes cannot overflow: 16 * 15 * 127 < 2^15.
+// There, the two halves of 8-bit codes are multiplied apart.
+#include "matmul/block_loops.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/simd.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "matmul/block_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "base/vector_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+namespace {
+
+using Ints = hn::Vec<decltype(kI32)>;
+
+constexpr size_t kVectors = panel_vectors(HWY_REGISTERS);
+constexpr size_t kPanel = kVectors * kLanes;
+constexpr size_t kSteps = kChunkDepth / kStepBytes;
+constexpr hn::Repartition<int16_t, FloatTag> kI16;
+
+/// The sum of a chunk's steps.
+template <bool kVnni>
+class Dot {
+ public:
+  HWY_INLINE Dot() : sum_(hn::Zero(kI32)) {}
+
+  HWY_INLINE void add(Ints weights, Ints activations) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    auto raw = sum_.raw;
+    if constexpr (kVnni && HWY_TARGET == HWY_AVX3) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(weights.raw), "v"(activations.raw));
+    } else if constexpr (kVnni) {
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(weights.raw), "x"(activations.raw));
+    } else {
+      raw = with_pairs(weights, activations).raw;
+      // Keeps the compiler from regrouping the sums, which would need more registers than there
+      // are.
+      asm("" : "+v"(raw));
+    }
+    sum_ = Ints{raw};
+#else
+    sum_ = with_pairs(weights, activations);
+#endif
+  }
+
+  HWY_INLINE Ints total(int16_t factor = 1) const {
+    if (kVnni) return sum_;
+    return hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, sum_), hn::Set(kI16, factor));
+  }
+
+ private:
+  HWY_INLINE Ints with_pairs(Ints weights, Ints activations) const {
+    const auto pairs =
+        hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(hn::Repartition<uint8_t, FloatTag>(), weights),
+                                   hn::BitCast(hn::Repartition<int8_t, FloatTag>(), activations));
+    return hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, sum_), pairs));
+  }
+
+  Ints sum_;
+};
+
+HWY_INLINE Ints spread(const Chunk& chunk, size_t step) {
+  int32_t codes = 0;
+  std::memcpy(&codes, chunk.codes + (step * kStepBytes), sizeof codes);
+  return hn::Set(kI32, codes);
+}
+
+HWY_INLINE Ints load_word(const std::byte* codes, size_t word, size_t vector) {
+  return hn::LoadU(kI32,
+                   reinterpret_cast<const int32_t*>(codes) + (word * kPanel) + (vector * kLanes));
+}
+
+HWY_INLINE Ints low_halves(Ints bytes) { return hn::And(bytes, hn::Set(kI32, 0x0f0f0f0f)); }
+HWY_INLINE Ints high_halves(Ints bytes) { return low_halves(hn::ShiftRight<4>(bytes)); }
+
+HWY_INLINE Floats load_as(DType dtype, const std::byte* from, size_t vector) {
+  const size_t at = vector * kLanes;
+  if (dtype == DType::bf16) return load(reinterpret_cast<const hwy::bfloat16_t*>(from) + at);
+  if (dtype == DType::f16) return load(reinterpret_cast<const hwy::float16_t*>(from) + at);
+  return load(reinterpret_cast<const float*>(from) + at);
+}
+
+/// A chunk's product, but for the weights' scale. `zero` is their zero point over kUsualZero.
+template <bool kZeros>
+HWY_INLINE Floats rescale(Ints dot, const Chunk& chunk, Floats zero) {
+  const Floats offset = kZeros ? hn::Mul(splat(chunk.offset), zero) : splat(chunk.offset);
+  return hn::MulAdd(hn::ConvertTo(kF32, dot), splat(chunk.scale), offset);
+}
+
+/// Rounds `count` chunks that share a scale.
+HWY_INLINE void quantize_block(const float* x, size_t count, Chunk* to, size_t stride) {
+  constexpr float kLargestCode = 127;
+  constexpr float kLeastPeak = 0x1p-120F;  // So that its reciprocal is finite.
+  // Magnitudes are compared by their bits, so that a NaN wins and reaches the scale.
+  Ints bits = hn::BitCast(kI32, splat(kLeastPeak));
+  for (size_t i = 0; i < count * kChunkDepth; i += kChunkDepth) {
+    repeat<kChunkDepth / kLanes>([&](size_t v) CPU_INLINE {
+      bits = hn::Max(bits, hn::BitCast(kI32, hn::Abs(load(x + i + (v * kLanes)))));
+    });
+  }
+  const Floats peak = hn::BitCast(kF32, hn::MaxOfLanes(kI32, bits));
+  const Floats factor = hn::Div(splat(kLargestCode), peak);
+  const float scale = hn::GetLane(peak) / kLargestCode;
+  const hn::Rebind<int8_t, FloatTag> bytes;
+  for (size_t i = 0; i < count; ++i, x += kChunkDepth, to += stride) {
+    Ints sum = hn::Zero(kI32);
+    repeat<kChunkDepth / kLanes>([&](size_t v) CPU_INLINE {
+      const Ints code = hn::NearestInt(hn::Mul(load(x + (v * kLanes)), factor));
+      sum = hn::Add(sum, code);
+      hn::StoreU(hn::DemoteTo(bytes, code), bytes, to->codes + (v * kLanes));
+    });
+    to->scale = scale;
+    to->offset = -kUsualZero * static_cast<float>(hn::ReduceSum(kI32, sum)) * scale;
+  }
+}
+
+void quantize(const float* x, const BlockWeights& b, Chunk* to, size_t stride) {
+  const size_t chunks = b.block / kChunkDepth;
+  const size_t rest = b.depth % b.block;
+  for (const float* end = x + b.depth - rest; x != end; x += b.block, to += chunks * stride) {
+    quantize_block(x, chunks, to, stride);
+  }
+  if (rest == 0) return;
+  float padded[kLargestBlock] = {};
+  std::copy_n(x, rest, padded);
+  quantize_block(padded, chunks, to, stride);
+}
+
+template <bool kVnni, size_t kBits>
+HWY_INLINE Ints dot_packed(const Chunk& a, const std::byte* codes, size_t vector) {
+  Dot<kVnni> low;
+  Dot<kVnni> high;
+  repeat<kSteps * kBits / 8>([&](size_t w) CPU_INLINE {
+    const Ints word = load_word(codes, w, vector);
+    if constexpr (kBits == 4) {
+      low.add(low_halves(word), spread(a, 2 * w));
+      low.add(high_halves(word), spread(a, (2 * w) + 1));
+    } else if constexpr (kVnni) {
+      low.add(word, spread(a, w));
+    } else {
+      low.add(low_halves(word), spread(a, w));
+      high.add(high_halves(word), spread(a, w));
+    }
+  });
+  return kBits == 4 || kVnni ? low.total() : hn::Add(low.total(), high.total(16));
+}
+
+template <bool kVnni, size_t kBits, bool kZeros>
+void multiply_token_as(const Chunk* a, const BlockWeights& b, size_t panel, float* sums) {
+  constexpr size_t kChunkBytes = kPanel * kChunkDepth * kBits / 8;
+  constexpr size_t kFetchAhead = 2048;
+  const size_t scales_offset = b.scales_offset();
+  const size_t zeros_offset = b.zeros_offset();
+  const size_t record_bytes = b.record_bytes();
+  const DType scale_dtype = b.scale_dtype;
+  Floats totals[kVectors];
+  repeat<kVectors>([&](size_t v) CPU_INLINE { totals[v] = splat(0); });
+  const std::byte* const end = b.record(panel + 1, 0);
+  for (const std::byte* record = b.record(panel, 0); record != end; record += record_bytes) {
+    const std::byte* const scales = record + scales_offset;
+    for (const std::byte* codes = record; codes != scales; codes += kChunkBytes, ++a) {
+      repeat<(kChunkBytes / kCacheLine) + ceil_div(kPanel, 16)>([&](size_t line) CPU_INLINE {
+        __builtin_prefetch(codes + kFetchAhead + (line * kCacheLine));
+      });
+      repeat<kVectors>([&](size_t v) CPU_INLINE {
+        const Floats zero = kZeros ? load_as(DType::bf16, record + zeros_offset, v) : splat(1);
+        const Floats product = rescale<kZeros>(dot_packed<kVnni, kBits>(*a, codes, v), *a, zero);
+        totals[v] = hn::MulAdd(product, load_as(scale_dtype, scales, v), totals[v]);
+      });
+    }
+  }
+  repeat<kVectors>([&](size_t v) CPU_INLINE { store(totals[v], sums + (v * kLanes)); });
+}
+
+template <bool kVnni>
+void multiply_token(const Chunk* a, const BlockWeights& b, size_t panel, float* sums) {
+  if (b.bits == 8) return multiply_token_as<kVnni, 8, true>(a, b, panel, sums);
+  if (b.has_zeros) return multiply_token_as<kVnni, 4, true>(a, b, panel, sums);
+  multiply_token_as<kVnni, 4, false>(a, b, panel, sums);
+}
+
+/// A chunk of a panel with a byte for each code, which the tiles of a prompt then share.
+struct alignas(kCacheLine) Expanded {
+  int32_t codes[kSteps][kPanel];
+  float scales[kPanel];
+  float zeros[kPanel];
+};
+
+/// So many stay in the L1 cache beside the sums.
+constexpr size_t kSlabChunks = (size_t{12} << 10U) / sizeof(Expanded);
+
+/// Which part of each code is expanded.
+enum class Part { whole, low_half, high_half };
+
+void expand(const BlockWeights& b, size_t panel, size_t chunk, Part part, Expanded& to) {
+  const size_t per_block = b.block / kChunkDepth;
+  const std::byte* record = b.record(panel, chunk / per_block);
+  const std::byte* codes = record + (chunk % per_block * b.chunk_bytes());
+  repeat<kVectors>([&](size_t v) CPU_INLINE {
+    const auto put = [&](size_t step, Ints bytes)
+                         CPU_INLINE { hn::Store(bytes, kI32, to.codes[step] + (v * kLanes)); };
+    Floats scale = load_as(b.scale_dtype, record + b.scales_offset(), v);
+    Floats zero = b.has_zeros ? load_as(DType::bf16, record + b.zeros_offset(), v) : splat(1);
+    if (b.bits == 4) {
+      repeat<kSteps / 2>([&](size_t w) CPU_INLINE {
+        put(2 * w, low_halves(load_word(codes, w, v)));
+        put((2 * w) + 1, high_halves(load_word(codes, w, v)));
+      });
+    }
+    for (size_t w = 0; b.bits == 8 && w < kSteps; ++w) {
+      const Ints word = load_word(codes, w, v);
+      put(w, part == Part::whole      ? word
+             : part == Part::low_half ? low_halves(word)
+                                      : high_halves(word));
+    }
+    // The high halves count 16 times, and take the whole zero point.
+    if (part == Part::low_half) zero = splat(0);
+    if (part == Part::high_half) {
+      scale = hn::Mul(scale, splat(16));
+      zero = hn::Mul(zero, splat(1.0F / 16));
+    }
+    store(scale, to.scales + (v * kLanes));
+    store(zero, to.zeros + (v * kLanes));
+  });
+}
+
+/// Adds to `sums`, and meanwhile fetches a cache line from `upcoming` on for each chunk.
+template <bool kVnni, bool kZeros, size_t kRows>
+HWY_NOINLINE void multiply_tile(const Chunk* a, std::span<const Expanded> slab,
+                                const std::byte* upcoming, float* HWY_RESTRICT sums) {
+  for (const Expanded& b : slab) {
+    __builtin_prefetch(upcoming, 0, 2);
+    upcoming += kCacheLine;
+    Dot<kVnni> dots[kRows][kVectors];
+    repeat<kSteps>([&](size_t step) CPU_INLINE {
+      Ints weights[kVectors];
+      repeat<kVectors>(
+          [&](size_t v) CPU_INLINE { weights[v] = hn::Load(kI32, b.codes[step] + (v * kLanes)); });
+      repeat<kRows>([&](size_t row) CPU_INLINE {
+        const Ints activations = spread(a[row], step);
+        repeat<kVectors>([&](size_t v) CPU_INLINE { dots[row][v].add(weights[v], activations); });
+      });
+    });
+    repeat<kRows * kVectors>([&](size_t i) CPU_INLINE {
+      const size_t row = i / kVectors;
+      const size_t column = i % kVectors * kLanes;
+      const Floats product =
+          rescale<kZeros>(dots[row][i % kVectors].total(), a[row], load(b.zeros + column));
+      float* sum = sums + (i * kLanes);
+      store(hn::MulAdd(product, load(b.scales + column), load(sum)), sum);
+    });
+    a += kTileRows;
+  }
+}
+
+template <bool kVnni, bool kZeros>
+constexpr std::array kTiles = {multiply_tile<kVnni, kZeros, 2>, multiply_tile<kVnni, kZeros, 4>,
+                               multiply_tile<kVnni, kZeros, kTileRows>};
+
+template <bool kVnni>
+void multiply_prompt(const Chunk* a, size_t rows, const BlockWeights& b, size_t panel,
+                     float* sums) {
+  const size_t chunks = b.blocks() * (b.block / kChunkDepth);
+  const size_t step = ceil_div(chunks, ceil_div(chunks, kSlabChunks));
+  const auto& tiles = b.has_zeros ? kTiles<kVnni, true> : kTiles<kVnni, false>;
+  const size_t chunk_bytes = b.record_bytes() * kChunkDepth / b.block;
+  Expanded slab[kSlabChunks];
+  std::fill_n(sums, rows * kPanel, 0.0F);
+  for (size_t first = 0; first < chunks; first += step) {
+    const size_t count = std::min(step, chunks - first);
+    const auto multiply = [&](Part part) CPU_INLINE {
+      for (size_t i = 0; i < count; ++i) expand(b, panel, first + i, part, slab[i]);
+      const std::byte* upcoming = b.record(panel, 0) + ((first + count) * chunk_bytes);
+      for (size_t row = 0; row < rows; row += kTileRows) {
+        const size_t fetched = std::min(row / kTileRows * kCacheLine, chunk_bytes) * count;
+        tiles[(std::min(kTileRows, rows - row) / 2) - 1](a + (row * chunks) + (first * kTileRows),
+                                                         {slab, count}, upcoming + fetched,
+                                                         sums + (row * kPanel));
+      }
+    };
+    const bool splits = b.bits == 8 && !kVnni;
+    for (const Part part : {Part::whole, Part::low_half, Part::high_half}) {
+      if (splits != (part == Part::whole)) multiply(part);
+    }
+  }
+}
+
+template <bool kVnni>
+constexpr BlockLoops kLoops = {quantize, multiply_token<kVnni>, multiply_prompt<kVnni>};
+
+const BlockLoops& block_loops(bool vnni) {
+  constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+  return vnni ? kLoops<kMayHaveVnni> : kLoops<false>;
+}
+
+}  // namespace
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace backplane::cpu {
+
+HWY_EXPORT(block_loops);
+
+const BlockLoops& block_loops(const Machine& machine) {
+  return CPU_DISPATCH(machine, block_loops)(machine.has_vnni());
+}
+
+}  // namespace backplane::cpu
+#endif
