@@ -10,8 +10,8 @@
 namespace bp {
 namespace {
 
-constexpr std::array<std::string_view, 6> kPlanKeys = {"device", "strict",  "precision",
-                                                       "weigh",  "rewrite", "guard"};
+constexpr std::array<std::string_view, 7> kPlanKeys = {"device",  "strict", "precision", "weigh",
+                                                       "rewrite", "guard",  "last_only"};
 constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};
 
 template <class Keys>

@@ -19,6 +19,9 @@ void resolve_cast_like(Graph& graph);
 /// Irregularity. The facts must be inferred afterwards.
 void regularize(Graph& graph, uint32_t forms, const CustomRule& custom = {});
 
+/// Cuts an output down to the last position of its second-last axis. The facts must be inferred.
+void keep_last_position(Graph& graph, size_t output);
+
 /// Simpler nodes that compute the same outputs, marked `decomposed`; empty if there are none. Adds
 /// their values, with facts, to the graph, and leaves its nodes alone. Parts may decompose further.
 std::vector<Node> decompose(Graph& graph, const Node& node);

@@ -95,6 +95,19 @@ void check_pins(const PlanRequest& request) {
   }
 }
 
+void apply_last_only(const PlanRequest& request, Graph& graph) {
+  std::vector<std::string> outputs;
+  for (const Port& port : request.model->outputs) outputs.push_back(port.name);
+  for (const std::string& name : split(option_text(request.options, "last_only"), ',')) {
+    const auto found = std::ranges::find(outputs, name);
+    if (found == outputs.end()) {
+      fail(BP_INVALID, "last_only names ", quote(name), ", which is no output of the model. The ",
+           "nearest is ", quote(nearest(name, outputs)));
+    }
+    keep_last_position(graph, found - outputs.begin());
+  }
+}
+
 class Planner {
  public:
   explicit Planner(const PlanRequest& request)
@@ -180,6 +193,7 @@ void fill_in(Plan& plan) {
     plan.default_how.push_back(node.op == "Constant" ? How::folded : How::skipped);
   }
   note_default_how(graph, plan.default_how);
+  apply_last_only(plan, graph);
   if (option_flag(plan.options, "rewrite", true)) {
     normalize(graph, custom);
   } else {

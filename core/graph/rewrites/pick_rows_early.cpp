@@ -1,6 +1,7 @@
 // A classifier reads one token of its last layer, and a decoder may read only its last position.
 #include <map>
 
+#include "graph/op_table.hpp"
 #include "graph/rewrites/rules.hpp"
 
 namespace bp {
@@ -18,7 +19,7 @@ class Picker {
   ValueId pick(ValueId value) {
     const std::vector<const Node*> region = find_region(value);
     bool saves = false;
-    for (const Node* node : region) saves = saves || node->op == "MatMul";
+    for (const Node* node : region) saves = saves || node->def->is(kHeavy);
     if (!saves) return kAbsent;
     for (auto node = region.rbegin(); node != region.rend(); ++node) {
       ValueIds inputs = (*node)->inputs;
@@ -38,15 +39,17 @@ class Picker {
   /// How many leading inputs hold rows, if each row of the output depends on that row alone; else
   /// 0.
   size_t row_inputs(const Node& node) const {
-    if (node.outputs.size() != 1 || editor_.graph()[node.outputs[0]].constant) return 0;
+    if (node.def == nullptr || node.outputs.size() != 1 ||
+        editor_.graph()[node.outputs[0]].constant)
+      return 0;
     size_t count = 0;
-    if (is_one_of(node.op,
-                  {"Add", "Sub", "Mul", "Div", "Cast", "Gelu", "Relu", "Sigmoid", "Tanh"}) ||
-        (is_one_of(node.op, {"LayerNormalization", "RMSNormalization"}) &&
+    if ((node.def->is(kElementwise) && !node.def->is(kRandom)) ||
+        (is_one_of(node.op, {"LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax"}) &&
          from_front(node.get_int("axis"), editor_.rank(node.inputs[0])) ==
              editor_.rank(node.inputs[0]) - 1)) {
       count = node.inputs.size();
-    } else if (node.op == "MatMul" && editor_.rank(node.inputs[1]) == 2) {
+    } else if (node.op == "MatMulNBits" ||
+               (node.op == "MatMul" && editor_.rank(node.inputs[1]) == 2)) {
       count = 1;
     }
     for (size_t i = 0; i < count; ++i) {
