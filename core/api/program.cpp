@@ -64,6 +64,24 @@ void run_on(Runner& runner, const bp::Program& program, const bp_run* arguments)
   tensors.commit(outputs);
 }
 
+/// Calls `body(context, its program)`.
+template <class Body>
+bp_status use(bp_context* context, const Body& body) {
+  return guard([&] {
+    bp::HeldContext& held = required(context, "context").context;
+    held.use([&](bp::Context& own) { body(own, held.program()); });
+  });
+}
+
+std::vector<size_t> input_numbers(const bp::Program& program, const char* const* names,
+                                  size_t count) {
+  std::vector<size_t> numbers;
+  for (const char* name : required(names, count, "inputs")) {
+    numbers.push_back(program.ports().input(&required(name, "inputs[i]")));
+  }
+  return numbers;
+}
+
 }  // namespace
 
 bp_status bp_program_create(const bp_runtime* runtime, const bp_model* model,
@@ -113,17 +131,53 @@ bp_status bp_context_run(bp_context* context, const bp_run* run) {
 }
 
 bp_status bp_context_carry(bp_context* context, const char* output, const char* input) {
-  return guard([&] {
-    const bp::PortNames& ports = required(context, "context").context.program().ports();
-    const size_t from = ports.output(&required(output, "output"));
-    context->context.carry(from, ports.input(&required(input, "input")));
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    const size_t from = program.ports().output(&required(output, "output"));
+    own.state().add(from, program.ports().input(&required(input, "input")));
+  });
+}
+
+bp_status bp_context_bind(bp_context* context, const char* input, const bp_tensor* tensor) {
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    own.bind(program.ports().input(&required(input, "input")),
+             tensor == nullptr ? nullptr : &tensor->tensor);
+  });
+}
+
+bp_status bp_context_state(bp_context* context, const char* input, bp_tensor** tensor) {
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    bp_tensor*& result = required(tensor, "tensor");
+    result = new bp_tensor{own.state().read(program.ports().input(&required(input, "input")))};
+  });
+}
+
+bp_status bp_context_truncate(bp_context* context, const char* const* inputs, size_t num_inputs,
+                              int64_t axis, int64_t length) {
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    own.state().truncate(input_numbers(program, inputs, num_inputs), axis, length);
+  });
+}
+
+bp_status bp_context_reorder(bp_context* context, const char* const* inputs, size_t num_inputs,
+                             int64_t axis, const int64_t* indices, size_t num_indices) {
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    own.state().reorder(input_numbers(program, inputs, num_inputs), axis,
+                        required(indices, num_indices, "indices"));
+  });
+}
+
+bp_status bp_context_copy_state(bp_context* context, bp_context* source) {
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    if (&required(source, "source").context.program() != &program)
+      bp::fail(BP_INVALID, "the two contexts are of different programs");
+    if (source == context) return;
+    source->context.use([&](bp::Context& other) { own.state().copy_from(other.state()); });
   });
 }
 
 bp_status bp_context_use_stream(bp_context* context, const char* device, void* stream) {
-  return guard([&] {
-    bp::Runtime& runtime = *required(context, "context").context.program().runtime();
-    context->context.use_stream(*runtime.device(&required(device, "device")), stream);
+  return use(context, [&](bp::Context& own, const bp::Program& program) {
+    own.use_stream(*program.runtime()->device(&required(device, "device")), stream);
   });
 }
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "exec/growth.hpp"
-
 namespace bp {
 namespace {
 
@@ -29,8 +27,20 @@ Refusals everything_on(const DeviceFull& full, const Executable& executable) {
 Context::Context(Program& program)
     : program_(program),
       streams_(program.runtime()),
-      carried_(program.model()),
+      carried_(program.model(), streams_),
       results_(program.model().outputs.size()) {}
+
+void Context::bind(size_t input, const Tensor* tensor) {
+  Device* space = nullptr;
+  if (tensor != nullptr) {
+    check_input(input_port(program_.model(), input), *tensor, *program_.runtime());
+    space = tensor->buffer->device().get();
+    const Program::ExecutablePtr first = program_.executable({});
+    const auto& wanted = first->main().input_spaces;
+    if (input < wanted.size()) space = wanted[input].value_or(space);
+  }
+  carried_.bind(input, tensor, space);
+}
 
 Streams::Held Context::trim() {
   Streams::Held held = streams_.abandon();
@@ -74,8 +84,18 @@ Context::Runner& Context::runner_for(const Program::ExecutablePtr& executable,
 void Context::run(const RunArguments& arguments) {
   if (!arguments.async) streams_.wait_for_earlier_runs();
   streams_.begin_run();
-  gather_inputs(arguments);
-  check_outputs(arguments);
+  try {
+    gather_inputs(arguments);
+    check_outputs(arguments);
+    run_checked(arguments);
+  } catch (...) {
+    carried_.roll_back();
+    throw;
+  }
+  if (arguments.frugal) streams_.drop_arenas(kFrugalArenaBytes);
+}
+
+void Context::run_checked(const RunArguments& arguments) {
   if (arguments.trace) trace_.emplace();
   Program::ExecutablePtr tied;
   std::optional<DimClash> clash;
@@ -94,7 +114,6 @@ void Context::run(const RunArguments& arguments) {
     fail(BP_INVALID, "input ", quote(input_port(program_.model(), port).name),
          " is declared a scalar, but has the shape ", inputs_[input]->shape, ": ", error.what());
   }
-  if (arguments.frugal) streams_.drop_arenas(kFrugalArenaBytes);
 }
 
 void Context::gather_inputs(const RunArguments& arguments) {
@@ -102,6 +121,7 @@ void Context::gather_inputs(const RunArguments& arguments) {
   inputs_.assign(arguments.inputs.begin(), arguments.inputs.end());
   carried_.supply(inputs_);
   check_inputs(model, inputs_, *program_.runtime());
+  carried_.make_room(inputs_);
   variant_.fed.clear();
   variant_.ranks.clear();
   variant_.untied = variant_.as_written = false;
@@ -125,12 +145,17 @@ std::optional<size_t> Context::position(size_t port) const {
   return required + (found - variant_.fed.begin());
 }
 
+std::optional<size_t> Context::carried_position(size_t output) const {
+  const std::optional<size_t> port = carried_.input_of(output);
+  return port ? position(*port) : std::nullopt;
+}
+
 void Context::check_outputs(const RunArguments& arguments) {
   for (size_t i = 0; i < results_.size(); ++i) {
     const Tensor& given = *arguments.outputs[i];
     if (!given.buffer) continue;
     const std::string& name = program_.model().outputs[i].name;
-    if (carried_.of_output(i) != nullptr)
+    if (carried_.input_of(i))
       fail(BP_INVALID, "output ", quote(name), " is carried, so it cannot be given a tensor");
     check_owned(given, *program_.runtime(), name);
     if (given.buffer->read_only)
@@ -167,7 +192,6 @@ void Context::clean_up(GraphRunner& runner) noexcept {
   streams_.abandon();
   runner.reset();
   for (Tensor& result : results_) result.buffer.reset();
-  for (CarriedState::Carry& carry : carried_.all()) carry.next.clear();
 }
 
 void Context::attempt(Runner& runner, const RunArguments& arguments) {
@@ -175,7 +199,7 @@ void Context::attempt(Runner& runner, const RunArguments& arguments) {
   const Run run{executable,  streams_,         runner.budget,
                 ++attempts_, arguments.cancel, arguments.trace ? &*trace_ : nullptr};
   run.poll();
-  set_inputs(executable, runner.main, arguments);
+  set_inputs(executable, runner.main);
   set_destinations(executable.main(), arguments);
   runner.main.run(run, destinations_);
   deliver(runner.main, run, arguments);
@@ -183,14 +207,10 @@ void Context::attempt(Runner& runner, const RunArguments& arguments) {
   conclude(executable, arguments);
 }
 
-void Context::set_inputs(const Executable& executable, GraphRunner& runner,
-                         const RunArguments& arguments) {
-  for (CarriedState::Carry& carry : carried_.all()) {
-    const std::optional<size_t> input = position(carry.input);
-    if (!input || arguments.inputs[carry.input] != nullptr) continue;
-    streams_.depend_on(carry.state.made);
-    if (carry.state.plan != executable.plan()) make_dense(carry.state.slot, streams_);
-    runner.input(*input).strides = carry.state.slot.strides;
+void Context::set_inputs(const Executable& executable, GraphRunner& runner) {
+  for (size_t i = 0; i < results_.size(); ++i) {
+    if (const auto input = carried_position(i))
+      carried_.present(i, *executable.plan(), runner.input(*input));
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     streams_.await_writer(*inputs_[i]->buffer);
@@ -206,8 +226,7 @@ void Context::set_destinations(const PreparedGraph& graph, const RunArguments& a
     // A value that is listed twice needs a dense buffer that only one of the two may keep.
     if (!graph.listed_once[i]) continue;
     const ValueId value = graph.plan->graph.outputs[i];
-    const CarriedState::Carry* carry = carried_.of_output(i);
-    if (const auto input = carry == nullptr ? std::nullopt : position(carry->input))
+    if (const auto input = carried_position(i))
       destinations_.push_back({value, nullptr, graph.plan->graph.inputs[*input]});
     // A tensor that is also an input is written only at the end.
     if (given.buffer && !overlaps_.shared(i)) destinations_.push_back({value, &given, kAbsent});
@@ -233,7 +252,7 @@ void Context::make_result(size_t index, const Slot& slot, const Run& run,
   const Tensor& given = *arguments.outputs[index];
   const std::string& name = program_.model().outputs[index].name;
   if (!made.buffer) fail(BP_UNSUPPORTED, "output ", quote(name), " is not a tensor");
-  CarriedState::Carry* carry = carried_.of_output(index);
+  const bool carried = carried_.input_of(index).has_value();
   Device* space = made.buffer->device().get();
   bool usable = false;
   if (given.buffer) {
@@ -245,7 +264,7 @@ void Context::make_result(size_t index, const Slot& slot, const Run& run,
     // It may be an input that another output is about to overwrite.
     usable = slot.fresh || !overlaps_.any();
   } else {
-    if (carry == nullptr && !arguments.keep_on_device) space = nullptr;
+    if (!carried && !arguments.keep_on_device) space = nullptr;
     // Of the outputs that share a buffer, only the first may keep it.
     const auto first =
         std::ranges::lower_bound(holders_, decltype(holders_)::value_type(made.buffer.get(), -1));
@@ -259,9 +278,7 @@ void Context::make_result(size_t index, const Slot& slot, const Run& run,
     run.copy(*result.buffer, made, name);
   }
   result.device = result.buffer->device();
-  if (carry == nullptr) return;
-  carry->next.tensor = result;
-  carry->next.strides = slot.strides;
+  if (carried) carried_.take(index, result, slot.strides);
 }
 
 void Context::deliver(GraphRunner& runner, const Run& run, const RunArguments& arguments) {
@@ -286,14 +303,14 @@ void Context::conclude(const Executable& executable, const RunArguments& argumen
   for (size_t i = 0; i < results_.size(); ++i) {
     const BufferPtr& buffer =
         results_[i].buffer ? results_[i].buffer : arguments.outputs[i]->buffer;
-    if (carried_.of_output(i) == nullptr) buffer->set_pending(fence);
+    if (!carried_.input_of(i)) buffer->set_pending(fence);
     if (fence) streams_.retire(buffer, buffer->size());
   }
   program_.note_run(executable);
   // Nothing fails from here on.
   carried_.commit(executable.plan(), fence);
   for (size_t i = 0; i < results_.size(); ++i) {
-    if (carried_.of_output(i) != nullptr) results_[i].buffer.reset();
+    if (carried_.input_of(i)) results_[i].buffer.reset();
     if (results_[i].buffer) *arguments.outputs[i] = std::exchange(results_[i], {});
   }
 }

@@ -30,7 +30,9 @@ class Context {
   ~Context() { streams_.abandon(); }
 
   void run(const RunArguments& arguments);
-  void carry(size_t output, size_t input) { carried_.add(output, input); }
+  CarriedState& state() { return carried_; }
+  /// See CarriedState::bind.
+  void bind(size_t input, const Tensor* tensor);
   void use_stream(Device& device, void* native) { streams_.use_stream(device, native); }
   /// Of the latest traced run.
   const std::optional<Trace>& trace() const { return trace_; }
@@ -55,11 +57,14 @@ class Context {
   void gather_inputs(const RunArguments& arguments);
   /// Where an input port is among the inputs of the variant's graph. Nothing if it is not fed.
   std::optional<size_t> position(size_t port) const;
+  /// The same for the input that an output is carried to.
+  std::optional<size_t> carried_position(size_t output) const;
   void check_outputs(const RunArguments& arguments);
+  void run_checked(const RunArguments& arguments);
   /// Moves on to other plans as devices refuse.
   void run_from(Program::ExecutablePtr executable, const RunArguments& arguments);
   void attempt(Runner& runner, const RunArguments& arguments);
-  void set_inputs(const Executable& executable, GraphRunner& runner, const RunArguments& arguments);
+  void set_inputs(const Executable& executable, GraphRunner& runner);
   void set_destinations(const PreparedGraph& graph, const RunArguments& arguments);
   void list_holders(GraphRunner& runner, const RunArguments& arguments);
   void make_result(size_t index, const Slot& slot, const Run& run, const RunArguments& arguments);

@@ -200,11 +200,8 @@ PreparedGraph Executable::prepare(const GraphPlan& plan, Refused& refused) const
   connect(plan, prepared.segments);
   for (PreparedSegment& segment : prepared.segments) find_last_uses(plan, segment);
   load_host_constants(plan, constants, prepared);
-  if (&plan == &plan_->main) {
-    prepared.listed_once = find_listed_once(plan.graph);
-  } else {
-    prepared.input_spaces = find_input_spaces(prepared);
-  }
+  if (&plan == &plan_->main) prepared.listed_once = find_listed_once(plan.graph);
+  prepared.input_spaces = find_input_spaces(prepared);
   for (const auto& [node, bodies] : plan.bodies) {
     for (const GraphPlan& body : bodies)
       prepare_ahead(prepared.bodies[node].emplace_back(body), refused);

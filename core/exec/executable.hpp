@@ -54,7 +54,7 @@ struct PreparedGraph {
   /// The constant shape inputs whose elements the planner did not read.
   std::unordered_map<ValueId, Facts> shape_constants;
   std::map<int32_t, std::list<Body>> bodies;
-  /// For each input of a body, the space in which all its readers need it, if they agree.
+  /// For each input, the space in which all its readers need it, if they agree.
   std::vector<std::optional<Device*>> input_spaces;
   /// For each output of the main graph, whether no other output is the same value.
   std::vector<bool> listed_once;

@@ -44,14 +44,9 @@ HeldContext::~HeldContext() {
   gate_->context = nullptr;
 }
 
-void HeldContext::run(const RunArguments& arguments) {
+void HeldContext::use(const std::function<void(Context&)>& body) {
   const Use use(*gate_);
-  context_.run(arguments);
-}
-
-void HeldContext::use_stream(Device& device, void* native) {
-  const Use use(*gate_);
-  context_.use_stream(device, native);
+  body(context_);
 }
 
 }  // namespace bp

@@ -14,9 +14,11 @@ class HeldContext {
   ~HeldContext();
 
   const Program& program() const { return *program_; }
-  void run(const RunArguments& arguments);
-  void use_stream(Device& device, void* native);
-  void carry(size_t output, size_t input) { context_.carry(output, input); }
+  /// Calls `body` with the context, which no trim touches meanwhile. Throws if it is in use.
+  void use(const std::function<void(Context&)>& body);
+  void run(const RunArguments& arguments) {
+    use([&arguments](Context& context) { context.run(arguments); });
+  }
   const std::optional<Trace>& trace() const { return context_.trace(); }
 
  private:

@@ -90,22 +90,24 @@ void check_owned(const Tensor& tensor, const Runtime& runtime, std::string_view 
   }
 }
 
+void check_input(const Port& port, const Tensor& tensor, const Runtime& runtime) {
+  check_owned(tensor, runtime, port.name);
+  if (tensor.dtype == port.dtype && fits(port, tensor)) return;
+  fail(BP_INVALID, "input ", quote(port.name), " has the wrong ",
+       tensor.dtype == port.dtype ? "shape" : "dtype", ": it is ", tensor.dtype, tensor.shape,
+       ", and the model takes ", declared(port));
+}
+
 void check_inputs(const Model& model, std::span<const Tensor* const> inputs,
                   const Runtime& runtime) {
   std::vector<std::string> missing;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = input_port(model, i);
-    if (inputs[i] == nullptr) {
-      if (i < model.inputs.size())
-        missing.push_back(concat(quote(port.name), " (", declared(port), ")"));
-      continue;
+    if (inputs[i] != nullptr) {
+      check_input(port, *inputs[i], runtime);
+    } else if (i < model.inputs.size()) {
+      missing.push_back(concat(quote(port.name), " (", declared(port), ")"));
     }
-    const Tensor& tensor = *inputs[i];
-    check_owned(tensor, runtime, port.name);
-    if (tensor.dtype == port.dtype && fits(port, tensor)) continue;
-    fail(BP_INVALID, "input ", quote(port.name), " has the wrong ",
-         tensor.dtype == port.dtype ? "shape" : "dtype", ": it is ", tensor.dtype, tensor.shape,
-         ", and the model takes ", declared(port));
   }
   if (!missing.empty())
     fail(BP_INVALID, missing.size() == 1 ? "missing input: " : "missing inputs: ", join(missing));

@@ -28,8 +28,10 @@ class PortNames {
   std::unordered_map<std::string_view, size_t> outputs_;
 };
 
-/// Throws unless each input is on a device of the runtime, with the declared dtype and shape. Only
-/// optional ones may be null. One that is declared a scalar may have any shape.
+/// Throws unless the tensor is on a device of the runtime, with the declared dtype and shape. An
+/// input that is declared a scalar may have any shape.
+void check_input(const Port& port, const Tensor& tensor, const Runtime& runtime);
+/// The same for each input. Only optional ones may be null.
 void check_inputs(const Model& model, std::span<const Tensor* const> inputs,
                   const Runtime& runtime);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/interrupt.hpp"
-#include "exec/growth.hpp"
+#include "exec/carried.hpp"
 #include "exec/guard.hpp"
 #include "exec/reseed.hpp"
 
@@ -76,13 +76,14 @@ class Player {
         streams_(run.streams) {}
 
   void play() {
-    for (const Append& append : schedule_.appends) place_append(append);
+    bool in_place = !schedule_.appends.empty();
+    for (Append& append : schedule_.appends) in_place = place_append(append) && in_place;
     place_storages();
     size_t next = 0;
-    for (Stretch& stretch : schedule_.stretches) {
-      perform(next, stretch.begin);
-      perform(stretch);
-      next = stretch.end;
+    for (CaptureRange& range : in_place ? schedule_.captures_with_appends : schedule_.captures) {
+      perform(next, range.begin);
+      perform(range);
+      next = range.end;
     }
     perform(next, schedule_.actions.size());
     for (const Schedule::Result& result : schedule_.results) {
@@ -105,7 +106,8 @@ class Player {
     return found == destinations_.end() || found->value != value ? nullptr : &*found;
   }
 
-  void place_append(const Append& append) {
+  /// Returns whether the output has the buffer and the shape of the input.
+  bool place_append(Append& append) {
     Frame& frame = schedule_.actions[append.action].frame;
     const Storage& input = schedule_.storages[append.input_storage];
     Storage& output = schedule_.storages[append.output_storage];
@@ -116,11 +118,17 @@ class Player {
     frame[append.input_entry].strides = past.strides.empty() ? nullptr : past.strides.data();
     longer.strides = nullptr;
     if (output.kind != Kind::output || wanted == nullptr || wanted->carried_to != input.value)
-      return;
+      return false;
     Shape& strides = slots_[output.value].strides;
-    output.buffer =
-        grow(past, std::span(longer.shape, longer.rank), output.space, strides, streams_);
-    if (output.buffer) longer.strides = strides.data();
+    const std::span shape(longer.shape, longer.rank);
+    output.buffer = CarriedState::extend(past, shape, output.space, strides, streams_);
+    if (!strides.empty()) longer.strides = strides.data();
+    if (output.buffer != past.tensor.buffer || !strides.empty()) return false;
+    if (append.in_place.lock() != output.buffer) {
+      append.in_place = output.buffer;
+      for (CaptureRange& range : schedule_.captures_with_appends) range.generation = 0;
+    }
+    return true;
   }
 
   BufferPtr output_buffer(const Storage& storage) const {
@@ -213,45 +221,45 @@ class Player {
     }
   }
 
-  /// A failure leaves no recording, and the stretch then always runs plainly.
-  void record(Stretch& stretch, const Streams::Lane& lane) {
+  /// A failure leaves no recording, and the range then always runs plainly.
+  void record(CaptureRange& range, const Streams::Lane& lane) {
     const bp_capture& capture = *lane.device->capture();
     void* device = lane.device->handle();
     auto recording = std::make_unique<KernelState>(lane.device, capture.release);
     const auto lock = lane.device->serialize();
-    stretch.refused = true;
+    range.refused = true;
     if (capture.begin(device, lane.queue->handle()) != BP_OK) return;
     bool complete = true;
     try {
-      for (size_t i = stretch.begin; i < stretch.end; ++i) call(schedule_.actions[i]);
+      for (size_t i = range.begin; i < range.end; ++i) call(schedule_.actions[i]);
     } catch (...) {
       complete = false;
     }
     if (capture.end(device, lane.queue->handle(), &recording->handle) != BP_OK) {
       recording->handle = nullptr;
     } else if (complete) {
-      stretch.recording = std::move(recording);
-      stretch.refused = false;
+      range.recording = std::move(recording);
+      range.refused = false;
     }
   }
 
   /// The first run warms the plugin's libraries up, the second records, and the rest replay.
-  void perform(Stretch& stretch) {
-    Streams::Lane& lane = *schedule_.actions[stretch.begin].lane;
+  void perform(CaptureRange& range) {
+    Streams::Lane& lane = *schedule_.actions[range.begin].lane;
     const bool repeated =
-        std::exchange(stretch.generation, streams_.generation()) == streams_.generation();
-    if (!repeated) stretch.recording.reset();
-    if (repeated && !stretch.recording && !stretch.refused && run_.trace == nullptr)
-      record(stretch, lane);
-    if (!stretch.recording || run_.trace != nullptr) {
-      perform(stretch.begin, stretch.end);
+        std::exchange(range.generation, streams_.generation()) == streams_.generation();
+    if (!repeated) range.recording.reset();
+    if (repeated && !range.recording && !range.refused && run_.trace == nullptr)
+      record(range, lane);
+    if (!range.recording || run_.trace != nullptr) {
+      perform(range.begin, range.end);
       return;
     }
     run_.poll();
     const auto lock = lane.device->serialize();
     lane.busy = true;
     check_status(lane.device->capture()->replay(lane.device->handle(), lane.queue->handle(),
-                                                stretch.recording->handle),
+                                                range.recording->handle),
                  lane.device->name(), " could not replay its recorded work");
   }
 

@@ -42,7 +42,8 @@ class Scheduler {
     if (refused_.refusals != Refusals{}) throw std::move(refused_);
     add_results();
     lay_out_arenas();
-    find_stretches();
+    out_.captures = find_captures({});
+    if (!out_.appends.empty()) out_.captures_with_appends = find_captures(out_.appends);
     return std::move(out_);
   }
 
@@ -327,30 +328,35 @@ class Scheduler {
       out_.arena_sizes.emplace_back(space, lay_out(blocks));
   }
 
-  bool replayable(const Action& action) const {
+  /// `steady` says for each storage whether its address stays.
+  bool replayable(const Action& action, const std::vector<bool>& steady) const {
     if (action.kernel == nullptr || action.kernel->device()->capture() == nullptr ||
         action.reads_host || !action.data_shaped.empty() || action.kernel->is_random() ||
         executable_.guarded()) {
       return false;
     }
-    return std::ranges::all_of(action.bindings, [&](const Action::Binding& binding) {
-      const Kind kind = out_.storages[binding.storage].kind;
-      return kind == Kind::arena || kind == Kind::fixed;
-    });
+    return std::ranges::all_of(
+        action.bindings, [&](const Action::Binding& binding) { return steady[binding.storage]; });
   }
 
-  void find_stretches() {
+  std::vector<CaptureRange> find_captures(std::span<const Append> in_place) const {
+    std::vector<bool> steady;
+    for (const Storage& storage : out_.storages) {
+      steady.push_back(storage.kind == Kind::arena || storage.kind == Kind::fixed);
+    }
+    for (const Append& append : in_place) {
+      steady[append.input_storage] = steady[append.output_storage] = true;
+    }
     const std::vector<Action>& actions = out_.actions;
+    std::vector<CaptureRange> ranges;
     for (size_t begin = 0, end = 0; begin < actions.size(); begin = std::max(end, begin + 1)) {
       end = begin;
-      while (end < actions.size() && replayable(actions[end]) &&
+      while (end < actions.size() && replayable(actions[end], steady) &&
              actions[end].lane == actions[begin].lane)
         ++end;
-      if (end - begin < 2) continue;
-      Stretch& stretch = out_.stretches.emplace_back();
-      stretch.begin = begin;
-      stretch.end = end;
+      if (end - begin >= 2) ranges.push_back({begin, end, 0, nullptr});
     }
+    return ranges;
   }
 
   const Executable& executable_;

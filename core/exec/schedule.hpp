@@ -63,10 +63,12 @@ struct Append {
   int32_t output_entry;
   int32_t input_storage;
   int32_t output_storage;
+  std::weak_ptr<Buffer> in_place = {};  ///< What the last run that moved nothing appended to.
 };
 
-/// Actions in a row on one device whose addresses are the same in every run.
-struct Stretch {
+/// Actions in a row on one device whose addresses are the same in every run, so that it can record
+/// and replay them.
+struct CaptureRange {
   size_t begin = 0;
   size_t end = 0;
   uint64_t generation = 0;  ///< Of the streams, when it last ran.
@@ -86,7 +88,9 @@ struct Schedule {
   std::vector<Action> actions;
   std::vector<Result> results;
   std::vector<Append> appends;
-  std::vector<Stretch> stretches;
+  std::vector<CaptureRange> captures;
+  /// In place of those, for a run whose appends all stay within the shapes of their inputs.
+  std::vector<CaptureRange> captures_with_appends;
   std::vector<std::pair<Device*, size_t>> arena_sizes;
   Device* peer = nullptr;  ///< A device that the host copies to or from.
 

@@ -17,6 +17,8 @@ struct Slot {
   std::optional<Sequence> sequence;
   /// Whether this run made the buffer, so that the caller may have it.
   bool fresh = false;
+  /// Whether it is the context's own carried state, to which a kernel may append.
+  bool writable = false;
 
   bool has_value() const { return tensor.buffer || sequence; }
   /// Keeps the vectors' storage, so that the next run allocates nothing.
@@ -25,7 +27,7 @@ struct Slot {
     tensor.device.reset();
     strides.clear();
     sequence.reset();
-    fresh = false;
+    fresh = writable = false;
   }
 };
 

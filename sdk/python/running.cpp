@@ -150,8 +150,71 @@ nb::list run(Bound<Runner>& self, size_t num_outputs, const RunArguments& given)
 
 size_t count_outputs(const Program& program) { return bp_model_num_outputs(program.model().get()); }
 
+std::vector<std::string> to_names(nb::handle inputs) {
+  constexpr const char* kExpected = "a list of names, or None";
+  std::vector<std::string> names;
+  if (inputs.is_none()) return names;
+  if (PyUnicode_Check(inputs.ptr())) Name("inputs").wrong_type(inputs, kExpected);
+  for (const nb::handle item : to_list(inputs, "inputs", kExpected)) {
+    names.push_back(to_text(item, {"inputs", names.size()}));
+  }
+  if (names.empty()) Name("inputs").wrong_value("is empty; None means all the carried inputs");
+  return names;
+}
+
+void bind_state(nb::class_<GuardedContext>& context) {
+  context
+      .def(
+          "bind",
+          [](GuardedContext& self, nb::handle input, nb::handle tensor) {
+            const std::string name = to_text(input, "input");
+            const Tensor given = to_input(tensor, "tensor", self.runtime());
+            self.use([&] { unlocked([&] { self.value.bind(name, given); }); });
+          },
+          any("input"), any("tensor"))
+      .def(
+          "state",
+          [](GuardedContext& self, nb::handle input) {
+            const std::string name = to_text(input, "input");
+            return self.use([&] { return unlocked([&] { return self.value.state(name); }); });
+          },
+          any("input"))
+      .def(
+          "truncate",
+          [](GuardedContext& self, nb::handle length, nb::handle axis, nb::handle inputs) {
+            const int64_t kept = to_int(length, "length", 0);
+            const int64_t along = to_int(axis, "axis");
+            const std::vector<std::string> names = to_names(inputs);
+            self.use([&] { unlocked([&] { self.value.truncate(kept, along, names); }); });
+          },
+          any("length"), nb::kw_only(), any("axis") = -2, any("inputs") = nb::none())
+      .def(
+          "reorder",
+          [](GuardedContext& self, nb::handle indices, nb::handle axis, nb::handle inputs) {
+            std::vector<int64_t> rows;
+            for (const nb::handle item : to_list(indices, "indices", "a list of integers")) {
+              rows.push_back(to_int(item, {"indices", rows.size()}));
+            }
+            const int64_t along = to_int(axis, "axis");
+            const std::vector<std::string> names = to_names(inputs);
+            self.use([&] { unlocked([&] { self.value.reorder(rows, along, names); }); });
+          },
+          any("indices"), nb::kw_only(), any("axis") = 0, any("inputs") = nb::none())
+      .def(
+          "copy_state",
+          [](GuardedContext& self, nb::handle source) {
+            auto& other = to_object<GuardedContext>(source, "source", "a Context");
+            if (&other == &self) return;
+            self.use(
+                [&] { other.use([&] { unlocked([&] { self.value.copy_state(other.value); }); }); });
+          },
+          any("source"));
+}
+
 void bind_context(nb::module_& module) {
-  collected_class<GuardedContext>(module, "Context")
+  auto context = collected_class<GuardedContext>(module, "Context");
+  bind_state(context);
+  context
       .def(
           "__init__",
           [](GuardedContext* self, nb::handle program) {

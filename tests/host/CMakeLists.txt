@@ -22,7 +22,8 @@ if(NOT BACKPLANE_SANITIZE)
     memory_is_flat_over_runs one_pool_that_sleeps a_child_runs_its_parents_program
     a_loop_over_a_sequence_allocates_in_step_with_its_length)
   if(cpu IN_LIST BACKPLANE_PLUGINS)
-    list(APPEND scenarios a_repeated_run_allocates_nothing attention_memory_is_linear_in_length)
+    list(APPEND scenarios a_repeated_run_allocates_nothing attention_memory_is_linear_in_length
+      decoding_allocates_nothing)
   endif()
 endif()
 foreach(scenario IN LISTS scenarios)

@@ -52,6 +52,47 @@ SCENARIO(a_repeated_run_allocates_nothing) {
   }
 }
 
+// A new schedule allocates, and so does a copy of the cache.
+SCENARIO(decoding_allocates_nothing) {
+  builder::Graph graph;
+  const auto x = graph.input("x", BP_F32, {1, "new", kWidth});
+  const auto mask = graph.input("mask", BP_I64, {1, "total"});
+  const auto narrow = [&](const std::string& value) {
+    return graph.op("Cast", {value}, {{"to", BP_I32}});
+  };
+  const auto count = graph.op("ReduceSum", {mask, graph.ints({1})}, {{"keepdims", 0}});
+  const auto past = [&](const char* name) {
+    return graph.input(name, BP_F32, {1, kHeads, "past", kHeadSize});
+  };
+  for (const auto& output :
+       graph.node("com.microsoft::GroupQueryAttention",
+                  {x, x, x, past("k"), past("v"), narrow(graph.op("Sub", {count, graph.ints({1})})),
+                   narrow(graph.op("Gather", {graph.op("Shape", {mask}), graph.ints({}, {1})}))},
+                  {"y", "k2", "v2"}, {{"num_heads", kHeads}, {"kv_num_heads", kHeads}})) {
+    graph.output(output);
+  }
+  const std::string bytes = graph.model();
+  const Program program = make_runtime().compile(Model::parse(bytes.data(), bytes.size()), "cpu");
+  for (const int64_t capacity : {0, 50}) {
+    Context context(program);
+    context.carry("k2", "k");
+    context.carry("v2", "v");
+    const Tensor token = input(1, 1);
+    const Tensor y = Tensor::empty(DType::f32, token.shape());
+    const Tensor cache = Tensor::empty(DType::f32, {1, kHeads, capacity, kHeadSize});
+    for (int64_t total = 1; total <= 50; ++total) {
+      const Tensor ones = Tensor::from(std::vector<int64_t>(total, 1), {1, total});
+      const bp_tensor* const inputs[] = {token.get(), ones.get(), cache.get(), cache.get()};
+      bp_tensor* outputs[] = {y.get(), nullptr, nullptr};
+      const bp_run run{sizeof run, total == 1 ? 4U : 2U, nullptr, inputs, 3, outputs, 0, nullptr};
+      const int64_t before = allocator::calls();
+      expect(bp_context_run(context.get(), &run) == BP_OK, "it runs");
+      const int64_t calls = allocator::calls() - before;
+      expect(total <= 3 || calls == 0, "a step allocated " + std::to_string(calls) + " times");
+    }
+  }
+}
+
 SCENARIO(a_loop_over_a_sequence_allocates_in_step_with_its_length) {
   builder::Graph body("body");
   body.output(body.op("Neg", {body.input("item", BP_F32, {1})}), BP_F32, {1});

@@ -326,6 +326,27 @@ BP_API bp_status bp_context_run(bp_context* context, const bp_run* run);
 /* Keeps an output in the context, as the named input of the next run: a KV cache. That output
  * stays NULL in bp_run. Passing the input again, as the first run must, starts afresh. */
 BP_API bp_status bp_context_carry(bp_context* context, const char* output, const char* input);
+/* Keeps a copy of the tensor, on the device that reads it, for the runs that leave the input out.
+ * NULL unbinds the input. */
+BP_API bp_status bp_context_bind(bp_context* context, const char* input, const bp_tensor* tensor);
+
+/* The next four work on carried state. They wait for the context's queued runs, and change nothing
+ * if they fail. With no `inputs`, they apply to every carried input. An axis may be negative. */
+
+/* A copy, in host memory, of what is carried to the input. */
+BP_API bp_status bp_context_state(bp_context* context, const char* input, bp_tensor** tensor);
+/* Keeps the first `length` positions along the axis. A cache of fixed capacity keeps its shape. */
+BP_API bp_status bp_context_truncate(bp_context* context, const char* const* inputs,
+                                     size_t num_inputs, int64_t axis, int64_t length);
+/* Position i along the axis becomes what position indices[i] was. Indices may repeat, and there may
+ * be more or fewer than before. */
+BP_API bp_status bp_context_reorder(bp_context* context, const char* const* inputs,
+                                    size_t num_inputs, int64_t axis, const int64_t* indices,
+                                    size_t num_indices);
+/* Makes the context carry and bind what `source` does, with a copy of its state. Both must be of
+ * one program. */
+BP_API bp_status bp_context_copy_state(bp_context* context, bp_context* source);
+
 /* Puts this context's work for a device on the application's own stream. NULL is the default
  * stream, on a device that has one. */
 BP_API bp_status bp_context_use_stream(bp_context* context, const char* device, void* stream);

@@ -446,6 +446,26 @@ class Context : public detail::Handle<bp_context, bp_context_release> {
   void carry(const std::string& output, const std::string& input) {
     detail::check(bp_context_carry(get(), output.c_str(), input.c_str()));
   }
+  /// Keeps a copy of the tensor for the runs that leave the input out. An empty one unbinds it.
+  void bind(const std::string& input, const Tensor& tensor) {
+    detail::check(bp_context_bind(get(), input.c_str(), tensor.get()));
+  }
+  /// A copy of what is carried to the input.
+  Tensor state(const std::string& input) {
+    return Tensor(detail::result<bp_tensor*>(bp_context_state, get(), input.c_str()));
+  }
+  /// Cuts these carried inputs, or all of them, back to a length.
+  void truncate(int64_t length, int64_t axis = -2, const std::vector<std::string>& inputs = {}) {
+    detail::check(bp_context_truncate(get(), pointers(inputs).data(), inputs.size(), axis, length));
+  }
+  /// Row i of these carried inputs, or of all of them, becomes what row indices[i] was.
+  void reorder(const std::vector<int64_t>& indices, int64_t axis = 0,
+               const std::vector<std::string>& inputs = {}) {
+    detail::check(bp_context_reorder(get(), pointers(inputs).data(), inputs.size(), axis,
+                                     indices.data(), indices.size()));
+  }
+  /// Carries and binds what another context of the program does, with a copy of its state.
+  void copy_state(Context& source) { detail::check(bp_context_copy_state(get(), source.get())); }
   /// Puts this context's work for the device on the application's own stream.
   void use_stream(const Device& device, void* stream) {
     detail::check(bp_context_use_stream(get(), device.name().c_str(), stream));
@@ -454,6 +474,13 @@ class Context : public detail::Handle<bp_context, bp_context_release> {
   std::string trace() const { return detail::text(bp_context_trace, get()); }
 
  private:
+  static std::vector<const char*> pointers(const std::vector<std::string>& names) {
+    std::vector<const char*> all;
+    all.reserve(names.size());
+    for (const std::string& name : names) all.push_back(name.c_str());
+    return all;
+  }
+
   Model model_;
 };
 

@@ -163,6 +163,22 @@ class Context:
         """As Program.run. A carried output is None."""
     def carry(self, output: str, input: str) -> None:
         """Keep an output as that input of the next run: a KV cache."""
+    def bind(self, input: str, tensor: _Array | None) -> None:
+        """Keep a copy of the tensor for the runs that leave the input out. None unbinds it."""
+    def state(self, input: str) -> Tensor:
+        """A copy of what is carried to the input."""
+    def truncate(self, length: int, *, axis: int = -2, inputs: Sequence[str] | None = None) -> None:
+        """Cut these carried inputs, or all of them, back to a length."""
+    def reorder(
+        self,
+        indices: Sequence[int] | NDArray[Any],
+        *,
+        axis: int = 0,
+        inputs: Sequence[str] | None = None,
+    ) -> None:
+        """Row i of these carried inputs, or of all of them, becomes what row indices[i] was."""
+    def copy_state(self, source: Context) -> None:
+        """Carry and bind what another context of the program does, with a copy of its state."""
     def use_stream(self, device: Device, stream: int) -> None:
         """Put this context's work for the device on the application's own stream."""
     def trace(self) -> str:
