@@ -34,7 +34,15 @@ HWY_INLINE Floats load(const float* from, size_t count = kLanes) {
 template <class Half, HWY_IF_SPECIAL_FLOAT(Half)>
 HWY_INLINE Floats load(const Half* from, size_t count = kLanes) {
   const hn::Rebind<Half, FloatTag> tag;
-  return hn::PromoteTo(kF32, count >= kLanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count));
+  const Floats x =
+      hn::PromoteTo(kF32, count >= kLanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count));
+  if constexpr (std::is_same_v<Half, hwy::float16_t> && HWY_TARGET != HWY_AVX2 &&
+                HWY_TARGET != HWY_AVX3) {
+    // Without an instruction for it, Highway reads an infinity or a NaN as a number from 2^16 up.
+    const Floats exponent = hn::BitCast(kF32, hn::Set(kI32, 0x7f80'0000));
+    return hn::IfThenElse(hn::Ge(hn::Abs(x), splat(0x1p16F)), hn::Or(x, exponent), x);
+  }
+  return x;
 }
 
 /// Stores min(count, kLanes) elements, rounded to the nearest.
