@@ -1,13 +1,13 @@
 #include "exec/block_copy.hpp"
 
 #include "base/error.hpp"
-#include "onnx/file.hpp"
+#include "io/file.hpp"
 
 namespace bp {
 namespace {
 
 BufferPtr zeros(Device* space, size_t bytes, Streams& streams) {
-  std::shared_ptr<void> pages = onnx::reserve_pages(bytes);
+  std::shared_ptr<void> pages = reserve_pages(bytes);
   BufferPtr host = wrap_host(pages.get(), bytes, pages);
   if (space == nullptr) return host;
   BufferPtr buffer = streams.allocate(space, bytes);

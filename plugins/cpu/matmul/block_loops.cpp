@@ -30,9 +30,9 @@ constexpr hn::Repartition<int16_t, FloatTag> kI16;
 template <bool kVnni>
 class Dot {
  public:
-  HWY_INLINE Dot() : sum_(hn::Zero(kI32)) {}
-
-  HWY_INLINE void add(Ints weights, Ints activations) {
+  /// Step 0 starts the sum.
+  HWY_INLINE void add(size_t step, Ints weights, Ints activations) {
+    if (step == 0) sum_ = hn::Zero(kI32);
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
     auto raw = sum_.raw;
     if constexpr (kVnni && HWY_TARGET == HWY_AVX3) {
@@ -141,16 +141,17 @@ HWY_INLINE Ints dot_packed(const Chunk& a, const std::byte* codes, size_t vector
   repeat<kSteps * kBits / 8>([&](size_t w) CPU_INLINE {
     const Ints word = load_word(codes, w, vector);
     if constexpr (kBits == 4) {
-      low.add(low_halves(word), spread(a, 2 * w));
-      low.add(high_halves(word), spread(a, (2 * w) + 1));
+      low.add(2 * w, low_halves(word), spread(a, 2 * w));
+      low.add((2 * w) + 1, high_halves(word), spread(a, (2 * w) + 1));
     } else if constexpr (kVnni) {
-      low.add(word, spread(a, w));
+      low.add(w, word, spread(a, w));
     } else {
-      low.add(low_halves(word), spread(a, w));
-      high.add(high_halves(word), spread(a, w));
+      low.add(w, low_halves(word), spread(a, w));
+      high.add(w, high_halves(word), spread(a, w));
     }
   });
-  return kBits == 4 || kVnni ? low.total() : hn::Add(low.total(), high.total(16));
+  if constexpr (kBits == 8 && !kVnni) return hn::Add(low.total(), high.total(16));
+  return low.total();
 }
 
 template <bool kVnni, size_t kBits, bool kZeros>
@@ -246,7 +247,8 @@ HWY_NOINLINE void multiply_tile(const Chunk* a, std::span<const Expanded> slab,
           [&](size_t v) CPU_INLINE { weights[v] = hn::Load(kI32, b.codes[step] + (v * kLanes)); });
       repeat<kRows>([&](size_t row) CPU_INLINE {
         const Ints activations = spread(a[row], step);
-        repeat<kVectors>([&](size_t v) CPU_INLINE { dots[row][v].add(weights[v], activations); });
+        repeat<kVectors>([&](size_t v)
+                             CPU_INLINE { dots[row][v].add(step, weights[v], activations); });
       });
     });
     repeat<kRows * kVectors>([&](size_t i) CPU_INLINE {
