@@ -18,7 +18,7 @@ void take_dequantizers(const Matcher& matcher, Convolution& layer) {
   if (!weights || !x || elements_in(weights->value, 1) > kDeepest) return;
   layer.x = *x;
   layer.weights = *weights;
-  layer.chain.nodes = nodes;
+  layer.chain.nodes = std::move(nodes);
 }
 
 /// Reads the operands, and says whether they can be packed.

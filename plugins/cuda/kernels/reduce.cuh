@@ -1,4 +1,5 @@
-// Reductions and running sums.
+// Reductions and running sums. In a reduction `parts` threads, a power of two, share an output, and
+// a block has kBlock / parts outputs. Those threads are adjacent if the reduced elements are.
 #pragma once
 
 #include "elements.cuh"

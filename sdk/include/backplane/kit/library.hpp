@@ -56,7 +56,8 @@ __attribute__((visibility("hidden"))) Api& load_once() {
 
 /// Declares a member that points to a function of the vendor's header, found in the earlier member
 /// `library`. A name that the header redefines, as to `name_v2`, is looked up as that.
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define BACKPLANE_FUNCTION(name) \
   decltype(&::name) name = library.find<decltype(::name)>(BACKPLANE_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)
 #define BACKPLANE_QUOTE(name) #name
