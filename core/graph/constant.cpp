@@ -12,9 +12,8 @@ ConstantPtr make(DType dtype, Shape shape, const Fill& fill) {
   const size_t size = byte_count(dtype, shape);
   const std::shared_ptr<void> block = allocate_aligned(size);
   if (size > 0) fill(block.get(), size);
-  Constant constant{dtype, std::move(shape), new_constant_id(),
-                    [block, size] { return Bytes{block.get(), size, block}; }};
-  return std::make_shared<Constant>(std::move(constant));
+  return stored_constant(dtype, std::move(shape),
+                         [block, size] { return Bytes{block.get(), size, block}; });
 }
 
 Bytes with_plain_bools(Bytes bytes) {

@@ -11,6 +11,7 @@
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
 
+#include "output/descriptor.hpp"
 #include "output/text.hpp"
 
 namespace bp {
@@ -25,16 +26,15 @@ class ElfFile {
  public:
   explicit ElfFile(const std::string& path)
       : file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (file_ < 0) throw PluginFault{PluginState::failed, std::generic_category().message(errno)};
+    if (file_.get() < 0)
+      throw PluginFault{PluginState::failed, std::generic_category().message(errno)};
   }
-  ElfFile(const ElfFile&) = delete;
-  ElfFile& operator=(const ElfFile&) = delete;
-  ~ElfFile() { close(file_); }
 
   /// The system's loader dies of SIGBUS on a library that was cut short, so look first.
   void check() const {
     struct stat status{};
-    if (fstat(file_, &status) != 0 || !S_ISREG(status.st_mode)) not_a_plugin("it is not a file");
+    if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode))
+      not_a_plugin("it is not a file");
     const auto size = static_cast<uint64_t>(status.st_size);
     for (const ElfW(Phdr) & segment : segments()) {
       if (segment.p_offset > size || segment.p_filesz > size - segment.p_offset) {
@@ -69,7 +69,7 @@ class ElfFile {
  private:
   template <class T>
   bool read(T& value, uint64_t offset) const {
-    return pread(file_, &value, sizeof value, static_cast<off_t>(offset)) == sizeof value;
+    return pread(file_.get(), &value, sizeof value, static_cast<off_t>(offset)) == sizeof value;
   }
 
   std::vector<ElfW(Phdr)> segments() const {
@@ -88,7 +88,7 @@ class ElfFile {
     return all;
   }
 
-  int file_;
+  Descriptor file_;
 };
 
 std::string places_searched(const ElfFile& file, const std::string& path) {

@@ -1,7 +1,5 @@
 #include "onnx/reader.hpp"
 
-#include <charconv>
-
 #include "base/error.hpp"
 #include "io/foreign.hpp"
 #include "io/npy.hpp"
@@ -18,8 +16,8 @@ int64_t forced_opset(const Options& options) {
     if (key != "opset") {
       fail(BP_INVALID, "unknown model option ", quote(key), "; the only one is 'opset'");
     }
-    const char* last = value.data() + value.size();
-    if (std::from_chars(value.data(), last, opset).ptr != last || opset < 1 || opset > BP_OPSET) {
+    opset = static_cast<int64_t>(parse_count(value).value_or(0));
+    if (opset < 1 || opset > BP_OPSET) {
       fail(BP_INVALID, "the option opset must be from 1 to ", BP_OPSET, ", not ", quote(value));
     }
   }

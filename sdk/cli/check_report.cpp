@@ -38,11 +38,6 @@ std::string xml_attribute(const char* name, const std::string& value) {
 
 }  // namespace
 
-CheckReport::CheckReport(std::string device, std::string command)
-    : device_(std::move(device)), command_(std::move(command)) {}
-
-void CheckReport::add(const Result& result) { results_.push_back(result); }
-
 size_t CheckReport::count(Verdict verdict) const {
   return std::ranges::count(results_, verdict, &Result::verdict);
 }

@@ -8,9 +8,10 @@ namespace backplane::cli {
 class CheckReport {
  public:
   /// `command` repeats the check once a filter is added to it.
-  CheckReport(std::string device, std::string command);
+  CheckReport(std::string device, std::string command)
+      : device_(std::move(device)), command_(std::move(command)) {}
 
-  void add(const conformance::Result& result);
+  void add(const conformance::Result& result) { results_.push_back(result); }
   size_t size() const { return results_.size(); }
   size_t count(conformance::Verdict verdict) const;
   /// Whether any op's kernel was run and found right.

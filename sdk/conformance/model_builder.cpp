@@ -1,10 +1,6 @@
 #include "model_builder.hpp"
 
-#include <algorithm>
 #include <bit>
-#include <cstdio>
-#include <fstream>
-#include <stdexcept>
 #include <utility>
 
 namespace backplane::builder {
@@ -22,14 +18,14 @@ enum TypeField { kTypeTensor = 1, kTypeDtype = 1, kTypeShape = 2 };
 enum ShapeField { kShapeDim = 1, kDimValue = 1, kDimParam = 2 };
 enum AttributeField { kName = 1, kF, kI, kS, kT, kG, kFloats, kInts, kStrings, kType = 20 };
 enum AttributeType {
-  kFloatType = 1,
-  kIntType,
-  kStringType,
-  kTensorType,
-  kGraphType,
-  kFloatsType,
-  kIntsType,
-  kStringsType
+  kIsFloat = 1,
+  kIsInt,
+  kIsString,
+  kIsTensor,
+  kIsGraph,
+  kIsFloats,
+  kIsInts,
+  kIsStrings
 };
 enum WireType { kVarint = 0, kDelimited = 2, kFixed32 = 5 };
 
@@ -61,23 +57,6 @@ std::string encode(int field, const std::vector<T>& values) {
   return bytes;
 }
 
-std::string show(int64_t value) { return std::to_string(value); }
-
-std::string show(const std::string& value) { return value; }
-
-std::string show(float value) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%g", value);
-  return text;
-}
-
-template <class T>
-std::string show(const std::vector<T>& values) {
-  std::string text;
-  for (const T& value : values) text += (text.empty() ? "" : ",") + show(value);
-  return "[" + text + "]";
-}
-
 template <class T>
 std::string raw_bytes(const std::vector<T>& values) {
   const auto* first = reinterpret_cast<const char*>(values.data());
@@ -89,17 +68,15 @@ std::string tensor_proto(const Constant& value, const std::string& name) {
          encode(kTensorName, name) + encode(kTensorRawData, value.bytes);
 }
 
-std::string value_proto(const std::string& name, bp_dtype dtype, const std::vector<Dim>* shape) {
-  std::string type = encode(kTypeDtype, int64_t{dtype});
-  if (shape != nullptr) {
-    Names dims;
-    for (const Dim& dim : *shape) {
-      std::string& fields = dims.emplace_back();
-      if (dim.size != -1) fields = encode(kDimValue, dim.size);
-      if (!dim.name.empty()) fields = encode(kDimParam, dim.name);
-    }
-    type += encode(kTypeShape, encode(kShapeDim, dims));
+std::string value_proto(const std::string& name, bp_dtype dtype, const std::vector<Dim>& shape) {
+  Names dims;
+  for (const Dim& dim : shape) {
+    std::string& fields = dims.emplace_back();
+    if (dim.size != -1) fields = encode(kDimValue, dim.size);
+    if (!dim.name.empty()) fields = encode(kDimParam, dim.name);
   }
+  const std::string type =
+      encode(kTypeDtype, int64_t{dtype}) + encode(kTypeShape, encode(kShapeDim, dims));
   return encode(kValueName, name) + encode(kValueType, encode(kTypeTensor, type));
 }
 
@@ -116,50 +93,42 @@ std::pair<std::string, std::string> split_op(const std::string& op) {
 
 }  // namespace
 
-Attribute::Attribute(const std::string& name, int type, const std::string& fields,
-                     const std::string& text)
-    : bytes_(encode(kName, name) + fields + encode(kType, int64_t{type})),
-      text_(name + "=" + text) {}
+Attribute::Attribute(const std::string& name, int type, const std::string& fields)
+    : bytes_(encode(kName, name) + fields + encode(kType, int64_t{type})) {}
 
 Attribute::Attribute(const std::string& name, int value) : Attribute(name, int64_t{value}) {}
 
 Attribute::Attribute(const std::string& name, int64_t value)
-    : Attribute(name, kIntType, encode(kI, value), show(value)) {}
+    : Attribute(name, kIsInt, encode(kI, value)) {}
 
 Attribute::Attribute(const std::string& name, double value)
-    : Attribute(name, kFloatType, encode(kF, static_cast<float>(value)),
-                show(static_cast<float>(value))) {}
+    : Attribute(name, kIsFloat, encode(kF, static_cast<float>(value))) {}
 
 Attribute::Attribute(const std::string& name, const char* value)
-    : Attribute(name, kStringType, encode(kS, std::string(value)), value) {}
+    : Attribute(name, kIsString, encode(kS, std::string(value))) {}
 
 Attribute::Attribute(const std::string& name, std::initializer_list<int64_t> values)
     : Attribute(name, Ints(values)) {}
 
 Attribute::Attribute(const std::string& name, const Ints& values)
-    : Attribute(name, kIntsType, encode(kInts, values), show(values)) {}
+    : Attribute(name, kIsInts, encode(kInts, values)) {}
 
 Attribute::Attribute(const std::string& name, const Floats& values)
-    : Attribute(name, kFloatsType, encode(kFloats, values), show(values)) {}
+    : Attribute(name, kIsFloats, encode(kFloats, values)) {}
 
 Attribute::Attribute(const std::string& name, const Names& values)
-    : Attribute(name, kStringsType, encode(kStrings, values), show(values)) {}
+    : Attribute(name, kIsStrings, encode(kStrings, values)) {}
 
 Attribute::Attribute(const std::string& name, const Constant& value)
-    : Attribute(name, kTensorType, encode(kT, tensor_proto(value, "")), "tensor") {}
+    : Attribute(name, kIsTensor, encode(kT, tensor_proto(value, ""))) {}
 
 Attribute::Attribute(const std::string& name, const Graph& value)
-    : Attribute(name, kGraphType, encode(kG, value.bytes()), "graph") {}
+    : Attribute(name, kIsGraph, encode(kG, value.bytes())) {}
 
 Graph::Graph(std::string prefix) : prefix_(std::move(prefix)) {}
 
 std::string Graph::input(const std::string& name, bp_dtype dtype, const std::vector<Dim>& shape) {
-  fields_ += encode(kInput, value_proto(name, dtype, &shape));
-  return name;
-}
-
-std::string Graph::input(const std::string& name, bp_dtype dtype) {
-  fields_ += encode(kInput, value_proto(name, dtype, nullptr));
+  fields_ += encode(kInput, value_proto(name, dtype, shape));
   return name;
 }
 
@@ -168,7 +137,7 @@ void Graph::output(const std::string& name) {
 }
 
 void Graph::output(const std::string& name, bp_dtype dtype, const std::vector<Dim>& shape) {
-  fields_ += encode(kOutput, value_proto(name, dtype, &shape));
+  fields_ += encode(kOutput, value_proto(name, dtype, shape));
 }
 
 std::string Graph::constant(const Constant& value, const std::string& name) {
@@ -204,9 +173,7 @@ Names Graph::node(const std::string& op, const Names& inputs, const Names& outpu
   for (const Attribute& attribute : attributes) fields += encode(kNodeAttribute, attribute.bytes());
   if (!domain.empty()) {
     fields += encode(kNodeDomain, domain);
-    if (std::find(domains_.begin(), domains_.end(), domain) == domains_.end()) {
-      domains_.push_back(domain);
-    }
+    domains_.insert(domain);
   }
   fields_ += encode(kGraphNode, fields);
   return outputs;
@@ -219,11 +186,6 @@ std::string Graph::model(int opset) const {
                       opset_import("", opset);
   for (const std::string& domain : domains_) model += opset_import(domain, 1);
   return model;
-}
-
-void Graph::save(const std::string& path, int opset) const {
-  std::ofstream file(path, std::ios::binary);
-  if (!(file << model(opset)).flush()) throw std::runtime_error("cannot write " + path);
 }
 
 std::string Graph::fresh(const std::string& stem) {

@@ -7,13 +7,13 @@
 //     std::string bytes = graph.model();
 //
 // It checks nothing, so it can write invalid models too.
-#ifndef BACKPLANE_CONFORMANCE_MODEL_BUILDER_HPP
-#define BACKPLANE_CONFORMANCE_MODEL_BUILDER_HPP
+#pragma once
 
 #include <backplane/plugin.h>
 
 #include <cstdint>
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -59,14 +59,11 @@ class Attribute {
 
   /// The AttributeProto.
   const std::string& bytes() const { return bytes_; }
-  /// For people: "pads=[1,1]".
-  const std::string& text() const { return text_; }
 
  private:
-  Attribute(const std::string& name, int type, const std::string& fields, const std::string& text);
+  Attribute(const std::string& name, int type, const std::string& fields);
 
   std::string bytes_;
-  std::string text_;
 };
 
 using Attributes = std::vector<Attribute>;
@@ -78,8 +75,6 @@ class Graph {
   explicit Graph(std::string prefix = "");
 
   std::string input(const std::string& name, bp_dtype dtype, const std::vector<Dim>& shape);
-  /// An input whose rank the file does not state.
-  std::string input(const std::string& name, bp_dtype dtype);
   /// An output with no declared type.
   void output(const std::string& name);
   void output(const std::string& name, bp_dtype dtype, const std::vector<Dim>& shape);
@@ -103,18 +98,14 @@ class Graph {
   std::string bytes() const;
   /// The ModelProto, which imports each custom domain at version 1.
   std::string model(int opset = BP_OPSET) const;
-  /// Writes `model` to a file.
-  void save(const std::string& path, int opset = BP_OPSET) const;
 
  private:
   std::string fresh(const std::string& stem);
 
   std::string prefix_;
   std::string fields_;
-  Names domains_;
+  std::set<std::string> domains_;
   int names_made_ = 0;
 };
 
 }  // namespace backplane::builder
-
-#endif

@@ -32,16 +32,8 @@ struct Declarations {
   std::vector<DeclaredOp> ops;
 };
 
-struct PluginState {
-  std::string name;
-  std::string path;
-  std::string state;
-  std::string reason;
-};
-
 std::vector<PlannedNode> planned_nodes(const Plan& plan);
 Declarations read_declarations(const std::string& target_file);
-std::vector<PluginState> plugin_states(const Runtime& runtime);
 /// The name of the plugin that the runtime loaded from this file.
 std::string plugin_in_file(const Runtime& runtime, const std::string& file);
 

@@ -1,10 +1,10 @@
 #include "onnx/parse/tensor_proto.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/options.hpp"
 #include "onnx/parse/wire.hpp"
 
 namespace bp::onnx {
@@ -83,14 +83,10 @@ Header parse_header(std::string_view message) {
   return header;
 }
 
-uint64_t parse_count(std::string_view text, std::string_view what) {
-  uint64_t value = 0;
-  if (text.empty()) return value;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end()) {
-    fail(BP_INVALID, "its external data has the ", what, " ", quote(text));
-  }
-  return value;
+uint64_t external_count(std::string_view text, std::string_view what) {
+  const std::optional<size_t> count = text.empty() ? 0 : parse_count(text);
+  if (!count) fail(BP_INVALID, "its external data has the ", what, " ", quote(text));
+  return *count;
 }
 
 void check_size(const Header& header, DType dtype, size_t needed, size_t given,
@@ -167,9 +163,9 @@ Loader loader(std::string_view message, const Header& header, DType dtype, const
   const size_t size = byte_count(dtype, header.shape);
   if (header.external) {
     // Some writers give a length of zero for "all of it".
-    const uint64_t length = parse_count(header.length, "length");
+    const uint64_t length = external_count(header.length, "length");
     if (length != 0) check_size(header, dtype, size, length, "byte");
-    return source.external(header.location, parse_count(header.offset, "offset"), size);
+    return source.external(header.location, external_count(header.offset, "offset"), size);
   }
   if (header.raw.empty()) return list_loader(message, header, dtype, source);
   check_size(header, dtype, size, header.raw.size(), "byte");

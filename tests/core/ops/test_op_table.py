@@ -90,7 +90,7 @@ def test_attributes_are_onnx_s(op):
 
 
 HISTORY = re.findall(
-    r'\{(\d+),\s+"(.*?)",\s+"(.*?)"(,\s+\w+)?\}',
+    r'\{(\d+),\s+"(.*?)"(?:,\s+"(.*?)")?(,\s+\w+)?\}',
     re.sub(r'"\s+"', "", (ROOT / "core/graph/ops/history.cpp").read_text()),
 )
 EVERY_SCHEMA = onnx.defs.get_all_schemas_with_history()
@@ -149,7 +149,9 @@ def test_the_opset_is_onnx_s_newest():
 def test_the_history_has_every_change_to_an_op(op):
     schemas = {s.since_version: s for s in EVERY_SCHEMA if s.name == op and not s.domain}
     rows = {int(n): (words.split(), rule) for n, ops, words, rule in HISTORY if op in ops.split()}
-    first = max((opset for opset, (words, _) in rows.items() if words == ["form"]), default=1)
+    first = max(
+        (opset for opset, (words, rule) in rows.items() if not words and not rule), default=1
+    )
     # Resize needed inputs before opset 13 that a node no longer has.
     oldest = max((opset for opset in schemas if opset <= 11), default=min(schemas))
     assert first == (13 if op == "Resize" else oldest)
