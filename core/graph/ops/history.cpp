@@ -229,7 +229,7 @@ template <class Visit>
 void each_change(std::string_view op, int32_t opset, const Visit& visit) {
   for (auto change = std::rbegin(kChanges); change != std::rend(kChanges) && change->opset > opset;
        ++change) {
-    if (concat(" ", change->ops, " ").find(concat(" ", op, " ")) == std::string::npos) continue;
+    if (!ops::has_word(change->ops, op)) continue;
     std::vector<Gain> gains;
     for (std::string_view text = change->gains; !text.empty();) {
       std::string_view word = take(text, " ");

@@ -134,6 +134,13 @@ std::string_view ops::take(std::string_view& text, std::string_view separator) {
   return head;
 }
 
+bool ops::has_word(std::string_view list, std::string_view word) {
+  while (!list.empty()) {
+    if (take(list, " ") == word) return true;
+  }
+  return false;
+}
+
 bp_dtypes ops::parse_dtypes(std::string_view text) {
   bp_dtypes set = 0;
   while (!text.empty()) {

@@ -31,6 +31,8 @@ struct Row {
 
 /// Removes from `text`, and returns, what comes before the separator.
 std::string_view take(std::string_view& text, std::string_view separator);
+/// Whether a list that spaces separate has the word.
+bool has_word(std::string_view list, std::string_view word);
 /// A set, such as "float|i32".
 bp_dtypes parse_dtypes(std::string_view text);
 

@@ -35,7 +35,7 @@ bool take_before(Editor& editor, const Node& node) {
 
   ValueIds inputs = node.inputs;
   inputs[0] = transpose->inputs[0];
-  if (node.op == "Gather") inputs[1] = editor.op("Unsqueeze", {inputs[1], editor.list({0})});
+  if (node.op == "Gather") inputs[1] = editor.unsqueeze(inputs[1], {0});
   if (slices) inputs[3] = editor.cast(editor.list({perm[0]}), editor.dtype(inputs[3]));
   const ValueIds parts =
       slices ? editor.copy(node, inputs) : editor.copy(node, inputs, {{"axis", perm[0]}});
@@ -61,8 +61,8 @@ bool absorb_transpose(Editor& editor, const Node& node) {
         editor.copy(node, {node.inputs[0], weight, node.input(2)}, {{"transB", flipped}})[0];
     return editor.replace(result, result);
   }
-  const ValueId rows = editor.op("Flatten", {node.inputs[0]}, {{"axis", int64_t{-1}}});
-  const ValueId product = editor.op("Gemm", {rows, weight}, {{"transB", int64_t{1}}});
+  const ValueId rows = editor.op("Flatten", {node.inputs[0]}, {{"axis", -1}});
+  const ValueId product = editor.op("Gemm", {rows, weight}, {{"transB", 1}});
   const ValueId result = editor.reshape(product, editor.dims(node.outputs[0]));
   return result != kAbsent && editor.replace(result, product);
 }

@@ -68,7 +68,7 @@ class Pusher {
     if (editor_.rank(value) == 0) return value;
     if (const int64_t missing = rank_ - editor_.rank(value); missing > 0) {
       if (editor_.dims(value) == Dims(editor_.rank(value), 1)) return value;
-      value = editor_.op("Unsqueeze", {value, editor_.list(axis_range(0, missing))});
+      value = editor_.unsqueeze(value, axis_range(0, missing));
     }
     const Node* dequantizer = editor_.producer(value, "DequantizeLinear");
     if (dequantizer == nullptr || editor_.graph()[value].constant || !has_one_scale(*dequantizer)) {

@@ -78,24 +78,41 @@ ValueIds decompose_gemm(Builder& builder, const Node& node) {
   return {adds ? builder.op("Add", {product, times(node.inputs[2], beta)}) : product};
 }
 
-ValueIds simpler(Builder& builder, const Node& node) {
-  if (node.op == "Gemm") return decompose_gemm(builder, node);
-  if (node.op == "GatherBlockQuantized") return decompose_block_gather(builder, node);
-  if (!contains(kFloats, builder.dtype(node.inputs[0]))) return {};
-  if (node.op == "Einsum") return decompose_einsum(builder, node);
-  if (node.op == "Attention") return decompose_attention(builder, node);
-  if (node.op == "GroupQueryAttention") return decompose_group_query(builder, node);
-  if (node.op == "RotaryEmbedding") return decompose_rotary(builder, node);
-  ValueIds results = decompose_activation(builder, node);
-  return results.empty() ? decompose_norm(builder, node) : results;
-}
+struct Decomposition {
+  std::string_view op;
+  ValueIds (*parts)(Builder&, const Node&);
+  bp_dtypes dtypes = kFloats;  ///< Of input 0.
+};
+
+/// The elementwise ops have a table of formulas, in decompose_activation.cpp.
+constexpr Decomposition kDecompositions[] = {
+    {"Attention", decompose_attention},
+    {"BatchNormalization", decompose_batch_norm},
+    {"Einsum", decompose_einsum},
+    {"GatherBlockQuantized", decompose_block_gather, kAnyDType},
+    {"Gemm", decompose_gemm, kAnyDType},
+    {"GlobalAveragePool", decompose_global_pool},
+    {"GlobalMaxPool", decompose_global_pool},
+    {"GroupNormalization", decompose_group_norm},
+    {"GroupQueryAttention", decompose_group_query},
+    {"InstanceNormalization", decompose_instance_norm},
+    {"LayerNormalization", decompose_layer_norm},
+    {"LogSoftmax", decompose_softmax},
+    {"RMSNormalization", decompose_layer_norm},
+    {"RotaryEmbedding", decompose_rotary},
+    {"Softmax", decompose_softmax},
+};
+constexpr Decomposition kByFormula{"", decompose_activation};
 
 }  // namespace
 
 std::vector<Node> decompose(Graph& graph, const Node& node) {
   if (node.def == nullptr || node.channels_last || node.input(0) == kAbsent) return {};
+  const Decomposition* row = std::ranges::find(kDecompositions, node.op, &Decomposition::op);
+  if (row == std::end(kDecompositions)) row = &kByFormula;
+  if (!contains(row->dtypes, graph[node.inputs[0]].facts.dtype)) return {};
   Parts parts(graph, node);
-  return parts.finish(simpler(parts, node));
+  return parts.finish(row->parts(parts, node));
 }
 
 }  // namespace bp

@@ -16,30 +16,25 @@ enum Input : size_t {
   kProductMask
 };
 
-ValueId join(Builder& builder, ValueIds parts, int64_t axis = 0) {
-  return builder.op("Concat", std::move(parts), {{"axis", axis}});
-}
-
 /// Repeats each head of keys or values for its group of query heads.
 ValueId repeated(Builder& builder, ValueId value, int64_t group) {
   if (group == 1) return value;
-  const ValueId apart = builder.op("Unsqueeze", {value, builder.list({2})});
+  const ValueId apart = builder.unsqueeze(value, {2});
   const ValueId copies = builder.op("Expand", {apart, builder.list({group, 1, 1})});
   const ValueId heads = builder.op("Mul", {builder.extent(value, 1), builder.list({group})});
-  return reshape(
-      builder, copies,
-      {builder.extent(value, 0), heads, builder.extent(value, 2), builder.extent(value, 3)});
+  return builder.reshape_to(copies, {builder.extent(value, 0), heads, builder.extent(value, 2),
+                                     builder.extent(value, 3)});
 }
 
 /// [batch, 1, 1, 1]
 ValueId key_counts(Builder& builder, const Node& node) {
-  return builder.op("Unsqueeze", {node.input(kKeyCounts), builder.list({1, 2, 3})});
+  return builder.unsqueeze(node.input(kKeyCounts), {1, 2, 3});
 }
 
 /// The conditions on positions that a key must meet to be seen.
 ValueIds position_limits(Builder& builder, const Node& node, ValueId queries, ValueId keys) {
   const ValueId key = positions(builder, keys, 2);
-  ValueId query = builder.op("Unsqueeze", {positions(builder, queries, 2), builder.list({1})});
+  ValueId query = builder.unsqueeze(positions(builder, queries, 2), {1});
   ValueIds limits;
   if (node.input(kPastKeys) != kAbsent) {
     query = builder.op("Add", {query, builder.extent(node.inputs[kPastKeys], 2)});
@@ -64,7 +59,7 @@ ValueId padded_mask(Builder& builder, ValueId mask, ValueId keys) {
   const ValueId missing = builder.op("Sub", {builder.extent(keys, 2), builder.extent(mask, -1)});
   const DType dtype = builder.dtype(mask);
   return builder.op(
-      "Pad", {mask, join(builder, {builder.list({0}), missing}),
+      "Pad", {mask, builder.concatenate({builder.list({0}), missing}),
               builder.scalar(dtype, dtype == DType::boolean ? 0 : -HUGE_VAL), builder.list({-1})});
 }
 
@@ -106,7 +101,7 @@ ValueId weights_of(Builder& builder, const Node& node, ValueId scores) {
 /// Values past a row's length may hold anything, and a weight of 0 does not cancel NaN.
 ValueId without_padding(Builder& builder, const Node& node, ValueId values) {
   if (node.input(kKeyCounts) == kAbsent) return values;
-  const ValueId key = builder.op("Unsqueeze", {positions(builder, values, 2), builder.list({1})});
+  const ValueId key = builder.unsqueeze(positions(builder, values, 2), {1});
   return builder.op("Where", {builder.op("Less", {key, key_counts(builder, node)}), values,
                               builder.scalar(builder.dtype(values), 0)});
 }
@@ -145,8 +140,8 @@ ValueIds decompose_attention(Builder& builder, const Node& node) {
   ValueId keys = by_head(kKeys, "kv_num_heads");
   ValueId values = by_head(kValues, "kv_num_heads");
   if (node.input(kPastKeys) != kAbsent) {
-    keys = join(builder, {node.inputs[kPastKeys], keys}, 2);
-    values = join(builder, {node.inputs[kPastValues], values}, 2);
+    keys = builder.concatenate({node.inputs[kPastKeys], keys}, 2);
+    values = builder.concatenate({node.inputs[kPastValues], values}, 2);
   }
   const Dims dims = builder.dims(queries);
   const int64_t key_heads = builder.dims(keys)[1].value();
@@ -178,7 +173,7 @@ ValueIds decompose_rotary(Builder& builder, const Node& node) {
 
   const auto table = [&](ValueId rows) {
     if (node.input(3) != kAbsent) rows = builder.op("Gather", {rows, node.inputs[3]});
-    return builder.op("Unsqueeze", {rows, builder.list({rank == 3 ? 2 : 1})});
+    return builder.unsqueeze(rows, {rank == 3 ? 2 : 1});
   };
   const ValueId cos = table(node.inputs[1]);
   const ValueId sin = table(node.inputs[2]);
@@ -189,12 +184,12 @@ ValueIds decompose_rotary(Builder& builder, const Node& node) {
   ValueIds halves = {builder.op("Sub", {builder.op("Mul", {a, cos}), builder.op("Mul", {b, sin})}),
                      builder.op("Add", {builder.op("Mul", {a, sin}), builder.op("Mul", {b, cos})})};
   if (interleaved) {
-    for (ValueId& half : halves) half = builder.op("Unsqueeze", {half, builder.list({4})});
-    halves = {reshape(builder, join(builder, halves, 4),
-                      {builder.op("Shape", {x}, {{"end", int64_t{3}}}), builder.list({turned})})};
+    for (ValueId& half : halves) half = builder.unsqueeze(half, {4});
+    halves = {builder.reshape_to(builder.concatenate(halves, 4),
+                                 {builder.op("Shape", {x}, {{"end", 3}}), builder.list({turned})})};
   }
   if (turned < size) halves.push_back(builder.slice(x, 3, turned, size));
-  const ValueId result = halves.size() == 1 ? halves[0] : join(builder, halves, 3);
+  const ValueId result = builder.concatenate(halves, 3);
   return {rank == 3 ? merge_heads(builder, result) : result};
 }
 

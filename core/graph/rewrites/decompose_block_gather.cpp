@@ -23,14 +23,13 @@ ValueId gather_codes(Builder& b, ValueId table, ValueId rows, int64_t width, int
   Shape shifts;
   for (int64_t shift = 0; shift < 8; shift += width) shifts.push_back(shift);
   const ValueId steps = b.constant(constant_from_ints(DType::u8, {std::ssize(shifts)}, shifts));
-  const ValueId leading = b.op("Shape", {codes}, {{"end", int64_t{-1}}});
+  const ValueId leading = b.op("Shape", {codes}, {{"end", -1}});
   const int64_t unpacked = b.dims(codes).back().value() * std::ssize(shifts);
-  codes =
-      b.op("BitShift", {b.op("Unsqueeze", {codes, b.list({-1})}), steps}, {{"direction", "RIGHT"}});
+  codes = b.op("BitShift", {b.unsqueeze(codes, {-1}), steps}, {{"direction", "RIGHT"}});
   codes = b.op("BitwiseAnd", {codes, b.scalar(DType::u8, (1 << width) - 1)});
   // Flipping the sign bit of a two's-complement number adds half of the range to it.
   if (is_signed) codes = b.op("BitwiseXor", {codes, b.scalar(DType::u8, 8)});
-  codes = reshape(b, codes, {leading, b.list({unpacked})});
+  codes = b.reshape_to(codes, {leading, b.list({unpacked})});
   const ValueId numbers = b.cast(b.slice(codes, -1, 0, columns), DType::f32);
   return is_signed ? b.op("Sub", {numbers, b.scalar(DType::f32, 8)}) : numbers;
 }
@@ -52,16 +51,14 @@ ValueIds decompose_block_gather(Builder& b, const Node& node) {
   const int64_t width = in_bytes ? node.get_int("bits") : 4;
   const int64_t columns = b.dims(node.outputs[0]).back().value();
   if (b.rank(table) > rank) {
-    table = reshape(b, table, {b.list({shape->at(0), in_bytes ? columns * width / 8 : columns})});
+    table = b.reshape_to(table, {b.list({shape->at(0), in_bytes ? columns * width / 8 : columns})});
   }
   const auto integer = [&](int64_t number) {
     return b.scalar(DType::i64, static_cast<double>(number));
   };
   const ValueId block_of = b.op("Div", {b.op("Range", {integer(0), integer(columns), integer(1)}),
                                         integer(node.get_int("block_size"))});
-  const auto spread = [&](ValueId x) {
-    return b.op("Gather", {x, block_of}, {{"axis", int64_t{-1}}});
-  };
+  const auto spread = [&](ValueId x) { return b.op("Gather", {x, block_of}, {{"axis", -1}}); };
   ValueId x = gather_codes(b, table, rows, width, columns);
   if (node.input(kZeroPoints) != kAbsent) {
     x = b.op("Sub",

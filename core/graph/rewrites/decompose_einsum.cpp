@@ -65,7 +65,7 @@ Term arranged(Builder& builder, Term term, const Labels& order) {
   Shape summed;
   for (const char label : without(term.labels, order)) summed.push_back(term.axis(label));
   if (!summed.empty()) {
-    term = {builder.op("ReduceSum", {term.value, builder.list(summed)}, {{"keepdims", int64_t{0}}}),
+    term = {builder.op("ReduceSum", {term.value, builder.list(summed)}, {{"keepdims", 0}}),
             among(term.labels, order)};
   }
   const Labels kept = among(order, term.labels);
@@ -81,7 +81,7 @@ ValueId spread(Builder& builder, const Term& term, const Labels& order) {
   Shape missing;
   for (const char label : without(order, term.labels)) missing.push_back(all.axis(label));
   const ValueId value = arranged(builder, term, order).value;
-  return missing.empty() ? value : builder.op("Unsqueeze", {value, builder.list(missing)});
+  return missing.empty() ? value : builder.unsqueeze(value, missing);
 }
 
 /// The term with an axis for each label of `batch`, and then one for each of the two groups.
@@ -98,7 +98,7 @@ ValueId as_matrices(Builder& builder, Term term, const Labels& batch, const Labe
     }
     extents.push_back(count);
   }
-  return reshape(builder, term.value, extents);
+  return builder.reshape_to(term.value, extents);
 }
 
 /// Einsum broadcasts an axis that it sums over too, which MatMul does not.
@@ -107,8 +107,7 @@ void stretch(Builder& builder, Term& term, const Term& other, char label) {
   if (never_equal(extent, 1) || extent == builder.dims(other.value)[other.axis(label)]) return;
   const Shape later(term.labels.size() - term.axis(label) - 1, 1);
   const ValueId shape =
-      builder.op("Concat", {builder.extent(other.value, other.axis(label)), builder.list(later)},
-                 {{"axis", int64_t{0}}});
+      builder.concatenate({builder.extent(other.value, other.axis(label)), builder.list(later)});
   term.value = builder.op("Expand", {term.value, shape});
 }
 
@@ -138,7 +137,7 @@ Term contract(Builder& builder, Term a, Term b, const Labels& needed) {
   }
   for (const char label : rows) extents.push_back(builder.extent(a.value, a.axis(label)));
   for (const char label : columns) extents.push_back(builder.extent(b.value, b.axis(label)));
-  return {reshape(builder, product, extents), result};
+  return {builder.reshape_to(product, extents), result};
 }
 
 bool takes_diagonal(const Term& term) {

@@ -26,7 +26,7 @@ class GroupQuery {
     ValueIds qkv = {node_.inputs[0], node_.input(1), node_.input(2)};
     if (qkv[1] == kAbsent) {
       const ValueId widths = b.list({heads_ * size_, kv_heads_ * size_, kv_heads_ * size_});
-      qkv = b.ops(3, "Split", {qkv[0], widths}, {{"axis", int64_t{2}}});
+      qkv = b.ops(3, "Split", {qkv[0], widths}, {{"axis", 2}});
     }
     const auto by_head = [&](ValueId x, int64_t heads) {
       return swap_heads(b, split_heads(b, x, heads));
@@ -35,7 +35,7 @@ class GroupQuery {
     const ValueId held = slides ? resident(starts_) : starts_;
     const ValueId room =
         slides ? length_ : at_least_zero(b.op("Sub", {flat(node_.inputs[kTotal]), capacity_}));
-    const ValueId pads = b.op("Concat", {b.list({0}), room}, {{"axis", int64_t{0}}});
+    const ValueId pads = b.concatenate({b.list({0}), room});
     const auto joined = [&](Input past, ValueId fresh) {
       const ValueId longer = b.op("Pad", {node_.inputs[past], pads, kAbsent, b.list({2})});
       return b.op("TensorScatter", {longer, by_head(fresh, kv_heads_), held});
@@ -54,9 +54,8 @@ class GroupQuery {
   ValueId rotated(ValueId x, int64_t heads) {
     if (node_.get_int("do_rotary") == 0) return x;
     ValueId at = node_.input(kPositions);
-    if (at == kAbsent)
-      at = b.op("Add", {b.op("Unsqueeze", {starts_, b.list({1})}), positions(b, x, 1)});
-    at = b.op("Expand", {at, b.op("Shape", {x}, {{"end", int64_t{2}}})});
+    if (at == kAbsent) at = b.op("Add", {b.unsqueeze(starts_, {1}), positions(b, x, 1)});
+    at = b.op("Expand", {at, b.op("Shape", {x}, {{"end", 2}})});
     return b.op("RotaryEmbedding", {x, node_.inputs[kCos], node_.inputs[kSin], at},
                 {{"interleaved", node_.get_int("rotary_interleaved")},
                  {"num_heads", heads},
@@ -72,7 +71,7 @@ class GroupQuery {
       attention.attributes["scale"] = std::vector{scale};
     const ValueId counts = b.op("Add", {held, length_});
     return b.copy(attention, {queries, keys, values, node_.input(kBias), kAbsent, kAbsent, counts},
-                  {{"is_causal", int64_t{1}},
+                  {{"is_causal", 1},
                    {"left_window_size", window_ > 0 ? window_ - 1 : -1},
                    {"softcap", node_.get_float("softcap")}})[0];
   }
@@ -86,16 +85,15 @@ class GroupQuery {
 
   /// The sliding cache after the step, from the old one with the new tokens after its `held` rows.
   ValueId evicted(ValueId joined, ValueId held) {
-    const auto by_row = [&](ValueId x) { return b.op("Unsqueeze", {x, b.list({1, 2, 3})}); };
+    const auto by_row = [&](ValueId x) { return b.unsqueeze(x, {1, 2, 3}); };
     const ValueId past = node_.inputs[kPastKey];
     const ValueId kept = resident(ends_);
     const ValueId first = b.op("Sub", {b.op("Add", {held, b.op("Sub", {ends_, starts_})}), kept});
-    const ValueId row = b.op("Unsqueeze", {positions(b, past, 2), b.list({1})});
+    const ValueId row = b.unsqueeze(positions(b, past, 2), {1});
     const ValueId used = b.op("Less", {row, by_row(kept)});
     const ValueId source = b.op("Where", {used, b.op("Add", {row, by_row(first)}), b.list({0})});
-    const ValueId rows =
-        b.op("GatherElements", {joined, b.op("Expand", {source, b.op("Shape", {past})})},
-             {{"axis", int64_t{2}}});
+    const ValueId rows = b.op(
+        "GatherElements", {joined, b.op("Expand", {source, b.op("Shape", {past})})}, {{"axis", 2}});
     return b.op("Where", {used, rows, b.scalar(b.dtype(past), 0)});
   }
 

@@ -30,7 +30,23 @@ Standardised standardise(Builder& builder, const Node& node, ValueId input, cons
   return {builder.op("Div", {x, deviation}), mean, deviation};
 }
 
-ValueIds softmax(Builder& builder, const Node& node) {
+/// A list by channel, in the dtype of `x`, and shaped to broadcast against the node's input.
+ValueId spread(Builder& builder, const Node& node, ValueId x, ValueId list) {
+  Shape shape(builder.rank(node.inputs[0]) - 1, 1);
+  shape[0] = -1;
+  return builder.op("Reshape", {builder.cast(list, builder.dtype(x)), builder.list(shape)});
+}
+
+/// x * scale + shift, where both are lists by channel, in the dtype of the node's input.
+ValueId by_channel(Builder& builder, const Node& node, ValueId x, ValueId scale, ValueId shift) {
+  const ValueId scaled = builder.op("Mul", {x, spread(builder, node, x, scale)});
+  const ValueId result = builder.op("Add", {scaled, spread(builder, node, x, shift)});
+  return builder.cast(result, builder.dtype(node.inputs[0]));
+}
+
+}  // namespace
+
+ValueIds decompose_softmax(Builder& builder, const Node& node) {
   const Shape axis = {node.get_int("axis", -1)};
   const ValueId x = widened(builder, node.inputs[0]);
   const ValueId shifted = builder.op("Sub", {x, reduce(builder, "ReduceMax", x, axis)});
@@ -42,7 +58,7 @@ ValueIds softmax(Builder& builder, const Node& node) {
   return {builder.cast(result, builder.dtype(node.inputs[0]))};
 }
 
-ValueIds trailing_norm(Builder& builder, const Node& node) {
+ValueIds decompose_layer_norm(Builder& builder, const Node& node) {
   const int64_t axis = node.get_int("axis", -1);
   const int64_t rank = builder.rank(node.inputs[0]);
   if (axis >= 0 && rank <= axis) return {};
@@ -59,22 +75,8 @@ ValueIds trailing_norm(Builder& builder, const Node& node) {
   return results;
 }
 
-/// A list by channel, in the dtype of `x`, and shaped to broadcast against the node's input.
-ValueId spread(Builder& builder, const Node& node, ValueId x, ValueId list) {
-  Shape shape(builder.rank(node.inputs[0]) - 1, 1);
-  shape[0] = -1;
-  return builder.op("Reshape", {builder.cast(list, builder.dtype(x)), builder.list(shape)});
-}
-
-/// x * scale + shift, where both are lists by channel, in the dtype of the node's input.
-ValueId by_channel(Builder& builder, const Node& node, ValueId x, ValueId scale, ValueId shift) {
-  const ValueId scaled = builder.op("Mul", {x, spread(builder, node, x, scale)});
-  const ValueId result = builder.op("Add", {scaled, spread(builder, node, x, shift)});
-  return builder.cast(result, builder.dtype(node.inputs[0]));
-}
-
-ValueIds batch_norm(Builder& builder, const Node& node) {
-  if (node.get_int("training_mode") != 0) return {};
+ValueIds decompose_batch_norm(Builder& builder, const Node& node) {
+  if (node.get_int("training_mode") != 0 || builder.rank(node.inputs[0]) < 2) return {};
   const ValueId x = widened(builder, node.inputs[0]);
   const auto input = [&](size_t i) { return builder.cast(node.inputs[i], builder.dtype(x)); };
   const ValueId scale = builder.op("Div", {input(1), root(builder, node, input(4))});
@@ -83,39 +85,33 @@ ValueIds batch_norm(Builder& builder, const Node& node) {
   return {by_channel(builder, node, centred, scale, node.inputs[2])};
 }
 
-ValueIds group_norm(Builder& builder, const Node& node) {
+ValueIds decompose_group_norm(Builder& builder, const Node& node) {
   const ValueId x = node.inputs[0];
+  if (builder.rank(x) < 2) return {};
   // Every extent is spelled out, since a -1 or a 0 would be ambiguous for an empty tensor.
   const ValueId groups = builder.list({node.get_int("num_groups")});
   ValueId size = builder.op("Div", {builder.extent(x, 1), groups});
   for (const int64_t axis : axis_range(2, builder.rank(x))) {
     size = builder.op("Mul", {size, builder.extent(x, axis)});
   }
-  const ValueId grouped = reshape(builder, x, {builder.extent(x, 0), groups, size});
+  const ValueId grouped = builder.reshape_to(x, {builder.extent(x, 0), groups, size});
   const ValueId value = standardise(builder, node, grouped, {2}).value;
-  const ValueId restored = reshape(builder, value, {builder.op("Shape", {x})});
+  const ValueId restored = builder.reshape_to(value, {builder.op("Shape", {x})});
   return {by_channel(builder, node, restored, node.inputs[1], node.inputs[2])};
 }
 
-}  // namespace
-
-ValueIds decompose_norm(Builder& builder, const Node& node) {
-  const std::string& op = node.op;
-  if (op == "Softmax" || op == "LogSoftmax") return softmax(builder, node);
-  if (op == "LayerNormalization" || op == "RMSNormalization") return trailing_norm(builder, node);
-
-  const ValueId x = node.inputs[0];
-  if (builder.rank(x) < 2) return {};
-  if (op == "BatchNormalization") return batch_norm(builder, node);
-  if (op == "GroupNormalization") return group_norm(builder, node);
-
-  const Shape spatial = axis_range(2, builder.rank(x));
+ValueIds decompose_instance_norm(Builder& builder, const Node& node) {
+  const Shape spatial = axis_range(2, builder.rank(node.inputs[0]));
   if (spatial.empty()) return {};
-  if (op == "GlobalAveragePool") return {reduce(builder, "ReduceMean", x, spatial)};
-  if (op == "GlobalMaxPool") return {reduce(builder, "ReduceMax", x, spatial)};
-  if (op != "InstanceNormalization") return {};
-  const ValueId value = standardise(builder, node, x, spatial).value;
+  const ValueId value = standardise(builder, node, node.inputs[0], spatial).value;
   return {by_channel(builder, node, value, node.inputs[1], node.inputs[2])};
+}
+
+ValueIds decompose_global_pool(Builder& builder, const Node& node) {
+  const Shape spatial = axis_range(2, builder.rank(node.inputs[0]));
+  if (spatial.empty()) return {};
+  const char* op = node.op == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean";
+  return {reduce(builder, op, node.inputs[0], spatial)};
 }
 
 }  // namespace bp

@@ -13,16 +13,13 @@ inline ValueId widened(Builder& builder, ValueId value) {
   return contains(kHalves, builder.dtype(value)) ? builder.cast(value, DType::f32) : value;
 }
 
-/// `extents` are lists, which are joined to give the shape. A zero in them means zero.
-inline ValueId reshape(Builder& builder, ValueId value, ValueIds extents) {
-  const ValueId shape = builder.op("Concat", std::move(extents), {{"axis", int64_t{0}}});
-  return builder.op("Reshape", {value, shape}, {{"allowzero", int64_t{1}}});
-}
-
-/// Elementwise ops.
 ValueIds decompose_activation(Builder& builder, const Node& node);
-/// Softmax, the norms, and global pooling.
-ValueIds decompose_norm(Builder& builder, const Node& node);
+ValueIds decompose_softmax(Builder& builder, const Node& node);
+ValueIds decompose_layer_norm(Builder& builder, const Node& node);
+ValueIds decompose_batch_norm(Builder& builder, const Node& node);
+ValueIds decompose_group_norm(Builder& builder, const Node& node);
+ValueIds decompose_instance_norm(Builder& builder, const Node& node);
+ValueIds decompose_global_pool(Builder& builder, const Node& node);
 ValueIds decompose_attention(Builder& builder, const Node& node);
 ValueIds decompose_group_query(Builder& builder, const Node& node);
 ValueIds decompose_block_gather(Builder& b, const Node& node);

@@ -96,24 +96,25 @@ void Editor::visit(Node node, const Rule& rule) {
   stem_ = node.name;
   first_new_value_ = static_cast<ValueId>(graph().values.size());
   if (!attempt(rule, *this, node)) {
-    heir_ = find_twin(node);
-    if (heir_ < 0) {
+    successor_ = find_duplicate(node);
+    if (successor_ < 0) {
       keep(std::move(node));
       return;
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      redirect(node.outputs[i], entries_[heir_].node.outputs[i]);
+      redirect(node.outputs[i], entries_[successor_].node.outputs[i]);
     }
   }
   for (const ValueId input : node.inputs) {
     if (input != kAbsent) --state(input).readers;
   }
-  entries_.push_back({std::move(node), heir_});
+  entries_.push_back({std::move(node), successor_});
 }
 
 ValueIds Editor::place(Node node) {
   infer_outputs(graph(), node, custom_);
-  if (const int32_t twin = find_twin(node); twin >= 0) return entries_[twin].node.outputs;
+  if (const int32_t duplicate = find_duplicate(node); duplicate >= 0)
+    return entries_[duplicate].node.outputs;
   for (const ValueId input : node.inputs) {
     if (input != kAbsent) ++state(input).readers;
   }
@@ -122,7 +123,7 @@ ValueIds Editor::place(Node node) {
 }
 
 /// An earlier node that is equal to this one. Without one, this node must be kept next.
-int32_t Editor::find_twin(const Node& node) {
+int32_t Editor::find_duplicate(const Node& node) {
   if (node.def == nullptr || node.def->is(kRandom | kControl)) return -1;
   const auto next = static_cast<int32_t>(entries_.size());
   const auto [found, is_new] = nodes_by_key_.try_emplace(key_of(node), next);
@@ -186,7 +187,7 @@ ConstantReader Editor::constants() const {
 }
 
 void Editor::hand_over(ValueId value, ValueId worker) {
-  entries_[position(value)].heir = position(worker);
+  entries_[position(value)].successor = position(worker);
 }
 
 void Editor::redirect(ValueId value, ValueId with) {
@@ -206,7 +207,7 @@ bool Editor::replace(ValueId with, ValueId worker) { return replace(ValueIds{wit
 
 bool Editor::replace(const ValueIds& with, ValueId worker) {
   for (size_t i = 0; i < with.size(); ++i) redirect(current_->output(i), with[i]);
-  heir_ = position(worker);
+  successor_ = position(worker);
   return true;
 }
 
@@ -246,37 +247,37 @@ ValueId Editor::shape(const Dims& extents) {
     if (!is_element) {
       pieces.push_back(op("Shape", {value}, {{"start", index}, {"end", index + 1}}));
     } else if (rank(value) == 0) {
-      pieces.push_back(op("Unsqueeze", {value, list({0})}));
+      pieces.push_back(unsqueeze(value, {0}));
     } else {
       pieces.push_back(dims(value)[0] == 1 ? value : slice(value, 0, index, index + 1));
     }
   }
   if (!known.empty() || pieces.empty()) pieces.push_back(list(known));
-  return pieces.size() == 1 ? pieces[0] : op("Concat", pieces, {{"axis", int64_t{0}}});
+  return concatenate(pieces);
 }
 
 void Editor::pass_on_origins(const std::vector<bool>& live) {
   const auto count = static_cast<int32_t>(entries_.size());
   for (int32_t index = count - 1; index >= 0; --index) {
     const Entry& entry = entries_[index];
-    if (live[index] || entry.heir < 0) continue;
+    if (live[index] || entry.successor < 0) continue;
     for (const ValueId input : entry.node.inputs) {
       // Constants and shape arithmetic are no part of the work that was taken over.
       if (input == kAbsent || graph()[input].constant || graph()[input].facts.evaluated()) continue;
       const int32_t from = state(input).producer;
-      if (from >= 0 && entries_[from].heir < 0) entries_[from].heir = entry.heir;
+      if (from >= 0 && entries_[from].successor < 0) entries_[from].successor = entry.successor;
     }
   }
   for (int32_t index = 0; index < count; ++index) {
     if (live[index]) continue;
-    int32_t heir = entries_[index].heir;
-    while (heir >= 0 && !live[heir]) heir = entries_[heir].heir;
+    int32_t successor = entries_[index].successor;
+    while (successor >= 0 && !live[successor]) successor = entries_[successor].successor;
     for (int32_t step = index; step >= 0 && !live[step];) {
-      step = std::exchange(entries_[step].heir, heir);
+      step = std::exchange(entries_[step].successor, successor);
     }
-    if (heir < 0) continue;
+    if (successor < 0) continue;
     const auto& from = entries_[index].node.origins;
-    auto& to = entries_[heir].node.origins;
+    auto& to = entries_[successor].node.origins;
     to.insert(to.end(), from.begin(), from.end());
   }
 }

@@ -53,7 +53,7 @@ class Editor : public Builder {
  private:
   struct Entry {
     Node node;
-    int32_t heir = -1;
+    int32_t successor = -1;
   };
   struct State {
     ValueId alias = kAbsent;
@@ -75,7 +75,7 @@ class Editor : public Builder {
   ValueId resolve(ValueId value);
   ValueId intern(ValueId value);
   void visit(Node node, const Rule& rule);
-  int32_t find_twin(const Node& node);
+  int32_t find_duplicate(const Node& node);
   void keep(Node node);
   void note_sources(ValueId value);
   const Source* find_source(const Dim& extent) const;
@@ -91,7 +91,7 @@ class Editor : public Builder {
   std::unordered_map<std::string, ValueId> constants_by_key_;
   const Node* current_ = nullptr;
   ValueId first_new_value_ = 0;
-  int32_t heir_ = -1;
+  int32_t successor_ = -1;
   bool stale_ = false;
 };
 

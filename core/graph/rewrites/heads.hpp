@@ -13,18 +13,19 @@ inline ValueId swap_heads(Builder& builder, ValueId value) {
 inline ValueId split_heads(Builder& builder, ValueId value, int64_t heads) {
   const ValueId count = builder.list({heads});
   const ValueId size = builder.op("Div", {builder.extent(value, 2), count});
-  return reshape(builder, value, {builder.extent(value, 0), builder.extent(value, 1), count, size});
+  return builder.reshape_to(value,
+                            {builder.extent(value, 0), builder.extent(value, 1), count, size});
 }
 
 inline ValueId merge_heads(Builder& builder, ValueId value) {
   const ValueId width = builder.op("Mul", {builder.extent(value, 2), builder.extent(value, 3)});
-  return reshape(builder, value, {builder.extent(value, 0), builder.extent(value, 1), width});
+  return builder.reshape_to(value, {builder.extent(value, 0), builder.extent(value, 1), width});
 }
 
 /// 0, 1, ... along an axis of the value.
 inline ValueId positions(Builder& builder, ValueId value, int64_t axis) {
   const ValueId count = builder.op("Squeeze", {builder.extent(value, axis)});
-  return builder.op("Range", {builder.scalar(DType::i64, 0), count, builder.scalar(DType::i64, 1)});
+  return builder.range(count);
 }
 
 }  // namespace bp

@@ -75,7 +75,7 @@ ValueId Editor::reshape(ValueId value, const Dims& extents) {
     value = producer(value)->inputs[0];
   }
   const ValueId target = shape(extents);
-  return target == kAbsent ? kAbsent : op("Reshape", {value, target}, {{"allowzero", int64_t{1}}});
+  return target == kAbsent ? kAbsent : op("Reshape", {value, target}, {{"allowzero", 1}});
 }
 
 ValueId Editor::transpose(ValueId value, Shape perm) {

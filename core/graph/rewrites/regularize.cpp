@@ -19,9 +19,6 @@ ValueId flat(Builder& b, ValueId x) { return b.op("Reshape", {x, b.list({-1})});
 ValueId first_of(Builder& b, ValueId list, ValueId count) {
   return b.op("Slice", {list, b.list({0}), count});
 }
-ValueId view(Builder& b, ValueId x, ValueId shape) {
-  return b.op("Reshape", {x, shape}, {{"allowzero", int64_t{1}}});
-}
 
 void flatten_lists(Builder& b, Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -65,7 +62,7 @@ ValueIds search_a_list(Builder& b, const Node& node) {
   const ValueId x = node.inputs[0];
   if (b.rank(x) > 0) return {};
   const ValueId found = b.copy(node, {b.op("Expand", {x, b.list({1})})})[0];
-  return {view(b, found, first_of(b, shape_of(b, found), rank_of(b, x)))};
+  return {b.reshape_to(found, {first_of(b, shape_of(b, found), rank_of(b, x))})};
 }
 
 ValueIds tighten_axes(Builder& b, const Node& node) {
@@ -94,7 +91,7 @@ ValueIds fit_parts(Builder& b, const Node& node, ValueIds parts) {
       b.op("Where", {b.op("Equal", {axes, b.op("Mod", {axis, rank})}), zero, model});
   for (ValueId& part : parts) {
     const ValueId shape = shape_of(b, part);
-    part = view(b, part, b.op("Where", {adds(shape), shape, hollow}));
+    part = b.reshape_to(part, {b.op("Where", {adds(shape), shape, hollow})});
   }
   return b.copy(node, std::move(parts));
 }
@@ -186,8 +183,8 @@ ValueIds pool_past_the_end(Builder& b, const Node& node) {
 
   Node rounded_up = node;
   if (!padded) rounded_up.attributes.erase("pads");
-  ValueIds results = b.copy(rounded_up, {x}, {{"auto_pad", "NOTSET"}, {"ceil_mode", int64_t{1}}});
-  const ValueId room = b.op("Add", {b.op("Shape", {x}, {{"start", int64_t{2}}}), b.list(slack)});
+  ValueIds results = b.copy(rounded_up, {x}, {{"auto_pad", "NOTSET"}, {"ceil_mode", 1}});
+  const ValueId room = b.op("Add", {b.op("Shape", {x}, {{"start", 2}}), b.list(slack)});
   const ValueId counts = b.op("Add", {b.op("Div", {room, b.list(strides)}), b.list({1})});
   const ValueId spatial = b.list(axis_range(2, 2 + std::ssize(slack)));
   for (ValueId& result : results) {
@@ -205,7 +202,7 @@ ValueIds keep_spatial_shape(Builder& b, const Node& node) {
 
 ValueIds keep_first_bins(Builder& b, const Node& node) {
   if (node.op != "STFT" || node.get_int("onesided") == 0) return {};
-  const ValueId all = b.copy(node, node.inputs, {{"onesided", int64_t{0}}})[0];
+  const ValueId all = b.copy(node, node.inputs, {{"onesided", 0}})[0];
   const ValueId half = b.op("Div", {b.extent(all, 2), b.list({2})});
   return {b.op("Slice", {all, b.list({0}), b.op("Add", {half, b.list({1})}), b.list({2})})};
 }

@@ -186,9 +186,9 @@ class Importer {
     return std::nullopt;
   }
 
-  Values outputs(const GraphProto& graph, const Scope& scope) {
+  ValueIds outputs(const GraphProto& graph, const Scope& scope) {
     quota_.add_items(graph.outputs.size());
-    Values values;
+    ValueIds values;
     for (const ValueInfo& output : graph.outputs) {
       values.push_back(look_up(scope, output.name).value_or(kAbsent));
       if (values.back() == kAbsent) {
@@ -230,7 +230,7 @@ class Importer {
                 int32_t origin, Scope& scope) {
     Graph& graph = scope.draft->graph;
     auto fresh = static_cast<ValueId>(graph.values.size());
-    Values results;
+    ValueIds results;
     try {
       results = translate(owner, node, name, origin, scope, fresh);
     } catch (const OverLimit&) {
@@ -255,8 +255,8 @@ class Importer {
   }
 
   /// Gives a value for each named output. Those from `fresh` on were made for this node.
-  Values translate(const GraphProto& owner, const NodeProto& proto, const std::string& name,
-                   int32_t origin, Scope& scope, ValueId& fresh) {
+  ValueIds translate(const GraphProto& owner, const NodeProto& proto, const std::string& name,
+                     int32_t origin, Scope& scope, ValueId& fresh) {
     Node node;
     node.name = name;
     quota_.add_items(proto.inputs.size() + proto.outputs.size() + proto.attributes.size());
@@ -270,13 +270,13 @@ class Importer {
       node.outputs.push_back(output.empty() ? kAbsent : 0);
     }
     Arguments arguments = bind_attributes(proto, scope);
-    Values results;
+    ValueIds results;
     if (const FunctionProto* function = functions_.find(proto)) {
       results = inline_call(*function, node, arguments, origin, scope);
     } else {
       add_bodies(proto, node, arguments, scope);
       copy_attributes(arguments, node);
-      Builder builder(*scope.draft, names_, quota_, name, origin);
+      Lowerer builder(*scope.draft, names_, quota_, name, origin);
       results = lower(builder, owner, proto, node, scope);
     }
     results.resize(proto.outputs.size(), kAbsent);
@@ -288,14 +288,14 @@ class Importer {
     return results;
   }
 
-  Values lower(Builder& builder, const GraphProto& owner, const NodeProto& proto, Node& node,
-               Scope& scope) {
+  ValueIds lower(Lowerer& builder, const GraphProto& owner, const NodeProto& proto, Node& node,
+                 Scope& scope) {
     quota_.add_text(proto.op);
     quota_.add_text(proto.domain);
     node.op = proto.op;
     const Contrib* contrib = proto.domain == "com.microsoft" ? find_contrib(proto.op) : nullptr;
     if (contrib != nullptr) return lower_contrib(*contrib, builder, node);
-    Values results;
+    ValueIds results;
     if (!proto.domain.empty()) {
       if (proto.domain != "backplane" || find_op(proto.op) == nullptr)
         node.op = qualified_op(proto);
@@ -371,7 +371,7 @@ class Importer {
 
   /// Takes the bodies out of `arguments`.
   void add_bodies(const NodeProto& proto, Node& node, Arguments& arguments, const Scope& scope) {
-    Values captures;
+    ValueIds captures;
     std::list<Draft> drafts;
     for (const std::string_view name : body_names(proto)) {
       const auto bound = arguments.extract(name);
@@ -403,8 +403,8 @@ class Importer {
     node.captures = captures.size();
   }
 
-  Values inline_call(const FunctionProto& function, const Node& call, Arguments& arguments,
-                     int32_t origin, const Scope& caller) {
+  ValueIds inline_call(const FunctionProto& function, const Node& call, Arguments& arguments,
+                       int32_t origin, const Scope& caller) {
     const GraphProto& graph = function.graph;
     if (call.inputs.size() > graph.inputs.size() || call.outputs.size() > graph.outputs.size()) {
       fail(BP_INVALID, "it has more inputs or outputs than its function");

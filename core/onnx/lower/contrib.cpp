@@ -1,18 +1,16 @@
 // The ops of the domain com.microsoft: finding one, and checking that a node is in a known form.
 #include <algorithm>
 
+#include "graph/ops/rows.hpp"
 #include "onnx/lower/lowering.hpp"
 
 namespace bp::onnx {
 namespace {
 
 /// ONNX Runtime writes -1 for a flag that is not set, so a negative value counts as 0.
-bool is_known(const Node& node, const std::string& attribute, std::span<const std::string> known) {
-  const auto lists = [&](const std::string& entry) {
-    return std::ranges::find(known, entry) != known.end();
-  };
-  return lists(attribute) ||
-         lists(concat(attribute, "=", std::max<int64_t>(node.get_int(attribute), 0)));
+bool is_known(const Node& node, const std::string& name, std::string_view known) {
+  const int64_t value = std::max<int64_t>(node.get_int(name), 0);
+  return ops::has_word(known, name) || ops::has_word(known, concat(name, "=", value));
 }
 
 }  // namespace
@@ -25,9 +23,9 @@ const Contrib* find_contrib(std::string_view op) {
   return nullptr;
 }
 
-Values lower_contrib(const Contrib& contrib, Builder& b, Node& node) {
+ValueIds lower_contrib(const Contrib& contrib, Lowerer& b, Node& node) {
   constexpr size_t kShown = 20;
-  const std::vector<std::string> known = split(contrib.attributes, ' ');
+  const std::string_view known = contrib.attributes;
   std::vector<std::string> unknown;
   for (const auto& [name, value] : node.attributes) {
     if (!is_known(node, name, known)) unknown.push_back(concat("the attribute ", printable(name)));

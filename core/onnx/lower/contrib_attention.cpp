@@ -20,23 +20,23 @@ int64_t head_count(const Node& node, std::string_view attribute = "num_heads") {
 }
 
 /// [batch, length, heads * size] to [batch, heads, length, size].
-ValueId split_heads(Builder& b, ValueId x, int64_t heads) {
+ValueId split_heads(Lowerer& b, ValueId x, int64_t heads) {
   const int64_t size = b.fixed_extent(x, 2, "query, key or value") / heads;
-  return b.op("Transpose", {b.op("Reshape", {x, b.ints({0, 0, heads, size})})},
-              {{"perm", Ints{0, 2, 1, 3}}});
+  return b.op("Transpose", {b.op("Reshape", {x, b.list({0, 0, heads, size})})},
+              {{"perm", Shape{0, 2, 1, 3}}});
 }
 
 /// [batch, length, heads, size] to [batch, length, heads * size].
-ValueId join_last_two(Builder& b, ValueId x) { return b.op("Reshape", {x, b.ints({0, 0, -1})}); }
+ValueId join_last_two(Lowerer& b, ValueId x) { return b.op("Reshape", {x, b.list({0, 0, -1})}); }
 
-ValueId merge_heads(Builder& b, ValueId x) {
-  return join_last_two(b, b.op("Transpose", {x}, {{"perm", Ints{0, 2, 1, 3}}}));
+ValueId merge_heads(Lowerer& b, ValueId x) {
+  return join_last_two(b, b.op("Transpose", {x}, {{"perm", Shape{0, 2, 1, 3}}}));
 }
 
 /// Which keys count, from a length for each row of the batch and, after those, perhaps a start.
-ValueId keys_within(Builder& b, ValueId bounds, const Operands& in, int key_axis) {
-  ValueId total = b.extent(in.k, key_axis);
-  if (in.past_k != kAbsent) total = b.plus(total, b.extent(in.past_k, 2));
+ValueId keys_within(Lowerer& b, ValueId bounds, const Operands& in, int key_axis) {
+  ValueId total = b.dimension(in.k, key_axis);
+  if (in.past_k != kAbsent) total = b.plus(total, b.dimension(in.past_k, 2));
   const ValueId keys = b.range(total);
   const Dims query = b.facts(in.q).shape.value_or(Dims());
   const bool ends_only = !query.empty() && (*b.facts(bounds).shape)[0] == query[0];
@@ -45,18 +45,18 @@ ValueId keys_within(Builder& b, ValueId bounds, const Operands& in, int key_axis
   // Padding with zeros to twice the batch gives starts to a list that has only ends.
   const ValueId batch = b.op("Shape", {in.q}, {{"end", 1}});
   const ValueId missing = b.op("Sub", {b.plus(batch, batch), b.op("Shape", {wide})});
-  const ValueId padded = b.op("Pad", {wide, b.op("Concat", {b.ints({0}), missing}, {{"axis", 0}})});
-  const ValueId pairs = b.op("Reshape", {padded, b.ints({2, -1, 1, 1, 1})});
+  const ValueId padded = b.op("Pad", {wide, b.concatenate({b.list({0}), missing})});
+  const ValueId pairs = b.op("Reshape", {padded, b.list({2, -1, 1, 1, 1})});
   return b.op("And", {b.op("Less", {keys, b.op("Gather", {pairs, b.index(0)})}),
                       b.op("GreaterOrEqual", {keys, b.op("Gather", {pairs, b.index(1)})})});
 }
 
 /// The sum of `bias` and a padding mask. The mask is additive and not bool, because these ops give
 /// a wholly masked row the usual weights where ONNX's gives zeros.
-ValueId additive_mask(Builder& b, const Node& node, ValueId mask, ValueId bias, const Operands& in,
+ValueId additive_mask(Lowerer& b, const Node& node, ValueId mask, ValueId bias, const Operands& in,
                       int key_axis = 1) {
   if (mask == kAbsent) return bias;
-  const int rank = b.rank(mask, "mask");
+  const int rank = b.fixed_rank(mask, "mask");
   if (rank < 1 || rank > 3) fail(BP_UNSUPPORTED, "a mask of rank ", rank, " is not supported");
   ValueId visible = kAbsent;
   if (rank == 1) {
@@ -70,7 +70,7 @@ ValueId additive_mask(Builder& b, const Node& node, ValueId mask, ValueId bias, 
 }
 
 /// The result, and the present keys and values if `present`. `heads` is 0 for 4-D operands.
-Values attend(Builder& b, const Node& node, const Operands& in, int64_t heads, bool present) {
+ValueIds attend(Lowerer& b, const Node& node, const Operands& in, int64_t heads, bool present) {
   Node attention;
   attention.name = node.name;
   attention.op = "Attention";
@@ -86,53 +86,52 @@ Values attend(Builder& b, const Node& node, const Operands& in, int64_t heads, b
 }
 
 /// Cuts the last dimension into the parts for Q, K and V.
-Values split_qkv(Builder& b, const Node& node, ValueId x) {
+ValueIds split_qkv(Lowerer& b, const Node& node, ValueId x) {
   if (x == kAbsent) return {kAbsent, kAbsent, kAbsent};
   const auto sizes = node.get_ints("qkv_hidden_sizes");
-  if (sizes.empty()) return b.ops("Split", {x}, {{"axis", -1}, {"num_outputs", 3}}, 3);
-  return b.ops("Split", {x, b.ints(sizes)}, {{"axis", -1}}, 3);
+  if (sizes.empty()) return b.ops(3, "Split", {x}, {{"axis", -1}, {"num_outputs", 3}});
+  return b.ops(3, "Split", {x, b.list({sizes.begin(), sizes.end()})}, {{"axis", -1}});
 }
 
 /// For the ops whose past and present stack the keys on the values.
-Values attend_stacked(Builder& b, const Node& node, const Values& qkv, ValueId mask, ValueId bias,
-                      ValueId past) {
+ValueIds attend_stacked(Lowerer& b, const Node& node, const ValueIds& qkv, ValueId mask,
+                        ValueId bias, ValueId past) {
   Operands in{qkv[0], qkv[1], qkv[2]};
   if (past != kAbsent) {
     in.past_k = b.op("Gather", {past, b.index(0)});
     in.past_v = b.op("Gather", {past, b.index(1)});
   }
   in.mask = additive_mask(b, node, mask, bias, in);
-  Values out = attend(b, node, in, head_count(node), node.output(1) != kAbsent);
+  ValueIds out = attend(b, node, in, head_count(node), node.output(1) != kAbsent);
   if (out.size() == 1) return out;
-  return {out[0],
-          b.op("Concat", {b.unsqueeze(out[1], {0}), b.unsqueeze(out[2], {0})}, {{"axis", 0}})};
+  return {out[0], b.concatenate({b.unsqueeze(out[1], {0}), b.unsqueeze(out[2], {0})})};
 }
 
-Values lower_attention(Builder& b, Node& node) {
+ValueIds lower_attention(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1});
   // Cutting the weights, which happens once, gives plugins the form that exporters write.
-  Values qkv = split_qkv(b, node, node.input(1));
-  const Values biases = split_qkv(b, node, node.input(2));
+  ValueIds qkv = split_qkv(b, node, node.input(1));
+  const ValueIds biases = split_qkv(b, node, node.input(2));
   for (size_t i = 0; i < qkv.size(); ++i) {
     qkv[i] = b.plus(b.op("MatMul", {node.input(0), qkv[i]}), biases[i]);
   }
   return attend_stacked(b, node, qkv, node.input(3), node.input(5), node.input(4));
 }
 
-Values lower_quantized_attention(Builder& b, Node& node) {
+ValueIds lower_quantized_attention(Lowerer& b, Node& node) {
   const ValueId product = integer_matmul(b, {node.input(0), node.input(3), node.input(6)},
                                          {node.input(1), node.input(4), node.input(7)});
-  const Values qkv = split_qkv(b, node, b.plus(product, node.input(2)));
+  const ValueIds qkv = split_qkv(b, node, b.plus(product, node.input(2)));
   return attend_stacked(b, node, qkv, node.input(5), kAbsent, node.input(8));
 }
 
 /// Part `index` of [batch, length, heads, parts, size].
-ValueId unpack(Builder& b, ValueId packed, int64_t index) {
+ValueId unpack(Lowerer& b, ValueId packed, int64_t index) {
   return join_last_two(b, b.op("Gather", {packed, b.index(index)}, {{"axis", 3}}));
 }
 
 /// The query, the key and the value, each with its part of the bias.
-Operands multi_head_operands(Builder& b, const Node& node, bool keys_have_heads) {
+Operands multi_head_operands(Lowerer& b, const Node& node, bool keys_have_heads) {
   Operands in{node.input(0), node.input(1), node.input(2)};
   if (in.k == kAbsent) {
     in = {unpack(b, in.q, 0), unpack(b, in.q, 1), unpack(b, in.q, 2)};
@@ -141,9 +140,7 @@ Operands multi_head_operands(Builder& b, const Node& node, bool keys_have_heads)
   }
   if (const ValueId bias = node.input(3); bias != kAbsent) {
     const int64_t width = b.fixed_extent(in.q, 2, "query");
-    const auto part = [&](int64_t start, int64_t end) {
-      return b.op("Slice", {bias, b.ints({start}), b.ints({end})});
-    };
+    const auto part = [&](int64_t start, int64_t end) { return b.slice(bias, 0, start, end); };
     in.q = b.plus(in.q, part(0, width));
     if (!keys_have_heads) {
       const int64_t keys_end = std::min(width, kMaxElements) * 2;
@@ -154,10 +151,10 @@ Operands multi_head_operands(Builder& b, const Node& node, bool keys_have_heads)
   return in;
 }
 
-Values lower_multi_head(Builder& b, Node& node) {
+ValueIds lower_multi_head(Lowerer& b, Node& node) {
   require_inputs(node, {0});
   const int64_t heads = head_count(node);
-  const bool keys_have_heads = node.input(1) != kAbsent && b.facts(node.input(1)).rank() == 4;
+  const bool keys_have_heads = node.input(1) != kAbsent && b.rank(node.input(1)) == 4;
   Operands in = multi_head_operands(b, node, keys_have_heads);
   in.past_k = node.input(6);
   in.past_v = node.input(7);
@@ -165,12 +162,12 @@ Values lower_multi_head(Builder& b, Node& node) {
   const bool present = node.output(1) != kAbsent || node.output(2) != kAbsent;
   if (!keys_have_heads) return attend(b, node, in, heads, present);
   in.q = split_heads(b, in.q, heads);
-  Values out = attend(b, node, in, 0, present);
+  ValueIds out = attend(b, node, in, 0, present);
   out[0] = merge_heads(b, out[0]);
   return out;
 }
 
-Values lower_rotary(Builder& b, Node& node) {
+ValueIds lower_rotary(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1, 2, 3});
   if (node.get_float("scale", 1) != 1) fail(BP_UNSUPPORTED, "a scale is not supported");
   const ValueId x = node.inputs[0];
@@ -178,19 +175,16 @@ Values lower_rotary(Builder& b, Node& node) {
   ValueId sin = node.inputs[3];
   const int64_t half = b.fixed_extent(cos, 1, "cos_cache");
   if (const int64_t used = node.get_int("rotary_embedding_dim") / 2; used > 0 && used < half) {
-    for (ValueId* table : {&cos, &sin}) {
-      *table = b.op("Slice", {*table, b.ints({0}), b.ints({used}), b.ints({1})});
-    }
+    for (ValueId* table : {&cos, &sin}) *table = b.slice(*table, 1, 0, used);
   }
-  const bool has_heads = b.rank(x, "input") == 4;
+  const bool has_heads = b.fixed_rank(x, "input") == 4;
   int64_t heads = has_heads ? 0 : node.get_int("num_heads");
   if (!has_heads && heads == 0 && half > 0) heads = b.fixed_extent(x, 2, "input") / half / 2;
-  const ValueId length = b.extent(x, has_heads ? 2 : 1);
+  const ValueId length = b.dimension(x, has_heads ? 2 : 1);
   ValueId positions = node.inputs[1];
   // A single number is the position of the first token.
-  if (b.rank(positions, "position_ids") < 2) positions = b.plus(b.range(length), positions);
-  const ValueId shape =
-      b.op("Concat", {b.op("Shape", {x}, {{"end", 1}}), b.unsqueeze(length, {0})}, {{"axis", 0}});
+  if (b.fixed_rank(positions, "position_ids") < 2) positions = b.plus(b.range(length), positions);
+  const ValueId shape = b.concatenate({b.op("Shape", {x}, {{"end", 1}}), b.unsqueeze(length, {0})});
   positions = b.op("Expand", {positions, shape});
   const int64_t pairs = std::min(b.fixed_extent(cos, 1, "cos_cache"), kMaxElements);
   return {b.op("RotaryEmbedding", {x, cos, sin, positions},
@@ -200,16 +194,16 @@ Values lower_rotary(Builder& b, Node& node) {
 }
 
 /// A cache of no tokens, for a GroupQueryAttention that has no past.
-ValueId empty_cache(Builder& b, const Node& node) {
+ValueId empty_cache(Lowerer& b, const Node& node) {
   const int64_t kv_heads = head_count(node, "kv_num_heads");
   const int64_t heads = head_count(node) + (node.input(1) == kAbsent ? 2 * kv_heads : 0);
   const int64_t size = b.fixed_extent(node.inputs[0], 2, "query") / heads;
   const ValueId batch = b.op("Shape", {node.inputs[0]}, {{"end", 1}});
-  const ValueId shape = b.op("Concat", {batch, b.ints({kv_heads, 0, size})}, {{"axis", 0}});
+  const ValueId shape = b.concatenate({batch, b.list({kv_heads, 0, size})});
   return b.op("Expand", {b.scalar_like(0, node.inputs[0]), shape});
 }
 
-Values lower_group_query(Builder& b, Node& node) {
+ValueIds lower_group_query(Lowerer& b, Node& node) {
   enum : size_t { kPastKey = 3, kPastValue, kLastKey, kTotal };
   require_inputs(node, {0, kLastKey, kTotal});
   if (node.inputs[kPastKey] == kAbsent && node.inputs[kPastValue] == kAbsent)

@@ -9,30 +9,27 @@ namespace {
 
 constexpr float kNormEpsilon = 1e-12F;
 
-/// For the ops that ONNX has since adopted.
-Values same_name(Builder& b, Node& node) { return b.add(std::move(node)); }
-
-Values lower_matmul_n_bits(Builder& b, Node& node) {
+ValueIds lower_matmul_n_bits(Lowerer& b, Node& node) {
   node.attributes.erase("weight_prepacked");
   return b.add(std::move(node));
 }
 
-Values lower_bias_gelu(Builder& b, Node& node) {
+ValueIds lower_bias_gelu(Lowerer& b, Node& node) {
   return {b.op("Gelu", {b.plus(node.input(0), node.input(1))})};
 }
 
-Values lower_fast_gelu(Builder& b, Node& node) {
+ValueIds lower_fast_gelu(Lowerer& b, Node& node) {
   return {b.op("Gelu", {b.plus(node.input(0), node.input(1))}, {{"approximate", "tanh"}})};
 }
 
-Values lower_quick_gelu(Builder& b, Node& node) {
+ValueIds lower_quick_gelu(Lowerer& b, Node& node) {
   const ValueId x = node.input(0);
   const float alpha = node.get_float("alpha", 1.702F);
   const ValueId scaled = alpha == 1 ? x : b.op("Mul", {x, b.scalar_like(alpha, x)});
   return {b.op("Mul", {x, b.op("Sigmoid", {scaled})})};
 }
 
-Values lower_skip_norm(Builder& b, Node& node) {
+ValueIds lower_skip_norm(Lowerer& b, Node& node) {
   const bool simplified = node.op == "SkipSimplifiedLayerNormalization";
   const ValueId biased = b.plus(node.input(0), node.input(simplified ? 3 : 4));
   const ValueId sum = b.op("Add", {biased, node.input(1)});
@@ -43,7 +40,7 @@ Values lower_skip_norm(Builder& b, Node& node) {
   return {norm, kAbsent, kAbsent, sum};
 }
 
-Values lower_embed_layer_norm(Builder& b, Node& node) {
+ValueIds lower_embed_layer_norm(Lowerer& b, Node& node) {
   enum : size_t {
     kIds,
     kSegments,
@@ -66,7 +63,7 @@ Values lower_embed_layer_norm(Builder& b, Node& node) {
   require_inputs(node, {kIds});
   const ValueId ids = node.input(kIds);
   ValueId positions = quantized ? kAbsent : node.input(kPositions);
-  if (positions == kAbsent) positions = b.range(b.extent(ids, 1));
+  if (positions == kAbsent) positions = b.range(b.dimension(ids, 1));
   ValueId sum = table(kWords, ids);
   sum = b.plus(sum, table(kPlaces, positions));
   if (node.input(kSegments) != kAbsent) {
@@ -76,7 +73,7 @@ Values lower_embed_layer_norm(Builder& b, Node& node) {
                             {{"epsilon", node.get_float("epsilon", kNormEpsilon)}});
   ValueId lengths = kAbsent;
   if (node.output(1) != kAbsent && node.input(kMask) != kAbsent) {
-    lengths = b.op("ReduceSum", {node.input(kMask), b.ints({1})}, {{"keepdims", 0}});
+    lengths = b.op("ReduceSum", {node.input(kMask), b.list({1})}, {{"keepdims", 0}});
   } else if (node.output(1) != kAbsent) {
     lengths = b.op("Expand", {b.scalar_like(0, ids), b.op("Shape", {ids}, {{"end", 1}})});
   }
@@ -84,9 +81,9 @@ Values lower_embed_layer_norm(Builder& b, Node& node) {
 }
 
 /// `batch` moves the first dimension to the next to last place; `swap` then swaps the last two.
-ValueId matmul_operand(Builder& b, ValueId x, bool swap, bool batch) {
+ValueId matmul_operand(Lowerer& b, ValueId x, bool swap, bool batch) {
   if (!swap && !batch) return x;
-  Ints perm(b.rank(x, "transposed input"));
+  Shape perm(b.fixed_rank(x, "transposed input"));
   if (perm.size() < 2) return x;
   std::iota(perm.begin(), perm.end(), 0);
   if (batch) std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
@@ -94,7 +91,7 @@ ValueId matmul_operand(Builder& b, ValueId x, bool swap, bool batch) {
   return b.op("Transpose", {x}, {{"perm", perm}});
 }
 
-Values lower_fused_matmul(Builder& b, Node& node) {
+ValueIds lower_fused_matmul(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1});
   const auto flag = [&](std::string_view name) { return node.get_int(name) != 0; };
   const ValueId product =
@@ -105,7 +102,7 @@ Values lower_fused_matmul(Builder& b, Node& node) {
 }
 
 /// Adds `node` as `op`, less the attributes that describe its activation, and returns the result.
-ValueId add_without_activation(Builder& b, Node node, std::string_view op) {
+ValueId add_without_activation(Lowerer& b, Node node, std::string_view op) {
   std::erase_if(node.attributes,
                 [](const auto& entry) { return entry.first.starts_with("activation"); });
   node.op = op;
@@ -113,7 +110,7 @@ ValueId add_without_activation(Builder& b, Node node, std::string_view op) {
   return b.add(std::move(node))[0];
 }
 
-ValueId activate(Builder& b, ValueId x, std::string_view op, std::span<const float> parameters) {
+ValueId activate(Lowerer& b, ValueId x, std::string_view op, std::span<const float> parameters) {
   if (op.empty()) return x;
   if (op == "Clip") {
     if (parameters.size() != 2) fail(BP_INVALID, "its Clip needs two activation_params");
@@ -134,14 +131,14 @@ ValueId activate(Builder& b, ValueId x, std::string_view op, std::span<const flo
   return b.add(std::move(activation))[0];
 }
 
-Values lower_fused_conv(Builder& b, Node& node) {
+ValueIds lower_fused_conv(Lowerer& b, Node& node) {
   const ValueId residual = node.input(3);
   node.inputs.resize(3, kAbsent);
   const ValueId sum = b.plus(add_without_activation(b, node, "Conv"), residual);
   return {activate(b, sum, node.get_string("activation"), node.get_floats("activation_params"))};
 }
 
-Values lower_fused_gemm(Builder& b, Node& node) {
+ValueIds lower_fused_gemm(Lowerer& b, Node& node) {
   std::vector<float> parameters;
   if (node.has("activation_alpha")) parameters.push_back(node.get_float("activation_alpha"));
   if (node.has("activation_beta")) parameters.push_back(node.get_float("activation_beta"));
@@ -149,37 +146,37 @@ Values lower_fused_gemm(Builder& b, Node& node) {
   return {activate(b, product, node.get_string("activation"), parameters)};
 }
 
-Values lower_grid_sample(Builder& b, Node& node) { return lift(b, node, 16); }
+ValueIds lower_grid_sample(Lowerer& b, Node& node) { return lift(b, node, 16); }
 
 constexpr std::string_view kQuantizerAttributes = "axis block_size";
 
 constexpr Contrib kOps[] = {
     {"BiasGelu", lower_bias_gelu, 2},
-    {"DequantizeLinear", same_name, 3, kQuantizerAttributes},
+    {"DequantizeLinear", keep, 3, kQuantizerAttributes},
     {"EmbedLayerNormalization", lower_embed_layer_norm, 9, "epsilon mask_index_type"},
     {"FastGelu", lower_fast_gelu, 2},
     {"FusedConv", lower_fused_conv, 4, BP_WINDOW_ATTRIBUTES "activation activation_params group"},
     {"FusedGemm", lower_fused_gemm, 3,
      "activation activation_alpha activation_beta alpha beta transA transB"},
     {"FusedMatMul", lower_fused_matmul, 2, "alpha transA transB transBatchA transBatchB"},
-    {"GatherBlockQuantized", same_name, 4, "bits block_size gather_axis quantize_axis"},
-    {"Gelu", same_name, 1},
+    {"GatherBlockQuantized", keep, 4, "bits block_size gather_axis quantize_axis"},
+    {"Gelu", keep, 1},
     {"GridSample", lower_grid_sample, 2, "align_corners mode padding_mode"},
     {"MatMulNBits", lower_matmul_n_bits, 6,
      "K N accuracy_level bits block_size weight_prepacked=0"},
     {"QEmbedLayerNormalization", lower_embed_layer_norm, 18, "epsilon mask_index_type"},
-    {"QuantizeLinear", same_name, 3, kQuantizerAttributes},
+    {"QuantizeLinear", keep, 3, kQuantizerAttributes},
     {"QuickGelu", lower_quick_gelu, 1, "alpha"},
     {"SimplifiedLayerNormalization", lower_simplified_layer_norm, 2, "axis epsilon stash_type"},
     {"SkipLayerNormalization", lower_skip_norm, 5, "epsilon"},
     {"SkipSimplifiedLayerNormalization", lower_skip_norm, 4, "epsilon"},
     {"TransposeMatMul", lower_fused_matmul, 2, "alpha transA transB"},
-    {"Trilu", same_name, 2, "upper"},
+    {"Trilu", keep, 2, "upper"},
 };
 
 }  // namespace
 
-Values lower_simplified_layer_norm(Builder& b, Node& node) {
+ValueIds lower_simplified_layer_norm(Lowerer& b, Node& node) {
   node.op = "RMSNormalization";
   node.outputs.resize(1);
   return b.add(std::move(node));

@@ -9,14 +9,14 @@ namespace bp::onnx {
 namespace {
 
 /// Inputs `first` and the next two are a tensor, its scale and its zero point.
-ValueId dequantize(Builder& b, const Node& node, size_t first, int64_t axis = 1) {
+ValueId dequantize(Lowerer& b, const Node& node, size_t first, int64_t axis = 1) {
   return b.op("DequantizeLinear", {node.input(first), node.input(first + 1), node.input(first + 2)},
               {{"axis", axis}});
 }
 
 /// Inputs `scale` and the next are the result's scale and zero point. Without a zero point, the
 /// result has the dtype of input `like`.
-Values quantize(Builder& b, const Node& node, ValueId x, size_t scale, size_t like = 0) {
+ValueIds quantize(Lowerer& b, const Node& node, ValueId x, size_t scale, size_t like = 0) {
   ValueId zero = node.input(scale + 1);
   if (zero == kAbsent) zero = b.scalar_like(0, node.input(like));
   return {b.op("QuantizeLinear", {x, node.input(scale), zero})};
@@ -36,49 +36,49 @@ Node unary_form(const Node& node, ValueId x) {
   return form;
 }
 
-Values lower_binary(Builder& b, Node& node) {
+ValueIds lower_binary(Lowerer& b, Node& node) {
   const ValueId result = b.op(float_op(node), {dequantize(b, node, 0), dequantize(b, node, 3)});
   return quantize(b, node, result, 6);
 }
 
-Values lower_unary(Builder& b, Node& node) {
+ValueIds lower_unary(Lowerer& b, Node& node) {
   return quantize(b, node, b.add(unary_form(node, dequantize(b, node, 0)))[0], 3);
 }
 
-Values lower_pool(Builder& b, Node& node) {
+ValueIds lower_pool(Lowerer& b, Node& node) {
   const bool channels_last = node.get_int("channels_last") != 0;
   node.attributes.erase("channels_last");
   if (!channels_last) return lower_unary(b, node);
   const ValueId x = dequantize(b, node, 0);
-  Ints inward(std::max(b.rank(x, "input"), 2));
+  Shape inward(std::max(b.fixed_rank(x, "input"), 2));
   std::iota(inward.begin(), inward.end(), 0);
-  Ints outward = inward;
+  Shape outward = inward;
   std::rotate(inward.begin() + 1, inward.end() - 1, inward.end());
   std::rotate(outward.begin() + 1, outward.begin() + 2, outward.end());
   const ValueId pooled = b.add(unary_form(node, b.op("Transpose", {x}, {{"perm", inward}})))[0];
   return quantize(b, node, b.op("Transpose", {pooled}, {{"perm", outward}}), 3);
 }
 
-Values lower_softmax(Builder& b, Node& node) {
+ValueIds lower_softmax(Lowerer& b, Node& node) {
   Node softmax = unary_form(node, dequantize(b, node, 0));
   softmax.attributes.clear();
   set(softmax, {"axis", node.get_int("axis", -1)});
   return quantize(b, node, lift(b, softmax, node.get_int("opset", 13))[0], 3);
 }
 
-Values lower_concat(Builder& b, Node& node) {
-  Values parts;
+ValueIds lower_concat(Lowerer& b, Node& node) {
+  ValueIds parts;
   for (size_t i = 2; i < node.inputs.size(); i += 3) parts.push_back(dequantize(b, node, i));
-  return quantize(b, node, b.ops("Concat", parts, {{"axis", node.get_int("axis")}}, 1)[0], 0, 2);
+  return quantize(b, node, b.ops(1, "Concat", parts, {{"axis", node.get_int("axis")}})[0], 0, 2);
 }
 
-Values lower_where(Builder& b, Node& node) {
+ValueIds lower_where(Lowerer& b, Node& node) {
   const ValueId chosen =
       b.op("Where", {node.input(0), dequantize(b, node, 1), dequantize(b, node, 4)});
   return quantize(b, node, chosen, 7, 1);
 }
 
-Values lower_gemm(Builder& b, Node& node) {
+ValueIds lower_gemm(Lowerer& b, Node& node) {
   const int64_t swap_b = node.get_int("transB");
   const float alpha = node.get_float("alpha", 1);
   // The i32 bias is on the scale of the integer product.
@@ -89,34 +89,34 @@ Values lower_gemm(Builder& b, Node& node) {
   const ValueId result = b.op(
       "Gemm", {dequantize(b, node, 0), dequantize(b, node, 3, swap_b != 0 ? 0 : 1), bias},
       {{"transA", node.get_int("transA")}, {"transB", swap_b}, {"alpha", alpha}, {"beta", alpha}});
-  return node.input(7) == kAbsent ? Values{result} : quantize(b, node, result, 7);
+  return node.input(7) == kAbsent ? ValueIds{result} : quantize(b, node, result, 7);
 }
 
-Values lower_dynamic_matmul(Builder& b, Node& node) {
-  const Values x = b.ops("DynamicQuantizeLinear", {node.input(0)}, {}, 3);
+ValueIds lower_dynamic_matmul(Lowerer& b, Node& node) {
+  const ValueIds x = b.ops(3, "DynamicQuantizeLinear", {node.input(0)});
   return {
       b.plus(integer_matmul(b, x, {node.input(1), node.input(2), node.input(3)}), node.input(4))};
 }
 
-Values lower_matmul_to_float(Builder& b, Node& node) {
+ValueIds lower_matmul_to_float(Lowerer& b, Node& node) {
   const ValueId product = integer_matmul(b, {node.input(0), node.input(2), node.input(4)},
                                          {node.input(1), node.input(3), node.input(5)});
   return {b.plus(product, node.input(6))};
 }
 
 /// The weights become floats, so unlike ONNX Runtime this does not round the activations too.
-Values lower_dynamic_lstm(Builder& b, Node& node) {
+ValueIds lower_dynamic_lstm(Lowerer& b, Node& node) {
   constexpr size_t kFirstScale = 8;
   require_inputs(node, {0, 1, 2, kFirstScale, kFirstScale + 2});
   for (const size_t i : {0, 1}) {
     // The weights are [directions, inputs, gates], with a scale for each direction or each gate.
     const auto spread = [&](size_t input) {
-      return b.op("Reshape", {b.cast(node.input(input), DType::f32), b.ints({0, 1, -1})});
+      return b.op("Reshape", {b.cast(node.input(input), DType::f32), b.list({0, 1, -1})});
     };
     const size_t scale = kFirstScale + (2 * i);
     const ValueId steps = b.op("Sub", {b.cast(node.inputs[1 + i], DType::f32), spread(scale + 1)});
     node.inputs[1 + i] =
-        b.op("Transpose", {b.op("Mul", {steps, spread(scale)})}, {{"perm", Ints{0, 2, 1}}});
+        b.op("Transpose", {b.op("Mul", {steps, spread(scale)})}, {{"perm", Shape{0, 2, 1}}});
   }
   node.op = "LSTM";
   node.inputs.resize(kFirstScale);
@@ -134,11 +134,11 @@ constexpr std::array<double, 16> kBnbLevels[] = {
 
 /// The weights are [N, K], flattened and cut into blocks that each have a scale. They become
 /// floats.
-Values lower_matmul_bnb4(Builder& b, Node& node) {
+ValueIds lower_matmul_bnb4(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1, 2});
   const int64_t type = node.get_int("quant_type");
   if (type != 0 && type != 1) fail(BP_UNSUPPORTED, "quant_type ", type, " is not supported");
-  const Ints shape = {node.get_int("N"), node.get_int("K")};
+  const Shape shape = {node.get_int("N"), node.get_int("K")};
   const auto count = static_cast<int64_t>(element_count(shape));
   const int64_t block = node.get_int("block_size");
   if (block < 1 || block > INT32_MAX) fail(BP_INVALID, "block_size is ", block);
@@ -149,12 +149,12 @@ Values lower_matmul_bnb4(Builder& b, Node& node) {
   }
   const ValueId table = b.constant(constant_from_reals(DType::f32, {UINT8_MAX + 1, 2}, pairs));
   const auto flat = [&](ValueId x) {
-    return b.op("Slice", {b.reshape(x, b.ints({-1})), b.ints({0}), b.ints({count})});
+    return b.slice(b.reshape_to(x, {b.list({-1})}), 0, 0, count);
   };
   const ValueId levels = flat(b.op("Gather", {table, b.cast(node.inputs[1], DType::i32)}));
-  const ValueId column = b.reshape(b.cast(node.inputs[2], DType::f32), b.ints({-1, 1}));
-  const ValueId scales = flat(b.op("Expand", {column, b.ints({block})}));
-  ValueId weights = b.reshape(b.op("Mul", {levels, scales}), b.ints(shape));
+  const ValueId column = b.reshape_to(b.cast(node.inputs[2], DType::f32), {b.list({-1, 1})});
+  const ValueId scales = flat(b.op("Expand", {column, b.list({block})}));
+  ValueId weights = b.reshape_to(b.op("Mul", {levels, scales}), {b.list(shape)});
   weights = b.op("CastLike", {weights, node.inputs[2]});
   if (node.get_int("transB", 1) != 0) weights = b.op("Transpose", {weights});
   return {b.op("MatMul", {node.inputs[0], weights})};
@@ -181,10 +181,10 @@ constexpr Contrib kOps[] = {
 
 }  // namespace
 
-ValueId integer_matmul(Builder& b, const Values& x, const Values& w) {
+ValueId integer_matmul(Lowerer& b, const ValueIds& x, const ValueIds& w) {
   const ValueId sums = b.cast(b.op("MatMulInteger", {x[0], w[0], x[2], w[2]}), DType::f32);
   const ValueId scale = b.op("Mul", {x[1], w[1]});
-  if (b.facts(scale).dtype == DType::f32) return b.op("Mul", {sums, scale});
+  if (b.dtype(scale) == DType::f32) return b.op("Mul", {sums, scale});
   // The sums would overflow f16.
   return b.op("CastLike", {b.op("Mul", {sums, b.cast(scale, DType::f32)}), scale});
 }

@@ -4,13 +4,6 @@
 #include "graph/op_table.hpp"
 
 namespace bp::onnx {
-namespace {
-
-void drop_trailing_absent(Values& values) {
-  while (!values.empty() && values.back() == kAbsent) values.pop_back();
-}
-
-}  // namespace
 
 std::string NodeNames::claim(const std::string& wanted) {
   const auto [found, is_new] = repeats_.try_emplace(wanted, 0);
@@ -21,7 +14,7 @@ std::string NodeNames::claim(const std::string& wanted) {
   }
 }
 
-Draft::Draft(Draft& outer, Values& captures) : outer_(&outer), captures_(&captures) {
+Draft::Draft(Draft& outer, ValueIds& captures) : outer_(&outer), captures_(&captures) {
   for (const ValueId captured : captures) {
     locals_[captured] = graph.add_value(outer.graph[captured].name);
   }
@@ -73,8 +66,8 @@ void Draft::infer_pending() {
   }
 }
 
-Values Builder::add(Node node) {
-  if (node.name.empty()) node.name = names_.claim(concat(name_, "/", node.op));
+void Lowerer::declare(Node& node) {
+  if (node.name.empty()) node.name = names_.claim(concat(stem_, "/", node.op));
   node.origins = {origin_};
   quota_.add_text(node.name);
   const OpDef* def = find_op(node.op);
@@ -85,83 +78,36 @@ Values Builder::add(Node node) {
     quota_.add_text(name);
     node.outputs[i] = graph().add_value(std::move(name));
   }
-  Values outputs = node.outputs;
-  drop_trailing_absent(node.outputs);
-  if (node.bodies.empty()) drop_trailing_absent(node.inputs);
+}
+
+ValueIds Lowerer::place(Node node) {
+  ValueIds outputs = node.outputs;
+  while (!node.outputs.empty() && node.outputs.back() == kAbsent) node.outputs.pop_back();
   if (node.bodies.empty() && (node.op == "If" || node.op == "Loop")) {
     fail(BP_INVALID, "it has no body");
   }
-  if (def != nullptr) complete(node);
+  // The planner lists the unknown ops together.
+  if (find_op(node.op) != nullptr) complete(node);
   graph().nodes.push_back(std::move(node));
   return outputs;
 }
 
-Values Builder::ops(std::string_view op, const Values& inputs,
-                    std::initializer_list<Setting> settings, size_t count) {
-  Node node;
-  node.op = op;
-  node.inputs = inputs;
-  node.outputs.resize(count);
-  for (const Setting& setting : settings) set(node, setting);
-  return add(std::move(node));
+ValueId Lowerer::constant(ConstantPtr data) {
+  quota_.add_text(stem_);
+  return graph().add_constant(concat(stem_, "/constant_", graph().values.size()), std::move(data));
 }
 
-ValueId Builder::op(std::string_view op, std::initializer_list<ValueId> inputs,
-                    std::initializer_list<Setting> settings) {
-  return ops(op, inputs, settings, 1)[0];
-}
-
-ValueId Builder::constant(ConstantPtr data) {
-  quota_.add_text(name_);
-  return graph().add_constant(concat(name_, "/constant_", graph().values.size()), std::move(data));
-}
-
-ValueId Builder::ints(std::span<const int64_t> elements) {
-  return constant(constant_from_ints(DType::i64, {std::ssize(elements)}, elements));
-}
-
-ValueId Builder::index(int64_t number) {
-  return constant(constant_from_ints(DType::i64, {}, {&number, 1}));
-}
-
-ValueId Builder::scalar_like(double number, ValueId like) {
-  const DType dtype = like == kAbsent ? DType::unknown : facts(like).dtype;
-  if (contains(kFloats | kIntegers, dtype)) {
-    return constant(constant_from_reals(dtype, {}, {&number, 1}));
-  }
-  return op("CastLike", {constant(constant_from_reals(DType::f32, {}, {&number, 1})), like});
-}
-
-ValueId Builder::unsqueeze(ValueId x, std::initializer_list<int64_t> axes) {
-  return op("Unsqueeze", {x, ints(axes)});
-}
-
-ValueId Builder::extent(ValueId x, int64_t axis) {
-  return op("Gather", {op("Shape", {x}), index(axis)});
-}
-
-int Builder::rank(ValueId value, std::string_view what) {
-  const int known = facts(value).rank();
+int Lowerer::fixed_rank(ValueId value, std::string_view what) const {
+  const int known = rank(value);
   if (known < 0) fail(BP_UNSUPPORTED, "the rank of its ", what, " is not known in advance");
   return known;
 }
 
-int64_t Builder::fixed_extent(ValueId value, int axis, std::string_view what) {
-  if (rank(value, what) <= axis) fail(BP_INVALID, "its ", what, " has too few dimensions");
+int64_t Lowerer::fixed_extent(ValueId value, int axis, std::string_view what) const {
+  if (fixed_rank(value, what) <= axis) fail(BP_INVALID, "its ", what, " has too few dimensions");
   const int64_t known = (*facts(value).shape)[axis].value();
   if (known < 0) fail(BP_UNSUPPORTED, "dimension ", axis, " of its ", what, " is not fixed");
   return known;
-}
-
-void set(Node& node, const Setting& setting) {
-  Attribute& value = node.attributes[setting.name];
-  if (setting.real) {
-    value = std::vector{*setting.real};
-  } else if (setting.text != nullptr) {
-    value = std::vector<std::string>{setting.text};
-  } else {
-    value = setting.list != nullptr ? *setting.list : Ints{setting.number};
-  }
 }
 
 void require_inputs(const Node& node, std::initializer_list<size_t> positions) {

@@ -1,6 +1,7 @@
 // Older forms of ONNX's own ops.
 #include <algorithm>
 
+#include "graph/ops/rows.hpp"
 #include "onnx/lower/lowering.hpp"
 
 namespace bp::onnx {
@@ -9,144 +10,134 @@ namespace {
 /// Before this opset, only the ops that mean the same as they do today are read.
 constexpr int64_t kFirstFullOpset = 7;
 
-Values keep(Builder& b, Node& node) { return b.add(std::move(node)); }
-
 void set_input(Node& node, size_t position, ValueId value) {
   if (node.inputs.size() <= position) node.inputs.resize(position + 1, kAbsent);
   node.inputs[position] = value;
 }
 
 /// An empty list means the same as none, unless the attribute is `required`.
-void ints_to_input(Builder& b, Node& node, const char* attribute, size_t position,
+void ints_to_input(Lowerer& b, Node& node, const char* attribute, size_t position,
                    bool required = false) {
   if (required && !node.has(attribute) && node.input(position) == kAbsent) {
     fail(BP_INVALID, "it lacks the attribute ", attribute);
   }
   if (!node.has(attribute)) return;
-  if (!std::holds_alternative<Ints>(node.attributes[attribute])) {
+  if (!std::holds_alternative<Shape>(node.attributes[attribute])) {
     fail(BP_INVALID, "its attribute ", attribute, " must hold integers");
   }
   const auto list = node.get_ints(attribute);
-  if (required || !list.empty()) set_input(node, position, b.ints(list));
+  if (required || !list.empty()) set_input(node, position, b.list({list.begin(), list.end()}));
   node.attributes.erase(attribute);
 }
 
-void float_to_input(Builder& b, Node& node, const char* attribute, size_t position) {
+void float_to_input(Lowerer& b, Node& node, const char* attribute, size_t position) {
   if (node.get_floats(attribute).size() != 1) return;
   set_input(node, position, b.scalar_like(node.get_float(attribute), node.input(0)));
   node.attributes.erase(attribute);
 }
 
-Values lift_axes(Builder& b, Node& node) {
+ValueIds lift_axes(Lowerer& b, Node& node) {
   ints_to_input(b, node, "axes", 1, node.op == "Unsqueeze");
   return keep(b, node);
 }
 
 /// For the ops that once took integers too.
-Values lift_integers(Builder& b, Node& node) {
+ValueIds lift_integers(Lowerer& b, Node& node) {
   require_inputs(node, {0});
-  const DType dtype = b.facts(node.inputs[0]).dtype;
+  const DType dtype = b.dtype(node.inputs[0]);
   if (!contains(kIntegers, dtype)) return lift_axes(b, node);
   node.inputs[0] = b.cast(node.inputs[0], DType::f64);
   node.outputs.resize(1);
   return {b.cast(lift_axes(b, node)[0], dtype)};
 }
 
-Values lift_clip(Builder& b, Node& node) {
+ValueIds lift_clip(Lowerer& b, Node& node) {
   float_to_input(b, node, "min", 1);
   float_to_input(b, node, "max", 2);
   return keep(b, node);
 }
 
-Values lift_pad(Builder& b, Node& node) {
+ValueIds lift_pad(Lowerer& b, Node& node) {
   ints_to_input(b, node, "pads", 1, true);
   float_to_input(b, node, "value", 2);
   return keep(b, node);
 }
 
-Values lift_slice(Builder& b, Node& node) {
+ValueIds lift_slice(Lowerer& b, Node& node) {
   ints_to_input(b, node, "starts", 1, true);
   ints_to_input(b, node, "ends", 2, true);
   ints_to_input(b, node, "axes", 3);
   return keep(b, node);
 }
 
-Values lift_split(Builder& b, Node& node) {
+ValueIds lift_split(Lowerer& b, Node& node) {
   ints_to_input(b, node, "split", 1);
   if (node.input(1) == kAbsent) set(node, {"num_outputs", node.outputs.size()});
   return keep(b, node);
 }
 
-Values lift_top_k(Builder& b, Node& node) {
-  ints_to_input(b, node, "k", 1, true);
+ValueIds lift_size(Lowerer& b, Node& node) {
+  ints_to_input(b, node, node.op == "TopK" ? "k" : "shape", 1, true);
   return keep(b, node);
 }
 
-Values lift_reshape(Builder& b, Node& node) {
-  ints_to_input(b, node, "shape", 1, true);
-  return keep(b, node);
-}
-
-Values lift_dft(Builder& b, Node& node) {
+ValueIds lift_dft(Lowerer& b, Node& node) {
   set_input(node, 2, b.index(node.get_int("axis", 1)));
   node.attributes.erase("axis");
   return keep(b, node);
 }
 
-Values lift_dropout(Builder& b, Node& node) {
+ValueIds lift_dropout(Lowerer& b, Node& node) {
   node.attributes.erase("ratio");
   return keep(b, node);
 }
 
 /// Until opset 10 the mask had the data's dtype.
-Values lift_dropout_mask(Builder& b, Node& node) {
-  Values outputs = lift_dropout(b, node);
+ValueIds lift_dropout_mask(Lowerer& b, Node& node) {
+  ValueIds outputs = lift_dropout(b, node);
   if (outputs.size() > 1 && outputs[1] != kAbsent) {
     outputs[1] = b.op("CastLike", {outputs[1], outputs[0]});
   }
   return outputs;
 }
 
-Values lift_grid_sample(Builder& b, Node& node) {
+ValueIds lift_grid_sample(Lowerer& b, Node& node) {
   if (node.get_string("mode") == "bilinear") set(node, {"mode", "linear"});
   if (node.get_string("mode") == "bicubic") set(node, {"mode", "cubic"});
   return keep(b, node);
 }
 
-Values lift_roi_align(Builder& b, Node& node) {
-  set(node, {"coordinate_transformation_mode", "output_half_pixel"});
-  return keep(b, node);
+ValueIds lift_roi_align(Lowerer& b, Node& node) {
+  return b.add(std::move(node), {{"coordinate_transformation_mode", "output_half_pixel"}});
 }
 
-Values lift_hamming_window(Builder& b, Node& node) {
-  set(node, {"alpha", 25.0F / 46});
-  set(node, {"beta", 21.0F / 46});
-  return keep(b, node);
+ValueIds lift_hamming_window(Lowerer& b, Node& node) {
+  return b.add(std::move(node), {{"alpha", 25.0F / 46}, {"beta", 21.0F / 46}});
 }
 
-Values lift_scatter(Builder& b, Node& node) {
+ValueIds lift_scatter(Lowerer& b, Node& node) {
   node.op = "ScatterElements";
   return keep(b, node);
 }
 
 /// Opset 18 had a scale and a bias for each group, not for each channel.
-Values lift_group_norm(Builder& b, Node& node) {
+ValueIds lift_group_norm(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1, 2});
   const int64_t groups = node.get_int("num_groups");
   if (groups < 1) fail(BP_INVALID, "num_groups must be at least 1");
   const ValueId channels = b.op("Shape", {node.inputs[0]}, {{"start", 1}, {"end", 2}});
-  const ValueId per_group = b.op("Div", {channels, b.ints({groups})});
+  const ValueId per_group = b.op("Div", {channels, b.list({groups})});
   for (const size_t i : {1, 2}) {
-    const ValueId column = b.reshape(node.inputs[i], b.ints({groups, 1}));
-    node.inputs[i] = b.reshape(b.op("Expand", {column, per_group}), channels);
+    const ValueId column = b.reshape_to(node.inputs[i], {b.list({groups, 1})});
+    node.inputs[i] = b.reshape_to(b.op("Expand", {column, per_group}), {channels});
   }
   return keep(b, node);
 }
 
 /// Further outputs meant training, and `spatial=0` meant statistics for every activation.
-Values lift_batch_norm(Builder& b, Node& node) {
+ValueIds lift_batch_norm(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1, 2, 3, 4});
-  const bool spatial = node.get_int("spatial", 1) != 0 || b.facts(node.inputs[1]).rank() == 1;
+  const bool spatial = node.get_int("spatial", 1) != 0 || b.rank(node.inputs[1]) == 1;
   node.attributes.erase("spatial");
   if (std::ranges::count(node.outputs, kAbsent) + 1 < std::ssize(node.outputs)) {
     fail(BP_UNSUPPORTED, "its training form is only read from opset 14 on");
@@ -155,18 +146,18 @@ Values lift_batch_norm(Builder& b, Node& node) {
   if (spatial) return keep(b, node);
   const ValueId shape = b.op("Shape", {node.inputs[0]});
   node.inputs[0] = b.op("Flatten", {node.inputs[0]});
-  for (size_t i = 1; i < 5; ++i) node.inputs[i] = b.reshape(node.inputs[i], b.ints({-1}));
-  return {b.reshape(keep(b, node)[0], shape)};
+  for (size_t i = 1; i < 5; ++i) node.inputs[i] = b.reshape_to(node.inputs[i], {b.list({-1})});
+  return {b.reshape_to(keep(b, node)[0], {shape})};
 }
 
-bool is_stored_empty(Builder& b, ValueId value) {
+bool is_stored_empty(Lowerer& b, ValueId value) {
   if (value == kAbsent) return false;
   const ConstantPtr& data = b.graph()[value].data;
   return data && element_count(data->shape) == 0;
 }
 
 /// Opset 11 made exporters pass empty tensors for what they meant to leave out, and many still do.
-Values lift_resize(Builder& b, Node& node) {
+ValueIds lift_resize(Lowerer& b, Node& node) {
   constexpr const char* kMapping = "coordinate_transformation_mode";
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     if (is_stored_empty(b, node.inputs[i])) node.inputs[i] = kAbsent;
@@ -183,7 +174,7 @@ Values lift_resize(Builder& b, Node& node) {
   return keep(b, node);
 }
 
-Values lift_upsample(Builder& b, Node& node) {
+ValueIds lift_upsample(Lowerer& b, Node& node) {
   if (node.has("scales")) {
     const auto scales = node.get_floats("scales");
     set_input(node, 1,
@@ -193,13 +184,12 @@ Values lift_upsample(Builder& b, Node& node) {
   node.op = "Resize";
   node.inputs = {node.input(0), kAbsent, node.input(1)};
   if (node.get_string("mode") == "bilinear") set(node, {"mode", "linear"});
-  set(node, {"coordinate_transformation_mode", "asymmetric"});
-  set(node, {"nearest_mode", "floor"});
-  return keep(b, node);
+  return b.add(std::move(node),
+               {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
 }
 
 /// Opset 10 is Upsample, but `nearest` rounds up along the axes that shrink.
-Values lift_first_resize(Builder& b, Node& node) {
+ValueIds lift_first_resize(Lowerer& b, Node& node) {
   require_inputs(node, {0, 1});
   const ValueId scales = node.inputs[1];
   const auto known = b.facts(scales).reals;
@@ -214,21 +204,21 @@ Values lift_first_resize(Builder& b, Node& node) {
   return lift_upsample(b, node);
 }
 
-Values refuse_early_form(Builder&, Node&) {
+ValueIds refuse_early_form(Lowerer&, Node&) {
   fail(BP_UNSUPPORTED, "it meant something else before opset ", kFirstFullOpset,
        "; upgrade the file with onnx.version_converter");
 }
 
 /// Opsets 1 to 6 broadcast as today, unless they name an axis.
-Values lift_early_broadcast(Builder& b, Node& node) {
+ValueIds lift_early_broadcast(Lowerer& b, Node& node) {
   if (node.has("axis")) return refuse_early_form(b, node);
   node.attributes.erase("broadcast");
   return keep(b, node);
 }
 
 struct Lift {
-  std::string_view op;
   int64_t before;  ///< The opset that replaced this form.
+  std::string_view ops;
   Lowering lower;
 };
 
@@ -236,70 +226,43 @@ constexpr int64_t kAlways = INT64_MAX;
 
 /// The first row that fits is used.
 constexpr Lift kLifts[] = {
-    {"Add", 7, lift_early_broadcast},
-    {"Affine", 10, lower_affine},
-    {"And", 7, lift_early_broadcast},
-    {"BatchNormalization", 14, lift_batch_norm},
-    {"Cast", 6, refuse_early_form},
-    {"Clip", 11, lift_clip},
-    {"DFT", 20, lift_dft},
-    {"Div", 7, lift_early_broadcast},
-    {"Dropout", 10, lift_dropout_mask},
-    {"Dropout", 12, lift_dropout},
-    {"Equal", 7, lift_early_broadcast},
-    {"Erf", 13, lift_integers},
-    {"Gemm", 7, lift_early_broadcast},
-    {"GlobalLpPool", 2, refuse_early_form},
-    {"Greater", 7, lift_early_broadcast},
-    {"GridSample", 20, lift_grid_sample},
-    {"GroupNormalization", 21, lift_group_norm},
-    {"HammingWindow", 29, lift_hamming_window},
-    {"Hardmax", 13, lift_softmax},
-    {"ImageScaler", 10, lower_image_scaler},
-    {"Less", 7, lift_early_broadcast},
-    {"LogSoftmax", 13, lift_softmax},
-    {"LpPool", 2, refuse_early_form},
-    {"Mul", 7, lift_early_broadcast},
-    {"Or", 7, lift_early_broadcast},
-    {"PRelu", 7, refuse_early_form},
-    {"Pad", 2, refuse_early_form},
-    {"Pad", 11, lift_pad},
-    {"Pow", 7, lift_early_broadcast},
-    {"ReduceL1", 18, lift_axes},
-    {"ReduceL2", 18, lift_axes},
-    {"ReduceLogSum", 28, lift_integers},
-    {"ReduceLogSumExp", 28, lift_integers},
-    {"ReduceMax", 18, lift_axes},
-    {"ReduceMean", 18, lift_axes},
-    {"ReduceMin", 18, lift_axes},
-    {"ReduceProd", 18, lift_axes},
-    {"ReduceSum", 13, lift_axes},
-    {"ReduceSumSquare", 18, lift_axes},
-    {"Reshape", 5, lift_reshape},
-    {"Resize", 11, lift_first_resize},
-    {"Resize", kAlways, lift_resize},
-    {"RoiAlign", 16, lift_roi_align},
-    {"Scan", 9, lower_batched_scan},
-    {"Scan", kAlways, lower_scan},
-    {"Scatter", kAlways, lift_scatter},
-    {"Selu", 6, refuse_early_form},
-    {"SequenceMap", kAlways, lower_sequence_map},
-    {"SimplifiedLayerNormalization", kAlways, lower_simplified_layer_norm},
-    {"Slice", 10, lift_slice},
-    {"Softmax", 13, lift_softmax},
-    {"Split", 18, lift_split},
-    {"Squeeze", 13, lift_axes},
-    {"Sub", 7, lift_early_broadcast},
-    {"Tile", 6, refuse_early_form},
-    {"TopK", 10, lift_top_k},
-    {"Unsqueeze", 13, lift_axes},
-    {"Upsample", 7, refuse_early_form},
-    {"Upsample", kAlways, lift_upsample},
-    {"Xor", 7, lift_early_broadcast},
+    {2, "GlobalLpPool LpPool Pad", refuse_early_form},
+    {5, "Reshape", lift_size},
+    {6, "Cast Selu Tile", refuse_early_form},
+    {7, "Add And Div Equal Gemm Greater Less Mul Or Pow Sub Xor", lift_early_broadcast},
+    {7, "PRelu Upsample", refuse_early_form},
+    {9, "Scan", lower_batched_scan},
+    {10, "Dropout", lift_dropout_mask},
+    {10, "TopK", lift_size},
+    {10, "Slice", lift_slice},
+    {10, "Affine", lower_affine},
+    {10, "ImageScaler", lower_image_scaler},
+    {11, "Clip", lift_clip},
+    {11, "Resize", lift_first_resize},
+    {11, "Pad", lift_pad},
+    {12, "Dropout", lift_dropout},
+    {13, "ReduceSum Squeeze Unsqueeze", lift_axes},
+    {13, "Erf", lift_integers},
+    {13, "Hardmax LogSoftmax Softmax", lift_softmax},
+    {14, "BatchNormalization", lift_batch_norm},
+    {16, "RoiAlign", lift_roi_align},
+    {18, "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare", lift_axes},
+    {18, "Split", lift_split},
+    {20, "DFT", lift_dft},
+    {20, "GridSample", lift_grid_sample},
+    {21, "GroupNormalization", lift_group_norm},
+    {28, "ReduceLogSum ReduceLogSumExp", lift_integers},
+    {29, "HammingWindow", lift_hamming_window},
+    {kAlways, "Resize", lift_resize},
+    {kAlways, "Scatter", lift_scatter},
+    {kAlways, "Upsample", lift_upsample},
+    {kAlways, "Scan", lower_scan},
+    {kAlways, "SequenceMap", lower_sequence_map},
+    {kAlways, "SimplifiedLayerNormalization", lower_simplified_layer_norm},
 };
-static_assert(std::ranges::is_sorted(kLifts, {}, &Lift::op));
+static_assert(std::ranges::is_sorted(kLifts, {}, &Lift::before));
 
-void drop_early_attributes(Builder& b, Node& node) {
+void drop_early_attributes(Lowerer& b, Node& node) {
   const bool has_modes = node.op == "BatchNormalization" || node.op == "Dropout";
   if (has_modes && node.get_int("is_test") == 0) refuse_early_form(b, node);
   if (node.op == "Concat" && !node.has("axis")) set(node, {"axis", 1});
@@ -311,27 +274,27 @@ void drop_early_attributes(Builder& b, Node& node) {
 }  // namespace
 
 /// These took all the dimensions from `axis` on as one.
-Values lift_softmax(Builder& b, Node& node) {
+ValueIds lift_softmax(Lowerer& b, Node& node) {
   require_inputs(node, {0});
   const ValueId x = node.inputs[0];
   const int64_t axis = node.get_int("axis", 1);
   set(node, {"axis", -1});
   if (axis == -1) return keep(b, node);
-  if (const int rank = b.facts(x).rank(); rank >= 0) {
+  if (const int rank = b.rank(x); rank >= 0) {
     if (axis < -rank || axis >= rank) fail(BP_INVALID, "axis ", axis, " is outside rank ", rank);
     if (axis == rank - 1) return keep(b, node);
   }
   node.inputs[0] = b.op("Flatten", {x}, {{"axis", axis}});
   node.outputs.resize(1);
   const ValueId rows = keep(b, node)[0];
-  return {b.reshape(rows, b.op("Shape", {x}))};
+  return {b.reshape_to(rows, {b.op("Shape", {x})})};
 }
 
-Values lift(Builder& b, Node& node, int64_t opset) {
+ValueIds lift(Lowerer& b, Node& node, int64_t opset) {
   mend_quirks(b, node);
   if (opset < kFirstFullOpset) drop_early_attributes(b, node);
-  for (const Lift& row : std::ranges::equal_range(kLifts, node.op, {}, &Lift::op)) {
-    if (opset < row.before) return row.lower(b, node);
+  for (const Lift& row : kLifts) {
+    if (opset < row.before && ops::has_word(row.ops, node.op)) return row.lower(b, node);
   }
   return keep(b, node);
 }

@@ -13,7 +13,7 @@ constexpr const char* kBodyShapes = "body_shapes";
 /// Turns the body of another op into a Loop's, by adding nodes before and after its own.
 class LoopBody {
  public:
-  LoopBody(Builder& outer, Node& node) : outer_(outer), node_(node), inner(outer.in(draft_)) {
+  LoopBody(Lowerer& outer, Node& node) : outer_(outer), node_(node), inner(outer.in(draft_)) {
     Graph& graph = draft_.graph = std::move(node.bodies.at(0));
     own_nodes_ = std::exchange(graph.nodes, {});
     const auto captures = static_cast<ptrdiff_t>(node.captures);
@@ -52,7 +52,7 @@ class LoopBody {
   void add_own_nodes() { std::ranges::move(own_nodes_, std::back_inserter(draft_.graph.nodes)); }
 
   /// Adds the Loop. `carried` are the body's inputs that start as `initial`.
-  Values finish(ValueId trips, const Values& initial, const Values& carried) {
+  ValueIds finish(ValueId trips, const ValueIds& initial, const ValueIds& carried) {
     Graph& graph = draft_.graph;
     const ValueId condition = add_input("condition");
     graph.inputs = joined(joined({iteration, condition}, carried), capture_inputs_);
@@ -69,21 +69,21 @@ class LoopBody {
   }
 
  private:
-  static Values joined(Values first, const Values& second) {
+  static ValueIds joined(ValueIds first, const ValueIds& second) {
     first.insert(first.end(), second.begin(), second.end());
     return first;
   }
 
-  Builder& outer_;
+  Lowerer& outer_;
   Node& node_;
   Draft draft_;
   std::vector<Node> own_nodes_;
-  Values captured_, capture_inputs_;
+  ValueIds captured_, capture_inputs_;
 
  public:
-  Builder inner;
-  Values operands;         ///< The node's inputs, less its captures.
-  Values inputs, outputs;  ///< The body's, likewise.
+  Lowerer inner;
+  ValueIds operands;         ///< The node's inputs, less its captures.
+  ValueIds inputs, outputs;  ///< The body's, likewise.
   ValueId iteration;
 };
 
@@ -95,7 +95,7 @@ int64_t list_entry(const Node& node, std::string_view attribute, size_t index, s
 }
 
 /// Moves the first dimension to `axis`, whatever the rank.
-ValueId move_first_axis(Builder& b, ValueId x, int64_t axis) {
+ValueId move_first_axis(Lowerer& b, ValueId x, int64_t axis) {
   if (axis == 0) return x;
   if (std::abs(static_cast<double>(axis)) > kMaxRank) fail(BP_INVALID, "it has the axis ", axis);
   const int64_t cut = axis == -1 ? INT32_MAX : axis + 1;
@@ -103,15 +103,15 @@ ValueId move_first_axis(Builder& b, ValueId x, int64_t axis) {
   const ValueId before = b.op("Shape", {x}, {{"start", 1}, {"end", cut}});
   const ValueId after = b.op("Shape", {x}, {{"start", cut}});
   const ValueId blocks =
-      b.reshape(x, b.op("Concat", {first, b.product(before), b.product(after)}, {{"axis", 0}}));
-  return b.reshape(b.op("Transpose", {blocks}, {{"perm", Ints{1, 0, 2}}}),
-                   b.op("Concat", {before, first, after}, {{"axis", 0}}));
+      b.reshape_to(x, {first, b.op("ReduceProd", {before}), b.op("ReduceProd", {after})});
+  return b.reshape_to(b.op("Transpose", {blocks}, {{"perm", Shape{1, 0, 2}}}),
+                      {before, first, after});
 }
 
 }  // namespace
 
 void note_body_shapes(const GraphProto& body, Node& loop) {
-  Ints numbers;
+  Shape numbers;
   for (const ValueInfo& output : body.outputs) {
     const auto& shape = output.type.shape;
     numbers.push_back(shape ? std::ssize(*shape) : -1);
@@ -121,7 +121,7 @@ void note_body_shapes(const GraphProto& body, Node& loop) {
   loop.attributes[kBodyShapes] = std::move(numbers);
 }
 
-Values lower_scan(Builder& b, Node& node) {
+ValueIds lower_scan(Lowerer& b, Node& node) {
   LoopBody body(b, node);
   const auto scanned = static_cast<size_t>(node.get_int("num_scan_inputs"));
   const size_t states = body.operands.size() - scanned;
@@ -129,7 +129,7 @@ Values lower_scan(Builder& b, Node& node) {
     fail(BP_INVALID, "num_scan_inputs does not fit its inputs and outputs");
   }
   const ValueId trips =
-      b.extent(body.operands[states], list_entry(node, "scan_input_axes", 0, scanned));
+      b.dimension(body.operands[states], list_entry(node, "scan_input_axes", 0, scanned));
   for (size_t i = 0; i < scanned; ++i) {
     const bool backwards = list_entry(node, "scan_input_directions", i, scanned) != 0;
     const ValueId position =
@@ -141,13 +141,13 @@ Values lower_scan(Builder& b, Node& node) {
   body.add_own_nodes();
   body.operands.resize(states);
   body.inputs.resize(states);
-  Values results = body.finish(trips, body.operands, body.inputs);
+  ValueIds results = body.finish(trips, body.operands, body.inputs);
 
   const size_t stacked = results.size() - states;
   for (size_t i = 0; i < stacked; ++i) {
     ValueId& result = results[states + i];
     if (list_entry(node, "scan_output_directions", i, stacked) != 0) {
-      result = b.op("Slice", {result, b.ints({-1}), b.ints({INT64_MIN}), kAbsent, b.ints({-1})});
+      result = b.slice(result, 0, -1, INT64_MIN, -1);
     }
     result = move_first_axis(b, result, list_entry(node, "scan_output_axes", i, stacked));
   }
@@ -155,7 +155,7 @@ Values lower_scan(Builder& b, Node& node) {
 }
 
 /// A Scan over the batch, whose body is today's Scan.
-Values lower_batched_scan(Builder& b, Node& node) {
+ValueIds lower_batched_scan(Lowerer& b, Node& node) {
   if (node.inputs.size() <= node.captures) fail(BP_INVALID, "it has no inputs");
   if (node.input(0) != kAbsent) fail(BP_UNSUPPORTED, "sequence_lens of opset 8 is not supported");
   node.inputs.erase(node.inputs.begin());
@@ -172,13 +172,13 @@ Values lower_batched_scan(Builder& b, Node& node) {
   if (node.has("directions")) {
     node.attributes["scan_input_directions"] = node.attributes["directions"];
   }
-  Builder inner = b.in(item);
+  Lowerer inner = b.in(item);
   item.graph.outputs = lower_scan(inner, node);
   batch.bodies.push_back(std::move(item.graph));
   return lower_scan(b, batch);
 }
 
-Values lower_sequence_map(Builder& b, Node& node) {
+ValueIds lower_sequence_map(Lowerer& b, Node& node) {
   LoopBody body(b, node);
   for (size_t i = 0; i < body.operands.size(); ++i) {
     const bool sequence = i == 0 || b.facts(body.operands[i]).sequence;
@@ -191,7 +191,7 @@ Values lower_sequence_map(Builder& b, Node& node) {
     body.feed(body.inputs[i]);
   }
   body.add_own_nodes();
-  Values initial, carried;
+  ValueIds initial, carried;
   for (ValueId& output : body.outputs) {
     const DType dtype = body.inner.graph()[output].facts.dtype;
     if (dtype == DType::unknown) fail(BP_UNSUPPORTED, "its body does not give its outputs' types");

@@ -8,26 +8,29 @@ namespace bp::onnx {
 struct GraphProto;
 
 /// Adds the nodes, and returns a value for each output that it can give. It may take `node` apart.
-using Lowering = Values (*)(Builder& b, Node& node);
+using Lowering = ValueIds (*)(Lowerer& b, Node& node);
+
+/// For a node that is in today's form.
+inline ValueIds keep(Lowerer& b, Node& node) { return b.add(std::move(node)); }
 
 /// For a node of ONNX's own domain in a file of the given opset.
-Values lift(Builder& b, Node& node, int64_t opset);
+ValueIds lift(Lowerer& b, Node& node, int64_t opset);
 
 /// Softmax, LogSoftmax or Hardmax before opset 13.
-Values lift_softmax(Builder& b, Node& node);
+ValueIds lift_softmax(Lowerer& b, Node& node);
 
 /// Changes a node that an exporter wrote against the standard into what it meant.
-void mend_quirks(Builder& b, Node& node);
+void mend_quirks(Lowerer& b, Node& node);
 /// Two experimental ops that ONNX dropped, and that files converted from Core ML still have.
-Values lower_affine(Builder& b, Node& node);
-Values lower_image_scaler(Builder& b, Node& node);
+ValueIds lower_affine(Lowerer& b, Node& node);
+ValueIds lower_image_scaler(Lowerer& b, Node& node);
 
 /// Keeps the shapes that a loop's body declares for its outputs, in the attribute `body_shapes`.
 void note_body_shapes(const GraphProto& body, Node& loop);
 /// These three become Loop.
-Values lower_scan(Builder& b, Node& node);
-Values lower_batched_scan(Builder& b, Node& node);  ///< Scan of opset 8.
-Values lower_sequence_map(Builder& b, Node& node);
+ValueIds lower_scan(Lowerer& b, Node& node);
+ValueIds lower_batched_scan(Lowerer& b, Node& node);  ///< Scan of opset 8.
+ValueIds lower_sequence_map(Lowerer& b, Node& node);
 
 /// An op of the domain com.microsoft, by its plain name, and how to lower it.
 struct Contrib {
@@ -46,15 +49,15 @@ struct Contrib {
 /// Null unless the op is one of these.
 const Contrib* find_contrib(std::string_view op);
 /// Throws one BP_UNSUPPORTED that names all that the node has and the lowering does not know.
-Values lower_contrib(const Contrib& contrib, Builder& b, Node& node);
+ValueIds lower_contrib(const Contrib& contrib, Lowerer& b, Node& node);
 
 std::span<const Contrib> contrib_attention();
 std::span<const Contrib> contrib_fused();
 std::span<const Contrib> contrib_quantized();
 
 /// ONNX Runtime puts this one in ONNX's own domain.
-Values lower_simplified_layer_norm(Builder& b, Node& node);
+ValueIds lower_simplified_layer_norm(Lowerer& b, Node& node);
 /// Scaled integer MatMul: `x` and `w` are each a tensor, its scale and its zero point.
-ValueId integer_matmul(Builder& b, const Values& x, const Values& w);
+ValueId integer_matmul(Lowerer& b, const ValueIds& x, const ValueIds& w);
 
 }  // namespace bp::onnx

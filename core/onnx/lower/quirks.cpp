@@ -5,20 +5,20 @@ namespace bp::onnx {
 namespace {
 
 /// PyTorch leaves out the last axis of a real signal.
-void mend_signal(Builder& b, Node& node) {
+void mend_signal(Lowerer& b, Node& node) {
   require_inputs(node, {0});
-  if (b.facts(node.inputs[0]).rank() == 2) node.inputs[0] = b.unsqueeze(node.inputs[0], {2});
+  if (b.rank(node.inputs[0]) == 2) node.inputs[0] = b.unsqueeze(node.inputs[0], {2});
 }
 
 /// The largest integer stands for "to the end" also in a slice that runs backwards, where it would
 /// otherwise select nothing.
-void mend_slice_ends(Builder& b, Node& node) {
+void mend_slice_ends(Lowerer& b, Node& node) {
   if (node.input(2) == kAbsent || node.input(4) == kAbsent) return;
   const Value& ends = b.graph()[node.inputs[2]];
   const Value& steps = b.graph()[node.inputs[4]];
   if (!ends.data || !steps.data || !ends.facts.ints || !steps.facts.ints) return;
   if (ends.data->shape != steps.data->shape) return;
-  Ints mended;
+  Shape mended;
   bool changed = false;
   for (size_t i = 0; i < ends.facts.ints->size(); ++i) {
     const int64_t end = (*ends.facts.ints)[i].value();
@@ -49,20 +49,20 @@ void mend_spelling(Node& node) {
 
 }  // namespace
 
-void mend_quirks(Builder& b, Node& node) {
+void mend_quirks(Lowerer& b, Node& node) {
   if (node.get_string("auto_pad", "NOTSET").empty()) node.attributes.erase("auto_pad");
   mend_spelling(node);
   if (node.op == "STFT") mend_signal(b, node);
   if (node.op == "Slice") mend_slice_ends(b, node);
 }
 
-Values lower_affine(Builder& b, Node& node) {
+ValueIds lower_affine(Lowerer& b, Node& node) {
   const ValueId x = node.input(0);
   const ValueId scaled = b.op("Mul", {x, b.scalar_like(node.get_float("alpha", 1), x)});
   return {b.plus(scaled, b.scalar_like(node.get_float("beta"), x))};
 }
 
-Values lower_image_scaler(Builder& b, Node& node) {
+ValueIds lower_image_scaler(Lowerer& b, Node& node) {
   const ValueId x = node.input(0);
   const ValueId scaled = b.op("Mul", {x, b.scalar_like(node.get_float("scale", 1), x)});
   const auto bias = node.get_floats("bias");
