@@ -8,7 +8,7 @@
 namespace backplane::cpu {
 namespace {
 
-constexpr size_t kChunkKeys = 64;
+constexpr size_t kChunkKeys = 48;
 /// The queries whose scores lie on the stack together.
 constexpr size_t kQueriesAtOnce = 12;
 

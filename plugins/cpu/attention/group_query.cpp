@@ -10,7 +10,6 @@
 #include "attention/decoding.hpp"
 #include "attention/head.hpp"
 #include "attention/operands.hpp"
-#include "attention/rotary.hpp"
 #include "base/shares.hpp"
 
 namespace backplane::cpu {
@@ -65,7 +64,8 @@ struct Plan {
 /// One run.
 class Step {
  public:
-  Step(const bp::Call& call, const Plan& plan) : call_(call), plan_(plan) {
+  Step(const bp::Call& call, const Plan& plan)
+      : call_(call), plan_(plan), ops_(score_ops(machine_of(call))) {
     for (size_t row = 0; row < plan.batch; ++row) check(row);
   }
 
@@ -171,7 +171,7 @@ class Step {
                 plan_.interleaved};
     }
     const size_t at = (((row * plan_.tokens) + token) * from.dim(2)) + (head * plan_.size);
-    rotate(from.data<float>() + at, plan_.size, angles, to);
+    ops_.rotate(from.data<float>() + at, plan_.size, angles, to);
   }
 
   /// `which` is 0 for the keys and 1 for the values, and `index` counts heads through the batch.
@@ -271,6 +271,7 @@ class Step {
 
   const bp::Call& call_;
   const Plan& plan_;
+  const ScoreOps& ops_;
 };
 
 class GroupQuery {

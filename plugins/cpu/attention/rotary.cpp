@@ -1,6 +1,5 @@
 // RotaryEmbedding.
-#include "attention/rotary.hpp"
-
+#include "attention/scores.hpp"
 #include "families.hpp"
 
 namespace backplane::cpu {
@@ -30,6 +29,7 @@ void rotary_embedding(bp::Call& call) {
   const size_t pairs = (turned == 0 ? size : turned) / 2;
   const bool interleaved = call.get_int("interleaved") != 0;
   const size_t width = call.input(1).dim(-1);
+  const auto rotate = score_ops(machine_of(call)).rotate;
   const auto body = [&](size_t begin, size_t end, size_t) {
     for (size_t item = begin; item < end; ++item) {
       const size_t batch = item / tokens;

@@ -16,6 +16,25 @@ namespace {
 
 constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
+void rotate(const float* x, size_t size, const Angles& angles, float* y) {
+  const size_t pairs = angles.pairs;
+  for (size_t i = 0; angles.interleaved && i < pairs; ++i) {
+    const float real = x[2 * i];
+    const float imaginary = x[(2 * i) + 1];
+    y[2 * i] = (angles.cos[i] * real) - (angles.sin[i] * imaginary);
+    y[(2 * i) + 1] = (angles.sin[i] * real) + (angles.cos[i] * imaginary);
+  }
+  for_each_vector(angles.interleaved ? 0 : pairs, [&](size_t i, size_t lanes) CPU_INLINE {
+    const Floats real = load(x + i, lanes);
+    const Floats imaginary = load(x + pairs + i, lanes);
+    const Floats cos = load(angles.cos + i, lanes);
+    const Floats sin = load(angles.sin + i, lanes);
+    store(hn::MulSub(cos, real, hn::Mul(sin, imaginary)), y + i, lanes);
+    store(hn::MulAdd(sin, real, hn::Mul(cos, imaginary)), y + pairs + i, lanes);
+  });
+  if (x != y) std::copy(x + (2 * pairs), x + size, y + (2 * pairs));
+}
+
 /// Scales, caps and masks the scores of [begin, row.last) in place, and returns their maximum.
 HWY_INLINE Floats adjust(const ScoreRow& row, size_t begin) {
   float* const scores = row.scores;
@@ -187,7 +206,9 @@ HWY_INLINE void blend_columns(const Vectors& weights, const Vectors& values, con
     repeat<kQueries * kVectors>([&](size_t n) CPU_INLINE { sums[n] = splat(0); });
     for (size_t index = begin; index < std::min(values.count, begin + kKeysInASum); ++index) {
       const size_t at = (index * values.stride) + column;
-      if (upcoming != nullptr) fetch(upcoming + at, kVectors * kLanes);
+      // In the order of their addresses, which memory serves fastest.
+      if (upcoming != nullptr)
+        fetch(upcoming + (column * values.count) + (index * kVectors * kLanes), kVectors * kLanes);
       Floats terms[kQueries];
       repeat<kQueries>([&](size_t q) CPU_INLINE {
         terms[q] = splat(weights.data[(q * weights.stride) + index]);
@@ -234,7 +255,8 @@ void in_groups(const Vectors& rows, const Vectors& cache, const float* upcoming,
 }
 
 const ScoreOps& score_ops() {
-  static constexpr ScoreOps kOps = {weigh,
+  static constexpr ScoreOps kOps = {rotate,
+                                    weigh,
                                     bias_of,
                                     drop,
                                     all_finite,

@@ -33,10 +33,20 @@ struct Softmax {
   float total;
 };
 
+/// What turns a head by its position.
+struct Angles {
+  const float* cos = nullptr;
+  const float* sin = nullptr;
+  size_t pairs = 0;          ///< The elements after these are copied.
+  bool interleaved = false;  ///< A pair is two neighbours, and not one from each half.
+};
+
 /// A long f32 sum is taken in pieces of this many keys, so that its error does not grow with it.
 constexpr size_t kKeysInASum = 2048;
 
 struct ScoreOps {
+  /// `y` may be `x`.
+  void (*rotate)(const float* x, size_t size, const Angles& angles, float* y);
   /// Softmax without its division.
   Softmax (*weigh)(const ScoreRow& row);
   /// Turns a bool mask into a bias of 0 and minus infinity.

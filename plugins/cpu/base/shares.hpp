@@ -16,12 +16,17 @@ struct Piece {
   size_t limit;
 };
 
+struct NoStart {
+  void operator()(size_t /*begin*/, size_t /*worker*/) const {}
+};
+
 /// Covers [0, count) with calls of `body(piece, worker)`. Each thread walks through an equal share
 /// of at least `grain` items, and then helps with what is left of the others. `cut(begin, limit)`
-/// gives the end of the piece that starts at `begin`.
-template <class Cut, class Body>
+/// gives the end of the piece that starts at `begin`. Before a share's first piece, its thread
+/// calls `start(begin, worker)`.
+template <class Cut, class Body, class Start = NoStart>
 void parallel_pieces(const Machine& machine, size_t count, size_t grain, const Cut& cut,
-                     const Body& body) {
+                     const Body& body, const Start& start = {}) {
   constexpr size_t kMostShares = 256;
   struct alignas(kCacheLine) Share {
     size_t next;
@@ -39,10 +44,11 @@ void parallel_pieces(const Machine& machine, size_t count, size_t grain, const C
   const size_t parts = std::min(machine.num_ranges(count, grain), kMostShares);
   Share shares[kMostShares];
   for (size_t i = 0; i < parts; ++i) shares[i] = {count * i / parts, count * (i + 1) / parts};
-  if (parts == 1) return drain(shares[0], 0);
-  machine.host().parallel_for(parts, [&](size_t own, size_t worker) {
+  const auto work = [&, count, parts](size_t own, size_t worker) {
+    start(count * own / parts, worker);
     for (size_t i = 0; i < parts; ++i) drain(shares[(own + i) % parts], worker);
-  });
+  };
+  parts == 1 ? work(0, 0) : machine.host().parallel_for(parts, work);
 }
 
 }  // namespace backplane::cpu

@@ -1,7 +1,7 @@
 // Products of f32 rows, rounded to 8 bits in blocks, with block-quantised weights.
 #pragma once
 
-#include "matmul/block_weights.hpp"
+#include "matmul/block_loops.hpp"
 #include "matmul/gemm.hpp"
 
 namespace backplane::cpu {
@@ -11,10 +11,10 @@ struct BlockProduct {
   Epilogue epilogue;
 };
 
-size_t block_scratch_bytes(size_t rows, const BlockWeights& b);
+size_t block_scratch_bytes(const Machine& machine, size_t rows, const BlockWeights& b);
 
-/// Multiplies dense rows by several weights of one depth and block size, on the core's threads.
-void multiply_blocks(const Machine& machine, const float* x, size_t rows,
+/// Multiplies the rows by several weights of one depth and block size, on the core's threads.
+void multiply_blocks(const Machine& machine, const BlockInput& input,
                      std::span<const BlockProduct> products, void* scratch);
 
 }  // namespace backplane::cpu

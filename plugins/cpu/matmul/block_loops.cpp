@@ -6,6 +6,8 @@
 #include "matmul/block_loops.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "base/simd.hpp"
@@ -122,16 +124,39 @@ HWY_INLINE void quantize_block(const float* x, size_t count, Chunk* to, size_t s
   }
 }
 
-void quantize(const float* x, const BlockWeights& b, Chunk* to, size_t stride) {
-  const size_t chunks = b.block / kChunkDepth;
-  const size_t rest = b.depth % b.block;
-  for (const float* end = x + b.depth - rest; x != end; x += b.block, to += chunks * stride) {
-    quantize_block(x, chunks, to, stride);
+float inverse_rms(const float* x, size_t count, float epsilon) {
+  double total = 0;
+  for (size_t first = 0; first < count; first += kLargestBlock) {
+    Floats sum = splat(0);
+    for_each_vector(std::min(kLargestBlock, count - first), [&](size_t i, size_t lanes) CPU_INLINE {
+      sum = hn::MulAdd(load(x + first + i, lanes), load(x + first + i, lanes), sum);
+    });
+    total += hn::ReduceSum(kF32, sum);
   }
-  if (rest == 0) return;
-  float padded[kLargestBlock] = {};
-  std::copy_n(x, rest, padded);
-  quantize_block(padded, chunks, to, stride);
+  return 1 / std::sqrt(static_cast<float>(total / static_cast<double>(count)) + epsilon);
+}
+
+void quantize(const BlockInput& input, size_t row, const BlockWeights& b, Chunk* to,
+              size_t stride) {
+  const size_t block = b.block;
+  const size_t chunks = block / kChunkDepth;
+  const float* x = input.x + (row * b.depth);
+  const float* factors = input.factors + (row * input.factor_stride);
+  const Floats common = splat(input.epsilon ? inverse_rms(x, b.depth, *input.epsilon) : 1);
+  alignas(kCacheLine) float piece[kLargestBlock];
+  for (size_t first = 0; first < b.depth; first += kLargestBlock) {
+    const size_t count = std::min(kLargestBlock, b.depth - first);
+    for_each_vector(count, [&](size_t i, size_t lanes) CPU_INLINE {
+      const Floats value = load(x + first + i, lanes);
+      store(factors == nullptr ? value
+                               : hn::Mul(hn::Mul(value, common), load(factors + first + i, lanes)),
+            piece + i);
+    });
+    if (count % block != 0) std::fill(piece + count, piece + kLargestBlock, 0.0F);
+    for (size_t i = 0; i < count; i += block, to += chunks * stride) {
+      quantize_block(piece + i, chunks, to, stride);
+    }
+  }
 }
 
 template <bool kVnni, size_t kBits>
@@ -155,37 +180,41 @@ HWY_INLINE Ints dot_packed(const Chunk& a, const std::byte* codes, size_t vector
 }
 
 template <bool kVnni, size_t kBits, bool kZeros>
-void multiply_token_as(const Chunk* a, const BlockWeights& b, size_t panel, float* sums) {
+void multiply_token_as(const Chunk* token, const BlockWeights& b, size_t panel, size_t count,
+                       float* sums) {
   constexpr size_t kChunkBytes = kPanel * kChunkDepth * kBits / 8;
-  constexpr size_t kFetchAhead = 2048;
   const size_t scales_offset = b.scales_offset();
   const size_t zeros_offset = b.zeros_offset();
   const size_t record_bytes = b.record_bytes();
   const DType scale_dtype = b.scale_dtype;
-  Floats totals[kVectors];
-  repeat<kVectors>([&](size_t v) CPU_INLINE { totals[v] = splat(0); });
-  const std::byte* const end = b.record(panel + 1, 0);
-  for (const std::byte* record = b.record(panel, 0); record != end; record += record_bytes) {
-    const std::byte* const scales = record + scales_offset;
-    for (const std::byte* codes = record; codes != scales; codes += kChunkBytes, ++a) {
-      repeat<(kChunkBytes / kCacheLine) + ceil_div(kPanel, 16)>([&](size_t line) CPU_INLINE {
-        __builtin_prefetch(codes + kFetchAhead + (line * kCacheLine));
-      });
-      repeat<kVectors>([&](size_t v) CPU_INLINE {
-        const Floats zero = kZeros ? load_as(DType::bf16, record + zeros_offset, v) : splat(1);
-        const Floats product = rescale<kZeros>(dot_packed<kVnni, kBits>(*a, codes, v), *a, zero);
-        totals[v] = hn::MulAdd(product, load_as(scale_dtype, scales, v), totals[v]);
-      });
+  const Chunk* const end = token + b.chunks();
+  const std::byte* record = b.record(panel, 0);
+  for (size_t i = 0; i < count; ++i, sums += kPanel) {
+    Floats totals[kVectors];
+    repeat<kVectors>([&](size_t v) CPU_INLINE { totals[v] = splat(0); });
+    for (const Chunk* a = token; a != end; record += record_bytes) {
+      const std::byte* const scales = record + scales_offset;
+      for (const std::byte* codes = record; codes != scales; codes += kChunkBytes, ++a) {
+        repeat<(kChunkBytes / kCacheLine) + ceil_div(kPanel, 16)>([&](size_t line) CPU_INLINE {
+          __builtin_prefetch(codes + kFetchAhead + (line * kCacheLine));
+        });
+        repeat<kVectors>([&](size_t v) CPU_INLINE {
+          const Floats zero = kZeros ? load_as(DType::bf16, record + zeros_offset, v) : splat(1);
+          const Floats product = rescale<kZeros>(dot_packed<kVnni, kBits>(*a, codes, v), *a, zero);
+          totals[v] = hn::MulAdd(product, load_as(scale_dtype, scales, v), totals[v]);
+        });
+      }
     }
+    repeat<kVectors>([&](size_t v) CPU_INLINE { store(totals[v], sums + (v * kLanes)); });
   }
-  repeat<kVectors>([&](size_t v) CPU_INLINE { store(totals[v], sums + (v * kLanes)); });
 }
 
 template <bool kVnni>
-void multiply_token(const Chunk* a, const BlockWeights& b, size_t panel, float* sums) {
-  if (b.bits == 8) return multiply_token_as<kVnni, 8, true>(a, b, panel, sums);
-  if (b.has_zeros) return multiply_token_as<kVnni, 4, true>(a, b, panel, sums);
-  multiply_token_as<kVnni, 4, false>(a, b, panel, sums);
+void multiply_token(const Chunk* a, const BlockWeights& b, size_t panel, size_t count,
+                    float* sums) {
+  if (b.bits == 8) return multiply_token_as<kVnni, 8, true>(a, b, panel, count, sums);
+  if (b.has_zeros) return multiply_token_as<kVnni, 4, true>(a, b, panel, count, sums);
+  multiply_token_as<kVnni, 4, false>(a, b, panel, count, sums);
 }
 
 /// A chunk of a panel with a byte for each code, which the tiles of a prompt then share.
@@ -201,10 +230,11 @@ constexpr size_t kSlabChunks = (size_t{12} << 10U) / sizeof(Expanded);
 /// Which part of each code is expanded.
 enum class Part { whole, low_half, high_half };
 
-void expand(const BlockWeights& b, size_t panel, size_t chunk, Part part, Expanded& to) {
-  const size_t per_block = b.block / kChunkDepth;
-  const std::byte* record = b.record(panel, chunk / per_block);
-  const std::byte* codes = record + (chunk % per_block * b.chunk_bytes());
+HWY_INLINE void expand(const BlockWeights& b, const std::byte* panel, size_t chunk, Part part,
+                       Expanded& to) {
+  const size_t depth = chunk * kChunkDepth;
+  const std::byte* record = panel + ((depth >> std::countr_zero(b.block)) * b.record_bytes());
+  const std::byte* codes = record + ((depth & (b.block - 1)) / kChunkDepth * b.chunk_bytes());
   repeat<kVectors>([&](size_t v) CPU_INLINE {
     const auto put = [&](size_t step, Ints bytes)
                          CPU_INLINE { hn::Store(bytes, kI32, to.codes[step] + (v * kLanes)); };
@@ -270,17 +300,18 @@ constexpr std::array kTiles = {multiply_tile<kVnni, kZeros, 2>, multiply_tile<kV
 template <bool kVnni>
 void multiply_prompt(const Chunk* a, size_t rows, const BlockWeights& b, size_t panel,
                      float* sums) {
-  const size_t chunks = b.blocks() * (b.block / kChunkDepth);
+  const size_t chunks = b.chunks();
   const size_t step = ceil_div(chunks, ceil_div(chunks, kSlabChunks));
   const auto& tiles = b.has_zeros ? kTiles<kVnni, true> : kTiles<kVnni, false>;
   const size_t chunk_bytes = b.record_bytes() * kChunkDepth / b.block;
+  const std::byte* const start = b.record(panel, 0);
   Expanded slab[kSlabChunks];
   std::fill_n(sums, rows * kPanel, 0.0F);
   for (size_t first = 0; first < chunks; first += step) {
     const size_t count = std::min(step, chunks - first);
     const auto multiply = [&](Part part) CPU_INLINE {
-      for (size_t i = 0; i < count; ++i) expand(b, panel, first + i, part, slab[i]);
-      const std::byte* upcoming = b.record(panel, 0) + ((first + count) * chunk_bytes);
+      for (size_t i = 0; i < count; ++i) expand(b, start, first + i, part, slab[i]);
+      const std::byte* upcoming = start + ((first + count) * chunk_bytes);
       for (size_t row = 0; row < rows; row += kTileRows) {
         const size_t fetched = std::min(row / kTileRows * kCacheLine, chunk_bytes) * count;
         tiles[(std::min(kTileRows, rows - row) / 2) - 1](a + (row * chunks) + (first * kTileRows),

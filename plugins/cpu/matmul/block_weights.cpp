@@ -97,7 +97,7 @@ BlockWeights pack(const bp::Call& call, const BlockSource& source) {
                  narrowest_exact({stored.scales, source.scales.size()}),
                  source.bits != 4 || source.zero_points,
                  nullptr};
-  const size_t panels = ceil_div(b.columns, b.panel);
+  const size_t panels = b.panels();
   b.memory = machine.weights().allocate(panels * b.blocks() * b.record_bytes());
   machine.parallel_ranges(panels, grain_for(b.depth), [&](size_t begin, size_t end, size_t) {
     for (size_t column = begin * b.panel; column < std::min(end * b.panel, b.columns); ++column) {
@@ -128,8 +128,8 @@ bool BlockSource::can_pack() const {
   const auto is = [](bp::Value value, DType dtype) {
     return value.is_constant() && value.dtype() == dtype;
   };
-  return (bits == 4 || bits == 8) && block % kChunkDepth == 0 && block <= kLargestBlock &&
-         is(codes, DType::u8) && is(scales, DType::f32) &&
+  return (bits == 4 || bits == 8) && std::has_single_bit(block) && block >= kChunkDepth &&
+         block <= kLargestBlock && is(codes, DType::u8) && is(scales, DType::f32) &&
          (!zero_points || is(zero_points, DType::u8));
 }
 

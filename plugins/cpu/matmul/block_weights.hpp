@@ -23,7 +23,7 @@ constexpr float kUsualZero = 8;
 struct BlockWeights {
   size_t depth = 0;
   size_t columns = 0;
-  size_t block = 0;  ///< The depth that shares a scale.
+  size_t block = 0;  ///< The depth that shares a scale: a power of 2.
   size_t bits = 0;   ///< 4 or 8.
   size_t panel = 0;  ///< In columns.
   DType scale_dtype = DType::f32;
@@ -31,6 +31,8 @@ struct BlockWeights {
   WeightBuffer memory;
 
   size_t blocks() const { return ceil_div(depth, block); }
+  size_t chunks() const { return blocks() * (block / kChunkDepth); }
+  size_t panels() const { return ceil_div(columns, panel); }
   size_t chunk_bytes() const { return panel * kChunkDepth * bits / 8; }
   size_t scales_offset() const { return block / kChunkDepth * chunk_bytes(); }
   size_t zeros_offset() const { return scales_offset() + (panel * bp::bits(scale_dtype) / 8); }

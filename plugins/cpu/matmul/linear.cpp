@@ -70,6 +70,10 @@ class Linear {
 
   Plan specialize(bp::Call& call) const {
     const Matrix x = input(call);
+    if (factors_ >= 0 && !epsilon_ &&
+        !std::ranges::equal(call.value(factors_).shape(), call.value(x_).shape())) {
+      bp::refuse("the factors before the product broadcast");
+    }
     for (const Branch& branch : branches_) {
       const size_t size = x.rows * branch.packed.panels.columns;
       if (call.value(branch.y).size() != size ||
@@ -78,8 +82,9 @@ class Linear {
       }
     }
     const BlockWeights& blocks = branches_[0].packed.blocks;
-    return {call.reserve_scratch(blocks.memory ? block_scratch_bytes(x.rows, blocks)
-                                               : rows_bytes(x, arithmetic()))};
+    return {call.reserve_scratch(blocks.memory
+                                     ? block_scratch_bytes(machine_of(call), x.rows, blocks)
+                                     : rows_bytes(x, arithmetic()))};
   }
 
   void run(bp::Call& call, const Plan& plan) const {
@@ -114,8 +119,13 @@ class Linear {
     for (size_t i = 0; i < branches_.size(); ++i) {
       products[i] = {&branches_[i].packed.blocks, product_of(call, branches_[i], 1).epilogue};
     }
-    multiply_blocks(machine_of(call), call.value(x_).data<float>(), input(call).rows,
-                    {products.data(), branches_.size()}, call.scratch(plan.scratch));
+    BlockInput rows{call.value(x_).data<float>(), input(call).rows, nullptr, 0, epsilon_};
+    if (factors_ >= 0) {
+      rows.factors = call.value(factors_).data<float>();
+      rows.factor_stride = epsilon_ ? 0 : branches_[0].packed.blocks.depth;
+    }
+    multiply_blocks(machine_of(call), rows, {products.data(), branches_.size()},
+                    call.scratch(plan.scratch));
   }
 
   /// The node that makes the products' operand is in the graph only if this kernel stands for it.
@@ -129,6 +139,10 @@ class Linear {
     } else if (matcher.is(maker, "DequantizeLinear")) {
       scale_ = matcher.node(maker).input(1).index();
       zero_point_ = matcher.node(maker).input(2).index();
+    } else if (maker >= 0 && layer.input_block != 0) {
+      factors_ = matcher.node(maker).input(1).index();
+      if (matcher.is(maker, "RMSNormalization"))
+        epsilon_ = matcher.node(maker).get_float("epsilon");
     } else {
       zero_point_ = layer.input_zero_point.index();
     }
@@ -189,6 +203,8 @@ class Linear {
   int32_t x_ = -1;
   int32_t scale_ = -1;
   int32_t zero_point_ = -1;
+  int32_t factors_ = -1;  ///< With `epsilon_`, as in BlockInput.
+  std::optional<float> epsilon_;
   bool dynamic_ = false;
   int32_t dynamic_scale_ = -1;
 };
@@ -214,7 +230,17 @@ std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
 /// Whether the kernel can do the work of the node that makes the layers' operand.
 bool can_absorb(const Matcher& matcher, int32_t maker, const std::vector<Layer>& layers) {
   const bp::Node node = matcher.node(maker);
-  if (layers[0].input_block != 0) return false;
+  if (layers[0].input_block != 0) {
+    const auto depth = static_cast<int64_t>(layers[0].depth);
+    const auto is_rows = [&](bp::Value value) {
+      return value && value.dtype() == DType::f32 && value.rank() > 0 && value.dim(-1) == depth;
+    };
+    const bp::Value x = node.input(0);
+    if (!is_rows(x) || !is_rows(node.input(1)) || !is_rows(node.output(0))) return false;
+    if (matcher.is(maker, "Mul")) return std::ranges::equal(x.shape(), node.input(1).shape());
+    return matcher.is(maker, "RMSNormalization") && node.input(1).rank() == 1 &&
+           from_front(node.get_int("axis"), x.rank()) == x.rank() - 1;
+  }
   if (matcher.is(maker, "Cast")) {
     const bp::DTypes floats = {DType::f32, DType::f16, DType::bf16};
     return floats.contains(node.input(0).dtype()) && floats.contains(node.output(0).dtype());
