@@ -130,7 +130,10 @@ class LlamaCpp(Decoder):
     def load(self, model: Path, settings: DecoderSettings) -> None:
         api = self._api
         api.llama_backend_init()
-        loaded = api.llama_model_load_from_file(bytes(model), api.llama_model_default_params())
+        loading = api.llama_model_default_params()
+        # A mapped file would count towards its memory, beside the repacked copy that it uses.
+        loading.load_mode = api.LLAMA_LOAD_MODE_NONE
+        loaded = api.llama_model_load_from_file(bytes(model), loading)
         parameters = api.llama_context_default_params()
         parameters.n_ctx = parameters.n_batch = settings.capacity
         parameters.n_threads = parameters.n_threads_batch = settings.threads
