@@ -1,19 +1,9 @@
 """Each sample, through the command that samples/README.md gives."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
-
-
-def demo(*arguments, cwd=ROOT):
-    done = subprocess.run(
-        [ROOT / "dev", "demo", *arguments], cwd=cwd, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from support.demo import demo
 
 
 def test_digits_says_where_the_nodes_ran():
@@ -54,17 +44,3 @@ def test_classify_names_a_palace_in_a_jpeg_and_a_png(tmp_path):
     lines = demo("classify", jpeg, tmp_path / "china.png").splitlines()
     assert lines[1:4] == lines[5:8]
     assert lines[1].endswith("palace")
-
-
-@pytest.mark.models
-def test_greedy_generation_agrees_with_transformers():
-    import transformers
-
-    name, prompt = "distilbert/distilgpt2", "The capital of France is"
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    ids = model.generate(
-        **tokenizer(prompt, return_tensors="pt"), max_new_tokens=80, do_sample=False
-    )
-    printed = demo("generate", "--temperature=0", "--tokens=80", prompt)
-    assert printed == tokenizer.decode(ids[0], skip_special_tokens=True) + "\n"
