@@ -39,4 +39,4 @@ def main(sources: list[Path]) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main([Path(word) for word in sys.argv[1:]]))
+    sys.exit(main([Path(word) for word in sys.argv[1:] if os.path.exists(word)]))

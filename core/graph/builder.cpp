@@ -13,6 +13,15 @@ Setting::Setting(const char* key, const char* text)
     : name(key), value(std::vector<std::string>{text}) {}
 Setting::Setting(const char* key, ConstantPtr tensor) : name(key), value(std::move(tensor)) {}
 
+Node make_node(std::string_view op, ValueIds inputs, size_t outputs, std::string name) {
+  Node node;
+  node.name = std::move(name);
+  node.op = op;
+  node.inputs = std::move(inputs);
+  node.outputs.resize(outputs);
+  return node;
+}
+
 void set(Node& node, const Setting& setting) { node.attributes[setting.name] = setting.value; }
 
 Dims Builder::dims(ValueId value) const { return facts(value).shape.value_or(Dims()); }
@@ -44,18 +53,11 @@ ValueId Builder::op(std::string_view name, ValueIds inputs, Settings settings) {
 }
 
 ValueIds Builder::ops(size_t count, std::string_view name, ValueIds inputs, Settings settings) {
-  Node node;
-  node.op = name;
-  node.inputs = std::move(inputs);
-  node.outputs.resize(count);
-  return add(std::move(node), settings);
+  return add(make_node(name, std::move(inputs), count), settings);
 }
 
 ValueIds Builder::copy(const Node& node, ValueIds inputs, Settings changes) {
-  Node made;
-  made.name = node.name;
-  made.op = node.op;
-  made.inputs = std::move(inputs);
+  Node made = make_node(node.op, std::move(inputs), 0, node.name);
   made.outputs = node.outputs;
   made.attributes = node.attributes;
   made.channels_last = node.channels_last;

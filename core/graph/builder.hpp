@@ -23,6 +23,8 @@ struct Setting {
 using Settings = std::initializer_list<Setting>;
 using ValueIds = std::vector<ValueId>;
 
+/// A node for Builder::add, which names it if `name` is empty.
+Node make_node(std::string_view op, ValueIds inputs, size_t outputs = 1, std::string name = "");
 void set(Node& node, const Setting& setting);
 
 /// A subclass says where the nodes go. Adding a node or a constant may move the graph's values, so

@@ -2,6 +2,7 @@
 // when something needs the dtype that the model gave it, so casts sit at the edges of regions.
 #include <algorithm>
 
+#include "graph/builder.hpp"
 #include "graph/op_table.hpp"
 #include "output/text.hpp"
 #include "route/match.hpp"
@@ -83,12 +84,9 @@ class Retyper {
       cached->second = graph_.add_value(name, graph_[id].facts);
       graph_[cached->second].facts.dtype = wanted;
     }
-    Node cast;
-    cast.name = name;
-    cast.op = "Cast";
-    cast.inputs = {source};
+    Node cast = make_node("Cast", {source}, 1, name);
     cast.outputs = {cached->second};
-    cast.attributes["to"] = std::vector{static_cast<int64_t>(wanted)};
+    set(cast, {"to", static_cast<int>(wanted)});
     complete(cast);
     infer_outputs(graph_, cast);
     Placement placement = place_extra(graph_, cast, request_, target);

@@ -41,9 +41,6 @@ class StepFormer {
         : PlanningServices(abi, former.graph_), former_(former), offered_(offered) {}
 
     void propose(std::span<const int32_t> nodes, const bp_kernel* kernel) override {
-      if (kernel == nullptr || sized_copy(kernel).run == nullptr) {
-        fail(BP_INVALID, "a proposed kernel has no `run`");
-      }
       std::vector<int32_t> members;
       for (const int32_t index : nodes) {
         if (index < 0 || index >= std::ssize(offered_)) {

@@ -32,8 +32,9 @@ std::string xml(const std::string& text) {
   return escaped;
 }
 
-std::string xml_attribute(const char* name, const std::string& value) {
-  return " " + std::string(name) + "=\"" + xml(value) + "\"";
+template <class Value>
+std::string xml_attribute(const char* name, const Value& value) {
+  return concat(" ", name, "=\"", xml(concat(value)), "\"");
 }
 
 }  // namespace
@@ -111,10 +112,9 @@ std::string CheckReport::json() const {
 
 std::string CheckReport::junit() const {
   std::string text = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite" +
-                     xml_attribute("name", device_) +
-                     xml_attribute("tests", std::to_string(size())) +
-                     xml_attribute("failures", std::to_string(count(Verdict::failed))) +
-                     xml_attribute("skipped", std::to_string(count(Verdict::skipped))) + ">\n";
+                     xml_attribute("name", device_) + xml_attribute("tests", size()) +
+                     xml_attribute("failures", count(Verdict::failed)) +
+                     xml_attribute("skipped", count(Verdict::skipped)) + ">\n";
   for (const Result& result : results_) {
     const std::string message = xml_attribute("message", result.message);
     text += "  <testcase" + xml_attribute("classname", op_of(result)) +

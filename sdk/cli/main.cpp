@@ -48,8 +48,7 @@ CLI::Validator whole(int least, int most) {
             const auto [end, error] =
                 std::from_chars(text.data(), text.data() + text.size(), value);
             if (error != std::errc{} || *end != '\0' || value < least || value > most) {
-              return quote(text) + " is not a whole number from " + std::to_string(least) + " to " +
-                     std::to_string(most);
+              return concat(quote(text), " is not a whole number from ", least, " to ", most);
             }
             text = std::to_string(value);
             return "";

@@ -32,9 +32,8 @@ void check_name(const std::string& name) {
       !name.empty() && name.size() <= kLongestName && name[0] >= 'a' &&
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
   if (!well_formed) {
-    throw UsageError(quote(name) + " cannot name a plugin: use up to " +
-                     std::to_string(kLongestName) +
-                     " lower-case letters, digits and '_', starting with a letter");
+    throw UsageError(concat(quote(name), " cannot name a plugin: use up to ", kLongestName,
+                            " lower-case letters, digits and '_', starting with a letter"));
   }
   if (std::ranges::find(kReserved, name) != std::end(kReserved)) {
     throw UsageError(quote(name) + " is taken by Backplane or CMake; choose another name");

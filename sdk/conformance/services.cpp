@@ -3,6 +3,7 @@
 #include <cstring>
 #include <random>
 
+#include "output/text.hpp"
 #include "threads.hpp"
 
 namespace backplane::conformance {
@@ -23,8 +24,7 @@ void expect_pattern(const Tensor& tensor, size_t seed) {
   const Tensor expected = pattern(tensor.shape()[0], seed);
   const Tensor actual = tensor.to({});
   if (actual.bytes() > 0 && std::memcmp(actual.data(), expected.data(), actual.bytes()) != 0) {
-    throw Wrong(std::to_string(actual.bytes()) + " bytes came back changed from " +
-                tensor.device());
+    throw Wrong(bp::concat(actual.bytes(), " bytes came back changed from ", tensor.device()));
   }
 }
 

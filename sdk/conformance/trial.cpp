@@ -168,8 +168,7 @@ class Trial {
       if (!outputs[i]) continue;  // It is carried.
       const std::string fault = mismatch(outputs[i].to({}), round.expected[i], tolerance_);
       if (fault.empty()) continue;
-      throw Wrong("output " + std::to_string(i) + ", " + type_text(round.expected[i]) + ": " +
-                  fault);
+      throw Wrong(bp::concat("output ", i, ", ", type_text(round.expected[i]), ": ", fault));
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (mismatch(inputs[i].second.to({}), round.inputs[i].second, {}).empty()) continue;

@@ -18,6 +18,7 @@ list(FILTER readers EXCLUDE REGEX "/(log|thread_pool|host|plugin)\\.cpp$")
 find_package(nlohmann_json REQUIRED)
 add_library(fuzzed_core STATIC ${readers})
 target_include_directories(fuzzed_core PUBLIC ${core} ${core}/include)
+target_include_directories(fuzzed_core SYSTEM PRIVATE ${BACKPLANE_BOOST_INCLUDE})
 target_link_libraries(fuzzed_core PUBLIC Backplane::sdk nlohmann_json::nlohmann_json)
 
 add_custom_target(fuzzers)

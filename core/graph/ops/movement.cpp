@@ -135,12 +135,12 @@ std::optional<Dim> from_front(const Dim& index, const Dim& extent) {
   return index.highest() < -kMaxElements ? -1 : index + extent;
 }
 
-struct Stretch {
+struct AxisSlice {
   Dim first;
   Dim length;
 };
 
-Stretch slice_axis(const Dim& extent, const Dim& start, const Dim& end, int64_t step) {
+AxisSlice slice_axis(const Dim& extent, const Dim& start, const Dim& end, int64_t step) {
   const std::optional<Dim> first = from_front(start, extent);
   const std::optional<Dim> last = from_front(end, extent);
   if (!first || !last) return {Dim::symbol(), Dim::symbol()};
@@ -173,12 +173,12 @@ void slice(Inference& in) {
     in.require(steps[i] != 0, "a step is 0");
     Dim& dim = shape[axes[i]];
     const int64_t step = std::clamp(steps[i].value(), -kMaxElements, kMaxElements);
-    const Stretch stretch = steps[i].is_constant() ? slice_axis(dim, starts[i], ends[i], step)
-                                                   : Stretch{0, Dim::symbol()};
-    dim = stretch.length;
-    known = known && stretch.first.is_constant() && dim.is_constant();
+    const AxisSlice taken = steps[i].is_constant() ? slice_axis(dim, starts[i], ends[i], step)
+                                                   : AxisSlice{0, Dim::symbol()};
+    dim = taken.length;
+    known = known && taken.first.is_constant() && dim.is_constant();
     if (known && dim != 0) {
-      start += stretch.first.value() * strides[axes[i]];
+      start += taken.first.value() * strides[axes[i]];
       strides[axes[i]] *= dim == 1 ? 0 : step;
     }
   }

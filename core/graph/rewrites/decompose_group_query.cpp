@@ -63,17 +63,13 @@ class GroupQuery {
   }
 
   ValueId attend(ValueId queries, ValueId keys, ValueId values, ValueId held) {
-    Node attention;
-    attention.name = node_.name + "/Attention";
-    attention.op = "Attention";
-    attention.outputs.resize(1);
-    if (const float scale = node_.get_float("scale"); scale != 0)
-      attention.attributes["scale"] = std::vector{scale};
     const ValueId counts = b.op("Add", {held, length_});
-    return b.copy(attention, {queries, keys, values, node_.input(kBias), kAbsent, kAbsent, counts},
-                  {{"is_causal", 1},
-                   {"left_window_size", window_ > 0 ? window_ - 1 : -1},
-                   {"softcap", node_.get_float("softcap")}})[0];
+    const ValueIds inputs = {queries, keys, values, node_.input(kBias), kAbsent, kAbsent, counts};
+    Node attention = make_node("Attention", inputs, 1, node_.name + "/Attention");
+    if (const float scale = node_.get_float("scale"); scale != 0) set(attention, {"scale", scale});
+    return b.add(std::move(attention), {{"is_causal", 1},
+                                        {"left_window_size", window_ > 0 ? window_ - 1 : -1},
+                                        {"softcap", node_.get_float("softcap")}})[0];
   }
 
   /// How many of so many tokens a sliding cache holds. It drops capacity - window + 1 at a time.

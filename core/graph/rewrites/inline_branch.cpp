@@ -35,11 +35,8 @@ bool inline_branch(Editor& editor, const Node& node) {
   move_out(results);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] == kAbsent) continue;
-    Node& pass = nodes.emplace_back();
-    pass.name = node.name;
-    pass.op = "Identity";
+    Node& pass = nodes.emplace_back(make_node("Identity", {results[i]}, 1, node.name));
     pass.def = find_op(pass.op);
-    pass.inputs = {results[i]};
     pass.outputs = {node.outputs[i]};
   }
   editor.insert(std::move(nodes));

@@ -181,10 +181,8 @@ bool prefers_tokens(const Block& block) {
 bool replace(Editor& editor, const Node& node, const Block& block, const Masks& masks,
              Settings settings) {
   const bool by_token = prefers_tokens(block);
-  Node attention;
-  attention.name = node.name + "/Attention";
-  attention.op = "Attention";
-  attention.outputs.resize(block.key_cache != nullptr ? 3 : 1);
+  const size_t count = block.key_cache != nullptr ? 3 : 1;
+  Node attention = make_node("Attention", {}, count, node.name + "/Attention");
   for (const Heads* operand : {&block.queries, &block.keys, &block.values}) {
     attention.inputs.push_back(arranged(editor, *operand, by_token));
     if (attention.inputs.back() == kAbsent) return false;

@@ -8,9 +8,10 @@ namespace bp::onnx {
 namespace {
 
 /// ONNX Runtime writes -1 for a flag that is not set, so a negative value counts as 0.
-bool is_known(const Node& node, const std::string& name, std::string_view known) {
+bool is_known(const Contrib& op, const Node& node, const std::string& name) {
   const int64_t value = std::max<int64_t>(node.get_int(name), 0);
-  return ops::has_word(known, name) || ops::has_word(known, concat(name, "=", value));
+  return ops::has_word(op.attributes, name) ||
+         ops::has_word(op.attributes, concat(name, "=", value));
 }
 
 }  // namespace
@@ -25,10 +26,9 @@ const Contrib* find_contrib(std::string_view op) {
 
 ValueIds lower_contrib(const Contrib& contrib, Lowerer& b, Node& node) {
   constexpr size_t kShown = 20;
-  const std::string_view known = contrib.attributes;
   std::vector<std::string> unknown;
   for (const auto& [name, value] : node.attributes) {
-    if (!is_known(node, name, known)) unknown.push_back(concat("the attribute ", printable(name)));
+    if (!is_known(contrib, node, name)) unknown.push_back("the attribute " + printable(name));
   }
   for (size_t i = contrib.inputs; i < node.inputs.size(); ++i) {
     if (node.inputs[i] != kAbsent) unknown.push_back(concat("input ", i));

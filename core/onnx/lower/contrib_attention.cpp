@@ -71,18 +71,14 @@ ValueId additive_mask(Lowerer& b, const Node& node, ValueId mask, ValueId bias, 
 
 /// The result, and the present keys and values if `present`. `heads` is 0 for 4-D operands.
 ValueIds attend(Lowerer& b, const Node& node, const Operands& in, int64_t heads, bool present) {
-  Node attention;
-  attention.name = node.name;
-  attention.op = "Attention";
-  attention.inputs = {in.q, in.k, in.v, in.mask, in.past_k, in.past_v};
-  attention.outputs.resize(present ? 3 : 1);
+  const ValueIds inputs = {in.q, in.k, in.v, in.mask, in.past_k, in.past_v};
+  Node attention = make_node("Attention", inputs, present ? 3 : 1, node.name);
   if (heads > 0) {
     set(attention, {"q_num_heads", heads});
     set(attention, {"kv_num_heads", heads});
   }
-  set(attention, {"is_causal", node.get_int("unidirectional") != 0});
   if (node.get_float("scale") != 0) set(attention, {"scale", node.get_float("scale")});
-  return b.add(std::move(attention));
+  return b.add(std::move(attention), {{"is_causal", node.get_int("unidirectional")}});
 }
 
 /// Cuts the last dimension into the parts for Q, K and V.

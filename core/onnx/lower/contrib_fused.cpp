@@ -116,14 +116,11 @@ ValueId activate(Lowerer& b, ValueId x, std::string_view op, std::span<const flo
     if (parameters.size() != 2) fail(BP_INVALID, "its Clip needs two activation_params");
     return b.op(op, {x, b.scalar_like(parameters[0], x), b.scalar_like(parameters[1], x)});
   }
-  Node activation;
-  activation.op = op;
-  activation.inputs = {x};
-  activation.outputs.resize(1);
+  Node activation = make_node(op, {x});
   const bool has_beta = op == "HardSigmoid";
-  const bool has_alpha = has_beta || op == "LeakyRelu" || op == "Elu" || op == "ThresholdedRelu";
-  if (!has_alpha && op != "Relu" && op != "Tanh" && op != "Sigmoid" && op != "Softplus" &&
-      op != "Softsign" && op != "HardSwish") {
+  const bool has_alpha = has_beta || is_one_of(op, {"LeakyRelu", "Elu", "ThresholdedRelu"});
+  if (!has_alpha &&
+      !is_one_of(op, {"Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "HardSwish"})) {
     fail(BP_UNSUPPORTED, "the activation ", quote(op), " is not supported");
   }
   if (has_alpha && !parameters.empty()) set(activation, {"alpha", parameters[0]});

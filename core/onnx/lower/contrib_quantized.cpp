@@ -28,11 +28,8 @@ std::string_view float_op(const Node& node) {
 
 /// The float form of a node with one input, which keeps the node's attributes.
 Node unary_form(const Node& node, ValueId x) {
-  Node form;
-  form.op = float_op(node);
+  Node form = make_node(float_op(node), {x});
   form.attributes = node.attributes;
-  form.inputs = {x};
-  form.outputs.resize(1);
   return form;
 }
 
@@ -60,8 +57,7 @@ ValueIds lower_pool(Lowerer& b, Node& node) {
 }
 
 ValueIds lower_softmax(Lowerer& b, Node& node) {
-  Node softmax = unary_form(node, dequantize(b, node, 0));
-  softmax.attributes.clear();
+  Node softmax = make_node("Softmax", {dequantize(b, node, 0)});
   set(softmax, {"axis", node.get_int("axis", -1)});
   return quantize(b, node, lift(b, softmax, node.get_int("opset", 13))[0], 3);
 }

@@ -204,6 +204,23 @@ ValueIds lift_first_resize(Lowerer& b, Node& node) {
   return lift_upsample(b, node);
 }
 
+/// Softmax, LogSoftmax and Hardmax took all the dimensions from `axis` on as one.
+ValueIds lift_softmax(Lowerer& b, Node& node) {
+  require_inputs(node, {0});
+  const ValueId x = node.inputs[0];
+  const int64_t axis = node.get_int("axis", 1);
+  set(node, {"axis", -1});
+  if (axis == -1) return keep(b, node);
+  if (const int rank = b.rank(x); rank >= 0) {
+    if (axis < -rank || axis >= rank) fail(BP_INVALID, "axis ", axis, " is outside rank ", rank);
+    if (axis == rank - 1) return keep(b, node);
+  }
+  node.inputs[0] = b.op("Flatten", {x}, {{"axis", axis}});
+  node.outputs.resize(1);
+  const ValueId rows = keep(b, node)[0];
+  return {b.reshape_to(rows, {b.op("Shape", {x})})};
+}
+
 ValueIds refuse_early_form(Lowerer&, Node&) {
   fail(BP_UNSUPPORTED, "it meant something else before opset ", kFirstFullOpset,
        "; upgrade the file with onnx.version_converter");
@@ -272,23 +289,6 @@ void drop_early_attributes(Lowerer& b, Node& node) {
 }
 
 }  // namespace
-
-/// These took all the dimensions from `axis` on as one.
-ValueIds lift_softmax(Lowerer& b, Node& node) {
-  require_inputs(node, {0});
-  const ValueId x = node.inputs[0];
-  const int64_t axis = node.get_int("axis", 1);
-  set(node, {"axis", -1});
-  if (axis == -1) return keep(b, node);
-  if (const int rank = b.rank(x); rank >= 0) {
-    if (axis < -rank || axis >= rank) fail(BP_INVALID, "axis ", axis, " is outside rank ", rank);
-    if (axis == rank - 1) return keep(b, node);
-  }
-  node.inputs[0] = b.op("Flatten", {x}, {{"axis", axis}});
-  node.outputs.resize(1);
-  const ValueId rows = keep(b, node)[0];
-  return {b.reshape_to(rows, {b.op("Shape", {x})})};
-}
 
 ValueIds lift(Lowerer& b, Node& node, int64_t opset) {
   mend_quirks(b, node);

@@ -57,11 +57,8 @@ class LoopBody {
     const ValueId condition = add_input("condition");
     graph.inputs = joined(joined({iteration, condition}, carried), capture_inputs_);
     graph.outputs = joined({condition}, outputs);
-    Node loop;
-    loop.name = node_.name;
-    loop.op = "Loop";
-    loop.inputs = joined(joined({trips, kAbsent}, initial), captured_);
-    loop.outputs.resize(outputs.size());
+    const ValueIds given = joined(joined({trips, kAbsent}, initial), captured_);
+    Node loop = make_node("Loop", given, outputs.size(), node_.name);
     if (node_.has(kBodyShapes)) loop.attributes[kBodyShapes] = node_.attributes.at(kBodyShapes);
     loop.captures = captured_.size();
     loop.bodies.push_back(std::move(graph));
@@ -159,9 +156,7 @@ ValueIds lower_batched_scan(Lowerer& b, Node& node) {
   if (node.inputs.size() <= node.captures) fail(BP_INVALID, "it has no inputs");
   if (node.input(0) != kAbsent) fail(BP_UNSUPPORTED, "sequence_lens of opset 8 is not supported");
   node.inputs.erase(node.inputs.begin());
-  Node batch;
-  batch.name = std::exchange(node.name, "");
-  batch.inputs = node.inputs;
+  Node batch = make_node("Scan", node.inputs, 0, std::exchange(node.name, ""));
   batch.outputs = node.outputs;
   batch.captures = node.captures;
   set(batch, {"num_scan_inputs", node.inputs.size() - node.captures});

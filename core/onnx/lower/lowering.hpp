@@ -16,9 +16,6 @@ inline ValueIds keep(Lowerer& b, Node& node) { return b.add(std::move(node)); }
 /// For a node of ONNX's own domain in a file of the given opset.
 ValueIds lift(Lowerer& b, Node& node, int64_t opset);
 
-/// Softmax, LogSoftmax or Hardmax before opset 13.
-ValueIds lift_softmax(Lowerer& b, Node& node);
-
 /// Changes a node that an exporter wrote against the standard into what it meant.
 void mend_quirks(Lowerer& b, Node& node);
 /// Two experimental ops that ONNX dropped, and that files converted from Core ML still have.
