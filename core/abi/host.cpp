@@ -86,6 +86,27 @@ bp_status propose(const bp_call* call, const int32_t* nodes, size_t count,
   });
 }
 
+bp_status cache_get(const bp_call* call, int32_t scope, const char* name, const void** bytes,
+                    size_t* size) {
+  return serve(call, [&](CallServices& stage) {
+    if (name == nullptr || bytes == nullptr || size == nullptr)
+      fail(BP_INVALID, "bp_host.cache_get was given NULL");
+    const std::optional<std::string_view> blob = stage.cache_get(scope, name);
+    if (!blob) fail(BP_UNAVAILABLE, quote(name), " is not in the cache");
+    *bytes = blob->data();
+    *size = blob->size();
+  });
+}
+
+bp_status cache_put(const bp_call* call, int32_t scope, const char* name, const void* bytes,
+                    size_t size) {
+  return serve(call, [&](CallServices& stage) {
+    if (name == nullptr || (bytes == nullptr && size > 0))
+      fail(BP_INVALID, "bp_host.cache_put was given NULL");
+    stage.cache_put(scope, name, {static_cast<const char*>(bytes), size});
+  });
+}
+
 }  // namespace
 
 bp_host Host::table() {
@@ -102,7 +123,9 @@ bp_host Host::table() {
           .reuse = reuse,
           .output = output,
           .propose = propose,
-          .core = this};
+          .core = this,
+          .cache_get = cache_get,
+          .cache_put = cache_put};
 }
 
 }  // namespace bp

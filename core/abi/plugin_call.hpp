@@ -3,6 +3,7 @@
 
 #include <backplane/plugin.h>
 
+#include <optional>
 #include <span>
 #include <string>
 
@@ -37,6 +38,11 @@ class CallServices {
   virtual void reuse(int32_t output, int32_t input, int32_t how);
   virtual void output(int32_t value, DType dtype, int32_t rank, const int64_t* shape);
   virtual void propose(std::span<const int32_t> nodes, const bp_kernel* kernel);
+  /// A stage without a cache finds nothing, and keeps nothing.
+  virtual std::optional<std::string_view> cache_get(int32_t /*scope*/, std::string_view /*name*/) {
+    return std::nullopt;
+  }
+  virtual void cache_put(int32_t /*scope*/, std::string_view /*name*/, std::string_view /*blob*/) {}
 };
 
 }  // namespace bp

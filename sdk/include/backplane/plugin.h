@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 #define BP_ABI_MAJOR 1 /* Must equal the core's. */
-#define BP_ABI_MINOR 0 /* May differ from the core's, either way. */
+#define BP_ABI_MINOR 1 /* May differ from the core's, either way. */
 #define BP_OPSET 29    /* The ONNX opset whose forms of the ops this header promises. */
 
 /* Shared with backplane.h, so that each header stands alone. */
@@ -214,7 +214,14 @@ typedef struct bp_kernel {
 enum {
   /* Input 0 and output 0 have their channels last (NHWC). All else is as in ONNX. The core
    * inserts the transposes, and cancels them between such nodes. */
-  BP_OP_CHANNELS_LAST = 1
+  BP_OP_CHANNELS_LAST = 1,
+  /* Since 1.1. The row is for the op on codes alone: DequantizeLinear makes its activations and its
+   * weights, and QuantizeLinear takes its result. The kernel gets all those nodes. The first set of
+   * dtypes is for the activations' codes, and a second for the weights' (default: i8 and u8). */
+  BP_OP_QUANTIZED = 2,
+  /* With BP_OP_QUANTIZED: a Relu, or a Clip with constant bounds, may precede the QuantizeLinear.
+   */
+  BP_OP_THEN_CLIP = 4
 };
 
 /* A row of the op table. An op may have several; the first that fits is used. */
@@ -330,6 +337,14 @@ enum {
   BP_REUSE_APPEND = 2
 };
 
+/* What a cached blob depends on, besides its name, the plugin's name and version, and the device's
+ * description. The core makes the key. */
+enum {
+  /* The call's nodes, constants and known shapes, and the plugin's options. */
+  BP_CACHE_KERNEL = 0,
+  BP_CACHE_DEVICE = 1 /* Nothing more: for what all kernels share. */
+};
+
 /* One for each instance, alive until `destroy` returns. Any thread may call it. */
 typedef struct bp_host bp_host;
 struct bp_host {
@@ -359,12 +374,22 @@ struct bp_host {
    * In `infer`: states an output's dtype and shape. */
   bp_status (*output)(const bp_call* call, int32_t value, bp_dtype dtype, int32_t rank,
                       const int64_t* shape);
-  /* In `group`: offers to run these nodes as one kernel, which must live until `destroy`. The
-   * core drops an offer that overlaps an earlier one or makes a cycle, and runs the nodes one by
-   * one if the kernel refuses. */
+  /* In `group` and `claim`: offers to run these nodes as one kernel, which must live until
+   * `destroy`. The core drops an offer that overlaps an earlier one, and runs the nodes one by one
+   * if the kernel refuses. If a group makes a cycle, the core cuts it into parts that do not, and
+   * calls `group` again for each. */
   bp_status (*propose)(const bp_call* call, const int32_t* nodes, size_t count,
                        const bp_kernel* kernel);
   void* core; /* Belongs to the core. */
+
+  /* Since 1.1. In `prepare` and `specialize`: compiled work that outlasts the process, if the
+   * application has named a cache. `scope` is a BP_CACHE_*. A blob that is absent, stale or damaged
+   * gives BP_UNAVAILABLE. The bytes last until the kernel's call returns. */
+  bp_status (*cache_get)(const bp_call* call, int32_t scope, const char* name, const void** bytes,
+                         size_t* size);
+  /* The core deals with a failure to store, so a plugin may ignore the status. */
+  bp_status (*cache_put)(const bp_call* call, int32_t scope, const char* name, const void* bytes,
+                         size_t size);
 };
 
 /* ---- The entry point ---- */
@@ -389,6 +414,10 @@ typedef struct bp_plugin {
   const bp_memory* memory;
   const bp_queues* queues;
   const void* (*extension)(void* instance, const char* name); /* Optional; NULL if unknown. */
+  /* Since 1.1. Optional: like `group`, but before nodes are placed, so it sees ops that the table
+   * lacks. An offer then runs whole or not at all, and `group` may make it part of a larger one.
+   * The core drops one whose results are read outside before its last node. */
+  bp_status (*claim)(const bp_call* call);
 } bp_plugin;
 
 #define BP_PLUGIN_EXPORT __attribute__((visibility("default")))

@@ -454,7 +454,24 @@ class Call : public Node {
     require(host().raw()->output(call_, output.index(), static_cast<bp_dtype>(dtype),
                                  static_cast<int32_t>(shape.size()), shape.data()));
   }
-  /// In the function given to Plugin::group: offers to run these nodes as one Kernel.
+  /// In `prepare` or `specialize`: what `compile` returns, as a std::string of bytes. If the
+  /// application has a cache, it is called only when that lacks the result.
+  template <class Compile>
+  std::string cached(const std::string& name, const Compile& compile,
+                     int32_t scope = BP_CACHE_KERNEL) const {
+    const bp_host& core = *host().raw();
+    if (core.size <= offsetof(bp_host, cache_put)) return compile();
+    const void* bytes = nullptr;
+    size_t size = 0;
+    if (core.cache_get(call_, scope, name.c_str(), &bytes, &size) == BP_OK) {
+      return {static_cast<const char*>(bytes), size};
+    }
+    std::string blob = compile();
+    core.cache_put(call_, scope, name.c_str(), blob.data(), blob.size());
+    return blob;
+  }
+  /// In the function given to Plugin::group or Plugin::claim: offers to run these nodes as one
+  /// Kernel.
   template <class Kernel>
   void propose(const std::vector<int32_t>& nodes) const {
     require(
@@ -598,6 +615,16 @@ class Op {
     raw_.flags |= BP_OP_CHANNELS_LAST;
     return *this;
   }
+  /// See BP_OP_QUANTIZED. The row's dtypes are then those of the codes.
+  Op& quantized() {
+    raw_.flags |= BP_OP_QUANTIZED;
+    return *this;
+  }
+  /// See BP_OP_THEN_CLIP.
+  Op& then_clip() {
+    raw_.flags |= BP_OP_THEN_CLIP;
+    return *this;
+  }
 
  private:
   friend class Plugin;
@@ -657,6 +684,8 @@ class Plugin : private detail::Instance {
   }
   /// Sets the pass that calls Call::propose.
   void group(Function pass) { group_ = std::move(pass); }
+  /// Sets a pass like that, which comes before placement. See bp_plugin.claim.
+  void claim(Function pass) { claim_ = std::move(pass); }
   /// Declares the option "PLUGIN.key", and returns its value.
   std::string option(const std::string& key, const char* absent = "") {
     options_.push_back(key);
@@ -802,6 +831,11 @@ class Plugin : private detail::Instance {
         return detail::enter(raw, self(raw->instance).group_);
       };
     }
+    if (claim_) {
+      raw_.claim = [](const bp_call* raw) {
+        return detail::enter(raw, self(raw->instance).claim_);
+      };
+    }
   }
 
   bp_plugin raw_{};
@@ -811,6 +845,7 @@ class Plugin : private detail::Instance {
   std::vector<const char*> option_table_;
   std::vector<std::pair<std::string, const void*>> extensions_;
   Function group_;
+  Function claim_;
   Enumerate enumerate_;
   Open open_;
   std::list<std::pair<DeviceInfo, bp_device_info>> infos_;
