@@ -78,6 +78,7 @@ Plugin::Plugin(Entry entry, std::shared_ptr<Host> host)
   declarations_.plugin = table_.name;
   declarations_.instance = table_.instance;
   declarations_.group = table_.group;
+  declarations_.claim = table_.claim;
   read_options();
   read_ops();
   read_tables();

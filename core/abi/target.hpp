@@ -19,10 +19,13 @@ struct Declarations {
   std::string plugin;
   /// By Node::op, in the plugin's order. A target file's rows have no kernel.
   std::map<std::string, std::vector<bp_op>, std::less<>> ops;
+  /// Likewise, those with BP_OP_QUANTIZED. Each has two sets of dtypes.
+  std::map<std::string, std::vector<bp_op>, std::less<>> quantized;
   std::list<std::vector<bp_dtypes>> dtypes;  ///< What the rows point at.
   int32_t opset = BP_OPSET;  ///< The oldest that a row of one of the core's ops has.
   void* instance = nullptr;
   bp_status (*group)(const bp_call*) = nullptr;
+  bp_status (*claim)(const bp_call*) = nullptr;
 };
 
 struct Target {

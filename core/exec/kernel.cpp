@@ -101,8 +101,6 @@ void Kernel::prepare(ConstantSource& constants) {
   PrepareServices services(*this, constants);
   const Frame known = frame([&](ValueId id) -> const Facts& { return plan_.graph[id].facts; });
   bp_call arguments = call(known, nullptr, services);
-  if (step_.grouped && step_.kernel.check != nullptr)
-    check(step_.kernel.check(&arguments), "check");
   if (step_.kernel.prepare != nullptr) {
     const auto lock = device_->serialize();
     const bp_status status = step_.kernel.prepare(&arguments, &prepared_.handle);
@@ -216,7 +214,8 @@ bool Kernel::note_refusal(const Error& error, Refusals& refusals) const {
   for (const int32_t n : step_.nodes) {
     const std::string& node = plan_.graph.nodes[n].name;
     if (step_.grouped && !full) {
-      refusals.ungrouped.insert(node);
+      if (plan_.placements[n].role == Role::constant) continue;
+      (step_.claimed ? refusals.unclaimed : refusals.ungrouped).try_emplace(node, error.what());
     } else if (n == step_.lead || plan_.placements[n].role == Role::kernel) {
       refusals.reasons.try_emplace({device_->name(), node}, error.what());
     }

@@ -180,12 +180,9 @@ Program::ExecutablePtr Program::executable(const Variant& variant) {
 Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusals& refusals) {
   Refusals all = failed.plan()->refusals;
   all.add(refusals);
-  // The reasons may quote sizes and shapes, which must not make each run a new case.
   const auto same = [&](const Further& entry) {
     return !entry.variant && entry.executable->plan()->model == failed.plan()->model &&
-           entry.refusals.ungrouped == all.ungrouped && entry.refusals.irregular == all.irregular &&
-           std::ranges::equal(entry.refusals.reasons, all.reasons,
-                              [](const auto& a, const auto& b) { return a.first == b.first; });
+           entry.refusals.same_work(all);
   };
   return further(same, [&] {
     PlanRequest request = static_cast<const PlanRequest&>(*failed.plan());

@@ -27,8 +27,10 @@ void keep_last_position(Graph& graph, size_t output);
 std::vector<Node> decompose(Graph& graph, const Node& node);
 
 /// Gives the channels-last form to the kSpatial nodes with `wanted[index]` whose rank is known.
-/// Transposes are inserted, pushed through the nodes between, and cancelled. Ignores bodies.
-void to_channels_last(Graph& graph, const std::vector<bool>& wanted);
+/// Transposes are inserted, pushed through the nodes between, and cancelled, but never
+/// through a node with `kept[index]`. Ignores bodies.
+void to_channels_last(Graph& graph, const std::vector<bool>& wanted,
+                      const std::vector<bool>& kept = {});
 
 /// Removes the nodes that no output depends on.
 void remove_dead_nodes(Graph& graph);

@@ -41,7 +41,7 @@ class NodeExplainer {
     for (const int32_t n : step.nodes) {
       const Node& node = graph.graph.nodes[n];
       const Placement& placement =
-          graph.placements[n].role == Role::kernel ? graph.placements[n] : lead;
+          graph.placements[n].role == Role::constant ? lead : graph.placements[n];
       for (const int32_t origin : node.origins) {
         // Constants and shape arithmetic stay what they are when a pattern takes them in.
         const bool own_op = files_[origin].op == node.op;

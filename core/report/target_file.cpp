@@ -32,6 +32,17 @@ void each_row(const Target& target, const Visit& visit) {
   }
 }
 
+/// The same for its quantised rows.
+template <class Visit>
+void each_quantized_row(const Target& target, const Visit& visit) {
+  for (const auto& [op, rows] : target.declarations->quantized) {
+    for (const bp_op& row : rows) {
+      const std::vector<bp_dtypes> sets{row.dtypes[0] & target.info.dtypes, row.dtypes[1]};
+      if (sets[0] != 0) visit(op, row, sets);
+    }
+  }
+}
+
 const Parsed& field(const Parsed& object, const char* key, Parsed::value_t type) {
   if (!object.is_object() || !object.contains(key)) fail(BP_INVALID, "\"", key, "\" is missing");
   const Parsed& value = object[key];
@@ -70,7 +81,7 @@ int32_t opset_field(const Parsed& object, int32_t absent) {
   return static_cast<int32_t>(std::min<uint64_t>(whole_number(object, "opset"), INT32_MAX));
 }
 
-void parse_row(const Parsed& entry, int32_t opset, Declarations& declarations) {
+void parse_row(const Parsed& entry, int32_t opset, uint32_t flags, Declarations& declarations) {
   const auto op = field(entry, "op", Parsed::value_t::string).get<std::string>();
   std::vector<bp_dtypes> sets;
   for (const Parsed& list : field(entry, "dtypes", Parsed::value_t::array))
@@ -78,7 +89,8 @@ void parse_row(const Parsed& entry, int32_t opset, Declarations& declarations) {
   bp_op row{};
   row.size = sizeof row;
   row.version = opset_field(entry, opset);
-  row.flags = flag(entry, "channels_last") ? BP_OP_CHANNELS_LAST : 0;
+  row.flags = flags | (flag(entry, "channels_last") ? BP_OP_CHANNELS_LAST : 0) |
+              (flag(entry, "then_clip") ? BP_OP_THEN_CLIP : 0);
   row.num_dtypes = sets.size();
   row.dtypes = sets.data();
   declarations.add(op, row, opset);
@@ -118,6 +130,10 @@ std::string ops_table(const Target& target) {
     ops[op] |= sets.empty() ? 0 : sets[0];
     used |= ops[op];
   });
+  each_quantized_row(target,
+                     [&](const std::string& op, const bp_op&, std::span<const bp_dtypes> sets) {
+                       used |= ops[op + " (quantised)"] |= sets[0];
+                     });
   Rows rows{{"OP"}};
   for (const DType dtype : members(used)) rows[0].emplace_back(name(dtype));
   for (const auto& [op, set] : ops) {
@@ -139,13 +155,24 @@ std::string target_json(const Target& target) {
                                  {"custom", find_op(op) == nullptr},
                                  {"opset", row.version}}));
   });
+  std::vector<Json> quantized;
+  each_quantized_row(
+      target, [&](const std::string& op, const bp_op& row, std::span<const bp_dtypes> sets) {
+        quantized.push_back(
+            Json::object({{"op", op},
+                          {"dtypes", std::vector<Json>{name_list(sets[0]), name_list(sets[1])}},
+                          {"channels_last", (row.flags & BP_OP_CHANNELS_LAST) != 0},
+                          {"then_clip", (row.flags & BP_OP_THEN_CLIP) != 0},
+                          {"opset", row.version}}));
+      });
   return Json::document({{"version", kTargetVersion},
                          {"opset", BP_OPSET},
                          {"plugin", target.declarations->plugin},
                          {"device", target.name},
                          {"dtypes", name_list(target.info.dtypes)},
                          {"host_memory", target.host_memory()},
-                         {"ops", Json::lines(rows)}});
+                         {"ops", Json::lines(rows)},
+                         {"quantized", Json::lines(quantized)}});
 }
 
 Target parse_target(std::string_view text) {
@@ -159,7 +186,11 @@ Target parse_target(std::string_view text) {
   declarations->plugin =
       printable(field(file, "plugin", Parsed::value_t::string).get<std::string>());
   for (const Parsed& entry : field(file, "ops", Parsed::value_t::array))
-    parse_row(entry, opset_field(file, kUnstatedOpset), *declarations);
+    parse_row(entry, opset_field(file, kUnstatedOpset), 0, *declarations);
+  if (file.contains("quantized")) {
+    for (const Parsed& entry : field(file, "quantized", Parsed::value_t::array))
+      parse_row(entry, opset_field(file, kUnstatedOpset), BP_OP_QUANTIZED, *declarations);
+  }
   Target target;
   target.name = printable(field(file, "device", Parsed::value_t::string).get<std::string>());
   target.info.size = sizeof target.info;

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
+#include "route/claims.hpp"
 #include "route/match.hpp"
 #include "route/passes.hpp"
 
@@ -93,7 +94,38 @@ std::optional<Placement> place_kernelless(Graph& graph, const Node& node,
 class Ladder {
  public:
   Ladder(GraphPlan& plan, const PlanRequest& request, bool may_relayout)
-      : plan_(plan), graph_(plan.graph), request_(request), may_relayout_(may_relayout) {}
+      : plan_(plan),
+        graph_(plan.graph),
+        request_(request),
+        may_relayout_(may_relayout),
+        claims_(find_claims(graph_, request, may_relayout)) {}
+
+  void place_all() {
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    plan_.placements.clear();
+    plan_.claims.clear();
+    for (const FoundClaims::Found& found : claims_.all) plan_.claims.push_back(found.claim);
+    for (int32_t n = 0; n < std::ssize(nodes); ++n) {
+      const int32_t claim = claims_.of_node[n];
+      if (claim < 0) place(std::move(nodes[n]), 0);
+      if (claim >= 0 && claims_.all[claim].nodes.back() == n) place(claims_.all[claim], nodes);
+    }
+  }
+
+ private:
+  void place(const FoundClaims::Found& found, std::vector<Node>& nodes) {
+    for (const int32_t n : found.nodes) {
+      Placement& placement = plan_.placements.emplace_back(found.placement);
+      if (nodes[n].def->is(kView)) {
+        placement.role = Role::view;
+        placement.how = How::shape;
+      } else {
+        placement.target = found.claim.target;
+        placement.row = n == found.lead ? found.row : nullptr;
+      }
+      graph_.nodes.push_back(std::move(nodes[n]));
+    }
+  }
 
   void place(Node node, int depth) {
     std::optional<Placement> placement = place_kernelless(graph_, node, request_);
@@ -111,7 +143,6 @@ class Ladder {
     plan_.placements.push_back(std::move(*placement));
   }
 
- private:
   bool is_shape_arithmetic(const Node& node) const {
     if (node.def == nullptr || node.def->is(kRandom | kHeavy)) return false;
     const auto known = [&](ValueId id) { return graph_[id].constant || from_shapes_.contains(id); };
@@ -122,18 +153,9 @@ class Ladder {
     return all_present(node.inputs, known) && all_present(node.outputs, small);
   }
 
-  int pin_of(const Node& node) const {
-    if (request_.pins.empty()) return -1;
-    for (const int32_t origin : node.origins) {
-      const auto pin = request_.pins.find(request_.model->nodes[origin].name);
-      if (pin != request_.pins.end()) return pin->second;
-    }
-    return -1;
-  }
-
   /// Nothing if the node was replaced by its parts, which are then placed already.
   std::optional<Placement> climb(const Node& node, int depth) {
-    const int pin = pin_of(node);
+    const int pin = pin_of(node, request_);
     const int first = std::max(pin, 0);
     const int end = pin >= 0 ? pin + 1 : static_cast<int>(request_.listed);
     std::string reasons;
@@ -147,7 +169,9 @@ class Ladder {
         if (placement.pinned) placement.reason = "pinned";
         return placement;
       }
-      reasons += concat(reasons.empty() ? "" : "; ", placement.reason);
+      const auto miss = claims_.misses.find({target, node.name});
+      reasons += concat(reasons.empty() ? "" : "; ",
+                        miss == claims_.misses.end() ? placement.reason : miss->second);
       if (request_.refusals.reasons.contains({request_.targets[target].name, node.name})) continue;
       std::vector<Node> parts = parts_of(node, depth);
       const Fit fit = fit_of(parts, target, depth + 1);
@@ -191,6 +215,7 @@ class Ladder {
   Graph& graph_;
   const PlanRequest& request_;
   bool may_relayout_;
+  FoundClaims claims_;
   std::set<ValueId> from_shapes_;
 };
 
@@ -220,11 +245,16 @@ Placement try_target(Graph& graph, const Node& node, const PlanRequest& request,
 }
 
 void place_nodes(GraphPlan& plan, const PlanRequest& request, bool may_relayout) {
-  std::vector<Node> nodes = std::move(plan.graph.nodes);
-  plan.graph.nodes.clear();
-  plan.placements.clear();
-  Ladder ladder(plan, request, may_relayout);
-  for (Node& node : nodes) ladder.place(std::move(node), 0);
+  Ladder(plan, request, may_relayout).place_all();
+}
+
+int pin_of(const Node& node, const PlanRequest& request) {
+  if (request.pins.empty()) return -1;
+  for (const int32_t origin : node.origins) {
+    const auto pin = request.pins.find(request.model->nodes[origin].name);
+    if (pin != request.pins.end()) return pin->second;
+  }
+  return -1;
 }
 
 Placement place_extra(Graph& graph, const Node& node, const PlanRequest& request, int preferred) {

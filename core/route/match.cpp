@@ -91,24 +91,10 @@ std::string run_check(const Graph& graph, const Node& node, const Target& target
 
 std::string row_mismatch(Graph& graph, const Node& node, const Target& target, const bp_op& row,
                          bool may_relayout) {
-  if (node.def != nullptr && row.version != BP_OPSET) {
-    Node old = node;
-    const std::string obstacle = row.version > BP_OPSET
-                                     ? concat("this core ends at opset ", BP_OPSET)
-                                     : downgrade(graph, old, row.version);
-    if (!obstacle.empty()) {
-      return concat(target.declarations->plugin, " implements ", node.op, " as of opset ",
-                    row.version, ", and ", obstacle);
-    }
-  }
-  std::string reason = dtype_mismatch(graph, node, target, row);
-  if (!reason.empty()) return reason;
+  std::string reason = form_mismatch(graph, node, target, row, may_relayout);
+  if (reason.empty()) reason = dtype_mismatch(graph, node, target, row);
+  if (!reason.empty() || row.kernel == nullptr || row.kernel->check == nullptr) return reason;
   const bool last = (row.flags & BP_OP_CHANNELS_LAST) != 0;
-  if (last != node.channels_last && !(last && may_relayout && can_relayout(graph, node))) {
-    return concat(target.declarations->plugin, " implements ", node.op, " with channels ",
-                  last ? "last" : "first", " only");
-  }
-  if (row.kernel == nullptr || row.kernel->check == nullptr) return {};
   return run_check(graph, last == node.channels_last ? node : relaid(graph, node), target, row);
 }
 
@@ -192,10 +178,32 @@ bool supports(const Target& target, std::string_view op, std::span<const DType> 
   });
 }
 
+std::string form_mismatch(const Graph& graph, const Node& node, const Target& target,
+                          const bp_op& row, bool may_relayout) {
+  if (node.def != nullptr && row.version != BP_OPSET) {
+    Node old = node;
+    const std::string obstacle = row.version > BP_OPSET
+                                     ? concat("this core ends at opset ", BP_OPSET)
+                                     : downgrade(graph, old, row.version);
+    if (!obstacle.empty()) {
+      return concat(target.declarations->plugin, " implements ", node.op, " as of opset ",
+                    row.version, ", and ", obstacle);
+    }
+  }
+  const bool last = (row.flags & BP_OP_CHANNELS_LAST) != 0;
+  if (last != node.channels_last && !(last && may_relayout && can_relayout(graph, node))) {
+    return concat(target.declarations->plugin, " implements ", node.op, " with channels ",
+                  last ? "last" : "first", " only");
+  }
+  return {};
+}
+
 Match match(Graph& graph, const Node& node, const Target& target, bool may_relayout) {
   const Declarations& declared = *target.declarations;
   const auto rows = declared.ops.find(node.op);
   if (rows == declared.ops.end()) {
+    if (declared.quantized.contains(node.op))
+      return {nullptr, concat(declared.plugin, " implements ", node.op, " only when quantised")};
     return {nullptr, concat(declared.plugin, " does not implement ", printable(node.op))};
   }
   Match result;

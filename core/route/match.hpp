@@ -13,6 +13,10 @@ std::vector<bp_dtypes> row_dtypes(const Target& target, const OpDef* def, const 
 /// Whether some row takes these dtypes for the op's first variables.
 bool supports(const Target& target, std::string_view op, std::span<const DType> dtypes);
 
+/// Why the node is not in the row's opset, or cannot have its layout; empty if neither.
+std::string form_mismatch(const Graph& graph, const Node& node, const Target& target,
+                          const bp_op& row, bool may_relayout);
+
 struct Match {
   const bp_op* row = nullptr;
   std::string reason;  ///< Why there is no row.

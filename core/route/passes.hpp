@@ -16,6 +16,9 @@ Placement place_extra(Graph& graph, const Node& node, const PlanRequest& request
 Placement try_target(Graph& graph, const Node& node, const PlanRequest& request, int target,
                      bool may_relayout);
 
+/// The target that the node is pinned to, or -1.
+int pin_of(const Node& node, const PlanRequest& request);
+
 /// Moves cheap nodes that lie between rerouted ones along with them.
 void weigh_transfers(GraphPlan& plan, const PlanRequest& request);
 
@@ -26,7 +29,8 @@ bool retype(GraphPlan& plan, const PlanRequest& request);
 /// Cuts the graph wherever a shape or a branch needs data.
 void cut_segments(GraphPlan& plan);
 
-/// Offers each segment to the plugins' `group`, and orders the steps.
-void form_steps(GraphPlan& plan, const PlanRequest& request);
+/// Offers each segment to the plugins' `group`, and orders the steps. Returns the reasons for which
+/// groups were refused.
+std::set<std::string> form_steps(GraphPlan& plan, const PlanRequest& request);
 
 }  // namespace bp

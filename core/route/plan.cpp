@@ -131,7 +131,7 @@ class Planner {
     }
     if (all_placed(plan)) {
       cut_segments(plan);
-      form_steps(plan, request_);
+      refused_groups_.merge(form_steps(plan, request_));
     }
     return plan;
   }
@@ -142,14 +142,18 @@ class Planner {
     if (strict_)
       rerouted_.fail_if_any(concat("cannot run on ", first, ", and --strict forbids rerouting"));
     const std::string precision = option_text(request_.options, "precision");
-    if (dtype_from_name(precision) && !narrowed_) {
-      std::string note = concat("precision=", precision,
-                                " has no effect: no f32 matrix product or convolution of this "
-                                "model can run in ",
-                                precision, " on ", first);
+    const auto add = [&](std::string note) {
       // A request may be that of an earlier plan.
       if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
+    };
+    if (dtype_from_name(precision) && !narrowed_) {
+      add(concat("precision=", precision,
+                 " has no effect: no f32 matrix product or convolution of this model can run in ",
+                 precision, " on ", first));
     }
+    // The reasons of the nodes have them all.
+    if (!refused_groups_.empty())
+      add("a group was refused: " + printable(*refused_groups_.begin()));
   }
 
  private:
@@ -162,18 +166,30 @@ class Planner {
   void place(GraphPlan& plan) const {
     place_nodes(plan, request_, true);
     std::vector<bool> wanted;
-    for (const Placement& placement : plan.placements) {
+    // A transpose between a claim's nodes would break it up. One can pass through all those of a
+    // quantised elementwise op, or Concat.
+    std::vector<bool> movable(plan.claims.size());
+    for (size_t n = 0; n < plan.placements.size(); ++n) {
+      const Placement& placement = plan.placements[n];
+      const Node& node = plan.graph.nodes[n];
       wanted.push_back(placement.row != nullptr &&
                        (placement.row->flags & BP_OP_CHANNELS_LAST) != 0);
+      if (placement.claim < 0 || placement.row == nullptr) continue;
+      movable[placement.claim] = wanted.back() || node.def->is(kElementwise) || node.op == "Concat";
     }
     if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
-    to_channels_last(plan.graph, wanted);
+    std::vector<bool> kept;
+    for (const Placement& placement : plan.placements) {
+      kept.push_back(placement.claim >= 0 && !movable[placement.claim]);
+    }
+    to_channels_last(plan.graph, wanted, kept);
     place_nodes(plan, request_, false);
   }
 
   const PlanRequest& request_;
   bool strict_;
   bool narrowed_ = false;
+  std::set<std::string> refused_groups_;
   NodeList unplaced_;
   NodeList rerouted_;
 };
@@ -213,13 +229,22 @@ const char* name(How how) {
   return kNames.at(static_cast<size_t>(how));
 }
 
+bool Refusals::same_work(const Refusals& other) const {
+  const auto same = [](const auto& a, const auto& b) {
+    return std::ranges::equal(a, b,
+                              [](const auto& x, const auto& y) { return x.first == y.first; });
+  };
+  return irregular == other.irregular && same(reasons, other.reasons) &&
+         same(ungrouped, other.ungrouped) && same(unclaimed, other.unclaimed);
+}
+
 void Refusals::add(const Refusals& more) {
-  const size_t before = reasons.size() + ungrouped.size();
+  const Refusals before = *this;
   reasons.insert(more.reasons.begin(), more.reasons.end());
   ungrouped.insert(more.ungrouped.begin(), more.ungrouped.end());
-  const bool has_new_form = (more.irregular & ~irregular) != 0;
+  unclaimed.insert(more.unclaimed.begin(), more.unclaimed.end());
   irregular |= more.irregular;
-  if (has_new_form || reasons.size() + ungrouped.size() > before) return;
+  if (!same_work(before)) return;
   fail(BP_UNSUPPORTED, more.reasons.empty() ? "a device refused work that cannot be moved"
                                             : more.reasons.begin()->second);
 }

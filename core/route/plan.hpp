@@ -29,7 +29,15 @@ struct Placement {
   bool widened = false;  ///< Also true for a node that is rerouted as well.
   bool pinned = false;
   int held_from = -1;  ///< The target that it left in order to save transfers.
+  int32_t claim = -1;  ///< An index into GraphPlan::claims.
   std::string reason;
+};
+
+/// Nodes that a device runs together or not at all. They are adjacent, but for the planner's casts.
+struct Claim {
+  int target = -1;
+  bp_kernel kernel{};
+  std::vector<ValueId> foldable;  ///< What its foldable nodes make.
 };
 
 /// One kernel call, one view or one control node.
@@ -37,8 +45,9 @@ struct Step {
   std::vector<int32_t> nodes;  ///< In order. A group also lists its views and foldable nodes.
   int32_t lead = 0;            ///< The node that gives the step its role, device and name.
   bp_kernel kernel{};
-  bool grouped = false;
+  bool grouped = false;          ///< A group or a claim.
   std::vector<ValueId> outputs;  ///< The values that it must write, sorted.
+  bool claimed = false;
 };
 
 /// Nodes whose shapes can all be worked out before any of them runs, or else one control node.
@@ -50,6 +59,7 @@ struct Segment {
 struct GraphPlan {
   Graph graph;
   std::vector<Placement> placements;  ///< For each node.
+  std::vector<Claim> claims;
   std::vector<Segment> segments;
   /// By node. The nodes' own `bodies` have moved here.
   std::map<int32_t, std::vector<GraphPlan>> bodies;
@@ -58,10 +68,14 @@ struct GraphPlan {
 /// What devices turned down after planning. Nodes go by name, which is the same in every attempt.
 struct Refusals {
   std::map<std::pair<std::string, std::string>, std::string> reasons;  ///< By device and node.
-  std::set<std::string> ungrouped;
+  /// Why the group, or the claim, that a node was in was refused.
+  std::map<std::string, std::string> ungrouped;
+  std::map<std::string, std::string> unclaimed;
   uint32_t irregular = 0;  ///< Each Irregularity that the shape rules have met.
 
   bool operator==(const Refusals&) const = default;
+  /// Equality but for the reasons, which may quote sizes and shapes.
+  bool same_work(const Refusals& other) const;
   /// Throws if there is nothing new, since planning again would then change nothing.
   void add(const Refusals& more);
 };

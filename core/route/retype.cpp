@@ -129,7 +129,7 @@ class Retyper {
   }
 
   void emit_unchanged(Node node, Placement placement) {
-    if (held_.contains(node.input(0))) read_held(node, placement);
+    if (held_.contains(node.input(0)) && placement.claim < 0) read_held(node, placement);
     for (const ValueId input : node.inputs) {
       if (held_.contains(input)) as(input, dtype(input), 0);
     }
@@ -198,6 +198,7 @@ class Retyper {
 
   /// The copy of the node that runs in its place, on other dtypes; nothing if it keeps its own.
   std::optional<Node> choose(const Node& node, Placement& placement, const char* objection) {
+    if (placement.claim >= 0) return std::nullopt;
     if (placement.role == Role::view && held_.contains(node.inputs[0])) return view_of_held(node);
     if (placement.role != Role::kernel || placement.how == How::shape) return std::nullopt;
     if (placement.widened || joins_wide_region(node, placement.target)) {

@@ -1,13 +1,15 @@
-// Fusion: plugins propose groups, and the core keeps those that leave the graph in a valid order.
+// Fusion: plugins propose groups, and the core makes steps of them, of the claims, and of the rest.
 #include <algorithm>
-#include <queue>
 
-#include "abi/abi_graph.hpp"
-#include "graph/ops/history.hpp"
+#include "route/offer.hpp"
 #include "route/passes.hpp"
+#include "route/step_order.hpp"
 
 namespace bp {
 namespace {
+
+/// How often the part of a group that made a cycle may be grouped and cut again.
+constexpr int kDeepestCut = 4;
 
 class StepFormer {
  public:
@@ -19,210 +21,146 @@ class StepFormer {
         uses_(plan.graph),
         segment_of_(graph_.nodes.size(), -1),
         group_of_(graph_.nodes.size(), -1),
-        offered_(graph_.nodes.size()),
-        waiting_(graph_.nodes.size()),
-        done_(graph_.nodes.size()) {
+        claims_(plan.claims.size()) {
     for (int32_t s = 0; s < std::ssize(plan.segments); ++s) {
-      for (const int32_t n : plan.segments[s].nodes) segment_of_[n] = s;
+      for (const int32_t n : plan.segments[s].nodes) {
+        segment_of_[n] = s;
+        if (claim_of(n) >= 0) claims_[claim_of(n)].nodes.push_back(n);
+      }
     }
+    for (size_t i = 0; i < claims_.size(); ++i) complete_claim(plan.claims[i], claims_[i]);
   }
 
   void form(Segment& segment) {
-    for (int target = 0; fuses_ && target < std::ssize(request_.targets); ++target) {
-      if (request_.targets[target].declarations->group != nullptr) offer(segment, target);
-    }
-    order(segment);
+    std::vector<int32_t> nodes = segment.nodes;
+    std::erase_if(nodes, [&](int32_t n) { return role(n) == Role::evaluated; });
+    for (int target = 0; fuses_ && target < std::ssize(request_.targets); ++target)
+      offer(nodes, target);
+    order(nodes, 0, segment.steps);
+    for (Step& step : segment.steps) list_outputs(step);
   }
+
+  std::set<std::string> refusals;
 
  private:
-  class Proposals : public PlanningServices {
-   public:
-    Proposals(StepFormer& former, const AbiGraph& abi, std::span<const int32_t> offered)
-        : PlanningServices(abi, former.graph_), former_(former), offered_(offered) {}
-
-    void propose(std::span<const int32_t> nodes, const bp_kernel* kernel) override {
-      std::vector<int32_t> members;
-      for (const int32_t index : nodes) {
-        if (index < 0 || index >= std::ssize(offered_)) {
-          fail(BP_INVALID, "the proposed node ", index, " is not in the graph");
-        }
-        members.push_back(offered_[index]);
-      }
-      former_.accept(std::move(members), sized_copy(kernel));
-    }
-
-   private:
-    StepFormer& former_;
-    std::span<const int32_t> offered_;
-  };
-
   Role role(int32_t n) const { return plan_.placements[n].role; }
+  int32_t claim_of(int32_t n) const { return plan_.placements[n].claim; }
 
-  /// The weights' Cast and DequantizeLinear nodes that lead to this value.
-  void add_foldable(ValueId value, int target, std::vector<int32_t>& nodes) {
-    while (value != kAbsent && graph_[value].constant) {
-      const int32_t n = uses_.producer[value];
-      if (n < 0 || offered_[n]) return;
-      if (graph_.nodes[n].op != "Cast" && graph_.nodes[n].op != "DequantizeLinear") return;
-      // An older `group` would overlook what the op has gained since.
-      const int32_t opset = request_.targets[target].declarations->opset;
-      if (Node old = graph_.nodes[n]; !downgrade(graph_, old, opset).empty()) return;
-      offered_[n] = true;
-      nodes.push_back(n);
-      value = graph_.nodes[n].inputs[0];
-    }
-  }
-
-  std::vector<int32_t> offered_nodes(const Segment& segment, int target) {
-    std::vector<int32_t> nodes;
-    for (const int32_t n : segment.nodes) {
-      const Node& node = graph_.nodes[n];
-      const Placement& placement = plan_.placements[n];
-      const bool kernel = role(n) == Role::kernel && placement.target == target &&
-                          !is_data_shaped(node, placement) &&
-                          !request_.refusals.ungrouped.contains(node.name);
-      if (!kernel && (role(n) != Role::view || group_of_[n] >= 0)) continue;
-      offered_[n] = true;
-      nodes.push_back(n);
-      for (const ValueId input : node.inputs) add_foldable(input, target, nodes);
-    }
-    std::ranges::sort(nodes);
-    return nodes;
+  void complete_claim(const Claim& claim, Step& step) const {
+    step.lead = lead_of(graph_, step.nodes);
+    for (const ValueId value : claim.foldable) step.nodes.push_back(uses_.producer[value]);
+    std::ranges::sort(step.nodes);
+    step.kernel = claim.kernel;
+    step.grouped = step.claimed = true;
   }
 
   /// A node that only looks at a value's shape does not need it to be written.
-  bool needed_outside(ValueId value, int32_t segment,
-                      const std::function<bool(int32_t)>& inside) const {
+  bool needed_outside(ValueId value, std::span<const int32_t> inside) const {
+    const int32_t segment = segment_of_[uses_.producer[value]];
     return uses_.is_output[value] || std::ranges::any_of(uses_.readers[value], [&](int32_t n) {
-             return !inside(n) && (role(n) != Role::evaluated || segment_of_[n] != segment);
+             return !std::ranges::binary_search(inside, n) &&
+                    (role(n) != Role::evaluated || segment_of_[n] != segment);
            });
   }
 
-  void offer(const Segment& segment, int target) {
-    const std::vector<int32_t> nodes = offered_nodes(segment, target);
-    if (std::ranges::any_of(nodes, [&](int32_t n) { return role(n) == Role::kernel; })) {
-      const AbiGraph abi(graph_, abi_members(plan_, nodes), [&](ValueId value) {
-        return needed_outside(value, segment_of_[segment.nodes[0]],
-                              [&](int32_t n) { return bool{offered_[n]}; });
-      });
-      const Frame frame(abi, graph_);
-      Proposals proposals(*this, abi, nodes);
-      const Target& device = request_.targets[target];
-      const bp_call call = make_call(device, nullptr, frame, proposals);
-      check_status(device.declarations->group(&call), device.name, " failed to group nodes");
-    }
-    for (const int32_t n : nodes) offered_[n] = false;
+  Offer offer_of(int target, std::span<const int32_t> nodes,
+                 std::span<const AbiGraph::Member> members) const {
+    return {graph_, request_.targets[target], nodes, members,
+            [this, nodes](ValueId value) { return needed_outside(value, nodes); }};
   }
 
-  /// Whether a member reads on the host what another member makes on the device.
-  bool needs_own_result_on_host(std::span<const int32_t> members) const {
-    for (const int32_t n : members) {
-      const Node& node = graph_.nodes[n];
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (node.inputs[i] == kAbsent || graph_[node.inputs[i]].constant) continue;
-        if (reads_on_host(node, plan_.placements[n].row, i) &&
-            std::ranges::binary_search(members, uses_.producer[node.inputs[i]])) {
-          return true;
-        }
-      }
-    }
+  void note_refusal(int32_t n, const std::string& reason) {
+    if (role(n) != Role::kernel) return;
+    refusals.insert(reason);
+    std::string& own = plan_.placements[n].reason;
+    own += concat(own.empty() ? "" : "; ", "its group was refused: ", reason);
+  }
+
+  bool may_group(int32_t n, int target) {
+    const Placement& placement = plan_.placements[n];
+    const int owner =
+        placement.claim >= 0 ? plan_.claims[placement.claim].target : placement.target;
+    if (role(n) == Role::view && placement.claim < 0) return group_of_[n] < 0;
+    if (owner != target || is_data_shaped(graph_.nodes[n], placement)) return false;
+    const auto refused = request_.refusals.ungrouped.find(graph_.nodes[n].name);
+    if (refused == request_.refusals.ungrouped.end()) return true;
+    note_refusal(n, refused->second);
     return false;
   }
 
-  void accept(std::vector<int32_t> members, const bp_kernel& kernel) {
-    std::ranges::sort(members);
-    members.erase(std::unique(members.begin(), members.end()), members.end());
-    if (std::ranges::any_of(members, [&](int32_t n) { return group_of_[n] >= 0; })) return;
-    const auto weight = [&](int32_t n) {
-      const OpDef* def = graph_.nodes[n].def;
-      return role(n) != Role::kernel
-                 ? 0
-                 : 1 + int{graph_.nodes[n].op != "Cast"} + int{def != nullptr && def->is(kHeavy)};
+  void offer(std::span<const int32_t> candidates, int target) {
+    const auto pass = request_.targets[target].declarations->group;
+    if (pass == nullptr) return;
+    std::set<int32_t> shown;
+    for (const int32_t n : candidates) {
+      if (!may_group(n, target)) continue;
+      shown.insert(n);
+      add_foldable(graph_, uses_, graph_.nodes[n], shown);
+    }
+    const std::vector nodes(shown.begin(), shown.end());
+    if (lead_of(graph_, nodes) < 0) return;
+    const std::vector<AbiGraph::Member> members = abi_members(plan_, nodes);
+    offer_of(target, nodes, members)
+        .ask(pass, [&](std::vector<int32_t> proposed, const bp_kernel& kernel) {
+          accept(target, std::move(proposed), kernel);
+        });
+  }
+
+  bool parts_a_claim(std::span<const int32_t> nodes) const {
+    const auto is_in = [&](int32_t n) {
+      return role(n) == Role::constant || std::ranges::binary_search(nodes, n);
     };
-    const auto lead = std::ranges::max_element(members, {}, weight);
-    if (lead == members.end() || weight(*lead) == 0 || needs_own_result_on_host(members)) return;
-    for (const int32_t n : members) {
-      if (role(n) != Role::constant) group_of_[n] = static_cast<int32_t>(groups_.size());
+    std::set<int32_t> claims;
+    for (const int32_t n : nodes) claims.insert(claim_of(n));
+    claims.erase(-1);
+    return !std::ranges::all_of(
+        claims, [&](int32_t claim) { return std::ranges::all_of(claims_[claim].nodes, is_in); });
+  }
+
+  void accept(int target, std::vector<int32_t> nodes, const bp_kernel& kernel) {
+    const int32_t lead = lead_of(graph_, nodes);
+    if (lead < 0 || std::ranges::any_of(nodes, [&](int32_t n) { return group_of_[n] >= 0; }))
+      return;
+    const std::string reason =
+        parts_a_claim(nodes) ? "it has only a part of a claimed pattern"
+                             : offer_of(target, nodes, abi_members(plan_, nodes)).objection(kernel);
+    for (const int32_t n : nodes) {
+      if (!reason.empty()) note_refusal(n, reason);
+      if (reason.empty() && role(n) != Role::constant)
+        group_of_[n] = static_cast<int32_t>(groups_.size());
     }
-    const int32_t leader = *lead;
-    groups_.push_back({std::move(members), leader, kernel, true, {}});
+    if (reason.empty()) groups_.push_back({std::move(nodes), lead, kernel, true, {}});
   }
 
-  bool is_step(int32_t n, int32_t segment) const {
-    return n >= 0 && segment_of_[n] == segment && role(n) != Role::evaluated;
-  }
-
-  /// The node that stands for the whole step of `n` in the order.
-  int32_t unit(int32_t n) const { return group_of_[n] < 0 ? n : groups_[group_of_[n]].lead; }
-
-  void count_waits(int32_t n) {
-    for (const ValueId input : graph_.nodes[n].inputs) {
-      const int32_t from = input == kAbsent ? -1 : uses_.producer[input];
-      if (is_step(from, segment_of_[n]) && !done_[from] && unit(from) != unit(n))
-        ++waiting_[unit(n)];
-    }
-  }
-
-  Step step_of(int32_t n) const {
+  Step step_of(int32_t n) {
     if (group_of_[n] >= 0) return groups_[group_of_[n]];
+    if (claim_of(n) >= 0) return claims_[claim_of(n)];
     const bp_op* row = plan_.placements[n].row;
     return {
         {n}, n, row == nullptr || row->kernel == nullptr ? bp_kernel{} : *row->kernel, false, {}};
   }
 
-  void finish(const Step& step) {
-    for (const int32_t n : step.nodes) {
-      if (role(n) == Role::constant) continue;
-      done_[n] = true;
-      for (const ValueId output : graph_.nodes[n].outputs) {
-        if (output == kAbsent) continue;
-        for (const int32_t reader : uses_.readers[output]) {
-          if (!is_step(reader, segment_of_[n]) || unit(reader) == step.lead) continue;
-          if (--waiting_[unit(reader)] == 0) ready_.push(unit(reader));
-        }
-      }
-    }
-  }
-
-  void dissolve(int32_t group) {
-    std::vector<int32_t> members = groups_[group].nodes;
-    std::erase_if(members, [&](int32_t n) { return role(n) == Role::constant; });
-    for (const int32_t n : members) {
-      group_of_[n] = -1;
-      waiting_[n] = 0;
-    }
-    for (const int32_t n : members) {
-      count_waits(n);
-      if (waiting_[n] == 0) ready_.push(n);
-    }
-  }
-
-  /// When nothing is ready, the earliest node left has all its inputs, so its group is in the way.
-  void order(Segment& segment) {
-    std::vector<int32_t> nodes = segment.nodes;
-    std::erase_if(nodes, [&](int32_t n) { return role(n) == Role::evaluated; });
-    for (const int32_t n : nodes) count_waits(n);
+  void order(std::span<const int32_t> nodes, int depth, std::vector<Step>& steps) {
+    std::vector<Membership> memberships;
     for (const int32_t n : nodes) {
-      if (unit(n) == n && waiting_[n] == 0) ready_.push(n);
+      memberships.push_back({claim_of(n) < 0 ? n : claims_[claim_of(n)].lead,
+                             group_of_[n] < 0 ? -1 : groups_[group_of_[n]].lead});
     }
-    for (const int32_t earliest : nodes) {
-      while (!done_[earliest]) {
-        if (ready_.empty()) dissolve(group_of_[earliest]);
-        segment.steps.push_back(step_of(ready_.top()));
-        ready_.pop();
-        finish(segment.steps.back());
-      }
-    }
-    for (Step& step : segment.steps) list_outputs(step);
+    order_steps(graph_, uses_, nodes, memberships, [&](std::span<const int32_t> part, bool whole) {
+      if (whole) return steps.push_back(step_of(part[0]));
+      // Only the plugin knows whether its kernel can run a part, so it is asked again.
+      const int target = plan_.placements[groups_[group_of_[part[0]]].lead].target;
+      for (const int32_t n : part) group_of_[n] = -1;
+      if (depth < kDeepestCut) offer(part, target);
+      order(part, depth + 1, steps);
+    });
   }
 
   void list_outputs(Step& step) const {
-    const auto inside = [&](int32_t n) { return std::ranges::binary_search(step.nodes, n); };
     for (const int32_t n : step.nodes) {
       for (const ValueId value : graph_.nodes[n].outputs) {
         if (value == kAbsent || role(n) == Role::constant) continue;
-        if (!step.grouped || needed_outside(value, segment_of_[n], inside))
-          step.outputs.push_back(value);
+        if (!step.grouped || needed_outside(value, step.nodes)) step.outputs.push_back(value);
       }
     }
     std::ranges::sort(step.outputs);
@@ -234,12 +172,9 @@ class StepFormer {
   bool fuses_;
   Uses uses_;
   std::vector<int32_t> segment_of_;
-  std::vector<int32_t> group_of_;
+  std::vector<int32_t> group_of_;  ///< Indices into `groups_`, or -1.
   std::vector<Step> groups_;
-  std::vector<bool> offered_;
-  std::vector<int32_t> waiting_;
-  std::vector<bool> done_;
-  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> ready_;
+  std::vector<Step> claims_;
 };
 
 }  // namespace
@@ -254,9 +189,10 @@ std::vector<AbiGraph::Member> abi_members(const GraphPlan& plan, std::span<const
   return members;
 }
 
-void form_steps(GraphPlan& plan, const PlanRequest& request) {
+std::set<std::string> form_steps(GraphPlan& plan, const PlanRequest& request) {
   StepFormer former(plan, request);
   for (Segment& segment : plan.segments) former.form(segment);
+  return std::move(former.refusals);
 }
 
 }  // namespace bp

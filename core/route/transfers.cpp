@@ -114,7 +114,8 @@ class IslandFinder {
   bool is_cheap(int32_t n) const {
     if (n < 0 || targets_[n] == kHost || request_.targets[targets_[n]].host_memory()) return false;
     const OpDef* def = plan_.graph.nodes[n].def;
-    return def != nullptr && def->is(kElementwise | kMovement) && !plan_.placements[n].pinned;
+    return def != nullptr && def->is(kElementwise | kMovement) && !plan_.placements[n].pinned &&
+           plan_.placements[n].claim < 0;
   }
 
   int32_t root(int32_t n) {

@@ -1,5 +1,7 @@
 #include "launch.hpp"
 
+#include <backplane/kit/matcher.hpp>
+
 namespace sim {
 namespace {
 
@@ -62,28 +64,39 @@ const bp_attribute* Launch::keep(const bp_attribute& attribute) {
   return keep(&copy, 1);
 }
 
-Launch::Launch(const bp::Call& call, const DeclaredOp& op, Memory& memory, int device)
-    : op_(op),
+const bp_node* Launch::keep(const bp_node& node) {
+  bp_node copy = node;
+  std::vector<const bp_attribute*> attributes;
+  for (size_t i = 0; i < node.num_attributes; ++i) attributes.push_back(keep(*node.attributes[i]));
+  copy.name = keep(node.name);
+  copy.domain = keep(node.domain);
+  copy.op = keep(node.op);
+  copy.inputs = keep(node.inputs, node.num_inputs);
+  copy.outputs = keep(node.outputs, node.num_outputs);
+  copy.attributes = keep(attributes.data(), attributes.size());
+  return keep(&copy, 1);
+}
+
+Launch::Launch(const bp::Call& call, const Settings& settings, Memory& memory, int device)
+    : settings_(settings),
       memory_(memory),
       device_(device),
       tensors_(call.num_values()),
       graph_(*call.raw_call().graph) {
+  std::vector<const bp_node*> nodes;
+  for (size_t n = 0; n < call.num_nodes(); ++n) {
+    const bp::Node node = call.node(n);
+    nodes.push_back(keep(node.raw()));
+    for (size_t i = 0; i < node.num_outputs(); ++i) {
+      if (node.output(i)) tensors_[node.output(i).index()].inner = !node.output(i).is_output();
+    }
+  }
   std::vector<const bp_value*> values;
   for (size_t i = 0; i < tensors_.size(); ++i) {
     describe(tensors_[i], *graph_.values[i]);
     values.push_back(&tensors_[i].value);
   }
-  bp_node node = call.raw();
-  std::vector<const bp_attribute*> attributes;
-  for (size_t i = 0; i < node.num_attributes; ++i) attributes.push_back(keep(*node.attributes[i]));
-  node.name = keep(node.name);
-  node.domain = keep(node.domain);
-  node.op = keep(node.op);
-  node.inputs = keep(node.inputs, node.num_inputs);
-  node.outputs = keep(node.outputs, node.num_outputs);
-  node.attributes = keep(attributes.data(), attributes.size());
-  const bp_node* kept = keep(&node, 1);
-  graph_.nodes = keep(&kept, 1);
+  graph_.nodes = keep(nodes.data(), nodes.size());
   graph_.values = keep(values.data(), values.size());
   check_overlaps();
 }
@@ -96,7 +109,7 @@ void Launch::describe(Tensor& tensor, const bp_value& value) {
   tensor.value.buffer = nullptr;
   tensor.value.offset = 0;
   const size_t bytes = bytes_of(value);
-  if (bytes == 0) return;
+  if (bytes == 0 || tensor.inner) return;
   if ((value.flags & BP_VALUE_HOST) != 0) {
     const auto* first = static_cast<const uint8_t*>(value.buffer) + value.offset;
     tensor.value.buffer = kept_.emplace_back(first, first + bytes).data();
@@ -108,22 +121,24 @@ void Launch::describe(Tensor& tensor, const bp_value& value) {
 }
 
 void Launch::map(Tensor& tensor) {
+  if (tensor.inner) {
+    tensor.value.flags |= BP_VALUE_OUTPUT;
+    tensor.value.buffer = kept_.emplace_back(bytes_of(tensor.value)).data();
+  }
   if (tensor.buffer == nullptr) return;
   tensor.bytes = memory_.resolve(device_, tensor.buffer, tensor.offset, bytes_of(tensor.value));
   tensor.value.buffer = tensor.bytes.get();
 }
 
 void Launch::check_overlaps() const {
-  const bp::Node node(&graph_, 0);
-  for (size_t i = 0; i < node.num_outputs(); ++i) {
-    if (!node.output(i)) continue;
-    const Tensor& output = tensors_[node.output(i).index()];
+  for (const Tensor& output : tensors_) {
+    if ((output.value.flags & BP_VALUE_OUTPUT) == 0) continue;
     for (const Tensor& other : tensors_) {
       if (&other != &output && output.buffer != nullptr && other.buffer == output.buffer &&
           other.offset < output.offset + bytes_of(output.value) &&
           output.offset < other.offset + bytes_of(other.value)) {
-        throw bp::Error(BP_FAILED, device_id(device_) + " was given an output of " + op_.row->name +
-                                       " that overlaps another tensor");
+        throw bp::Error(BP_FAILED, device_id(device_) + " was given an output of " +
+                                       graph_.nodes[0]->op + " that overlaps another tensor");
       }
     }
   }
@@ -147,17 +162,35 @@ void Launch::run(const Reference& reference, const bp::Call* call) {
     map(tensor);
   };
   for (Tensor& tensor : tensors_) map(tensor);
-  reference.call(*op_.row, op_.row->kernel->run, graph_, set_output);
-  misbehave();
+  for (size_t n = 0; n < graph_.num_nodes; ++n) {
+    const bp::Node node(&graph_, n);
+    if (bp::is_view(node)) {
+      if (node.input(0).size() != 0)
+        std::memcpy(node.output(0).data(), node.input(0).data(), node.input(0).bytes());
+      continue;
+    }
+    const DeclaredOp& op = *settings_.find(node.op());
+    const bp_graph alone{sizeof alone, 1, graph_.nodes + n, graph_.num_values, graph_.values};
+    bool computes = call != nullptr;
+    for (size_t i = 0; i < node.num_outputs(); ++i)
+      computes = computes || (node.output(i) && node.output(i).size() != 0);
+    try {
+      if (computes) reference.call(*op.row, op.row->kernel->run, alone, set_output);
+    } catch (const bp::Error& error) {
+      if (call != nullptr) throw;
+      // By now the core cannot tell which node failed.
+      throw bp::Error(error.status(), std::string(node.op()) + ": " + error.what());
+    }
+    misbehave(node, op.fault);
+  }
 }
 
-void Launch::misbehave() {
-  const bp::Node node(&graph_, 0);
+void Launch::misbehave(bp::Node node, Fault fault) {
   for (size_t i = 0; i < node.num_outputs(); ++i) {
     const bp::Value output = node.output(i);
     if (!output || output.size() == 0) continue;
-    if (op_.fault == Fault::wrong) spoil(output);
-    if (op_.fault == Fault::overrun) {
+    if (fault == Fault::wrong) spoil(output);
+    if (fault == Fault::overrun && !tensors_[output.index()].inner) {
       const Tensor& tensor = tensors_[output.index()];
       const auto next = memory_.resolve(device_, tensor.buffer, tensor.offset + output.bytes(), 1);
       *next = ~*next;

@@ -11,7 +11,7 @@ namespace sim {
 class Launch {
  public:
   /// Fails if a buffer is not the device's, or if an output shares memory with another tensor.
-  Launch(const bp::Call& call, const DeclaredOp& op, Memory& memory, int device);
+  Launch(const bp::Call& call, const Settings& settings, Memory& memory, int device);
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
   ~Launch() = default;
@@ -28,18 +28,20 @@ class Launch {
     void* buffer = nullptr;  ///< The device's handle; null for a tensor in host memory.
     size_t offset = 0;
     std::shared_ptr<uint8_t> bytes;
+    bool inner = false;  ///< It passes between the nodes of a group, and has no buffer.
   };
 
   template <class T>
   const T* keep(const T* first, size_t count);
   const char* keep(const char* text);
   const bp_attribute* keep(const bp_attribute& attribute);
+  const bp_node* keep(const bp_node& node);
   void describe(Tensor& tensor, const bp_value& value);
   void map(Tensor& tensor);
   void check_overlaps() const;
-  void misbehave();
+  void misbehave(bp::Node node, Fault fault);
 
-  const DeclaredOp& op_;
+  const Settings& settings_;
   Memory& memory_;
   int device_;
   std::list<std::vector<uint8_t>> kept_;

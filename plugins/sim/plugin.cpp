@@ -2,9 +2,13 @@
 // testing placement, ordering and faults without hardware.
 #include <backplane/exchange.h>
 
+#include <backplane/kit/matcher.hpp>
 #include <bit>
 #include <csignal>
+#include <map>
+#include <numeric>
 
+#include "compiler.hpp"
 #include "launch.hpp"
 #include "timeline.hpp"
 
@@ -93,21 +97,15 @@ class Device final : public bp::Device {
     for (void* queue : {default_, incoming_}) machine_.timeline.drain(ordinal_, queue);
   }
 
-  void launch(const bp::Call& call, const DeclaredOp& op) {
-    auto launch = std::make_shared<Launch>(call, op, machine_.memory, ordinal_);
+  void launch(const bp::Call& call) {
+    auto launch = std::make_shared<Launch>(call, machine_.settings, machine_.memory, ordinal_);
     if (launch->needs_call()) {
       machine_.timeline.finish(ordinal_, call.queue());
       return launch->run(machine_.reference, &call);
     }
-    machine_.timeline.submit(
-        ordinal_, call.queue(), [launch, &reference = machine_.reference, name = op.row->name] {
-          try {
-            launch->run(reference, nullptr);
-          } catch (const bp::Error& error) {
-            // By now the core cannot tell which node failed.
-            throw bp::Error(error.status(), std::string(name) + ": " + error.what());
-          }
-        });
+    machine_.timeline.submit(ordinal_, call.queue(), [launch, &reference = machine_.reference] {
+      launch->run(reference, nullptr);
+    });
   }
 
  private:
@@ -168,12 +166,15 @@ const bp_exchange kExchange{
         },
     .finish = [](void* device) { return on_device(device, std::mem_fn(&Device::finish_streams)); }};
 
-/// The op of a call. Fails, rather than refuses, if the core has ignored the declarations.
-const DeclaredOp& declared_op(const bp::Call& call) {
+/// Fails, rather than refuses, if the core has ignored the declarations.
+void require_declared(const bp::Call& call, bp::Node node) {
   const Settings& settings = call.state<Machine>().settings;
-  const std::string op(call.op());
+  const std::string op(node.op());
   const DeclaredOp* declared = settings.find(op);
-  if (declared == nullptr || call.num_nodes() != 1) {
+  // A group also has views, foldable nodes and the quantisers of a claim.
+  if (call.num_nodes() > 1 && settings.compiles() && (declared != nullptr || bp::is_view(node)))
+    return;
+  if (declared == nullptr || !declared->plain || call.num_nodes() != 1) {
     throw bp::Error(BP_FAILED, "sim was given " + op + ", which it did not declare");
   }
   for (size_t i = 0; i < call.num_values(); ++i) {
@@ -183,33 +184,48 @@ const DeclaredOp& declared_op(const bp::Call& call) {
                                      ", which it did not declare");
     }
   }
-  return *declared;
 }
 
 class Kernel {
  public:
   struct Plan {};
 
-  explicit Kernel(bp::Call& call) : op_(declared_op(call)) {
-    if (op_.fault == Fault::refuse) bp::refuse(blame("refuses"));
+  explicit Kernel(bp::Call& call) : settings_(call.state<Machine>().settings) {
+    for (size_t n = 0; n < call.num_nodes(); ++n) {
+      require_declared(call, call.node(n));
+      const DeclaredOp* op = settings_.find(call.node(n).op());
+      if (op != nullptr && op->fault != Fault::none) faults_.try_emplace(op->fault, op->row->name);
+    }
+    if (faults_.contains(Fault::refuse)) bp::refuse(blame(Fault::refuse, "refuses"));
+    if (settings_.compiles()) compiler_.emplace(call);
   }
-  Plan specialize(bp::Call& /*call*/) const {
-    if (op_.fault == Fault::refuse_shape) bp::refuse(blame("refuses these shapes of"));
+  Plan specialize(bp::Call& call) const {
+    if (faults_.contains(Fault::refuse_shape))
+      bp::refuse(blame(Fault::refuse_shape, "refuses these shapes of"));
+    if (compiler_) compiler_->compile(call, settings_.compile_ms);
     return {};
   }
   void run(bp::Call& call, const Plan& /*plan*/) const {
-    if (op_.fault == Fault::fail) throw bp::Error(BP_FAILED, blame("fails"));
-    if (op_.fault == Fault::crash) std::raise(SIGSEGV);
-    call.device<Device>().launch(call, op_);
+    if (faults_.contains(Fault::fail)) throw bp::Error(BP_FAILED, blame(Fault::fail, "fails"));
+    if (faults_.contains(Fault::crash)) std::raise(SIGSEGV);
+    call.device<Device>().launch(call);
   }
 
  private:
-  std::string blame(const char* verb) const {
-    return std::string("sim ") + verb + " " + op_.row->name + ", as sim.fault asks";
+  std::string blame(Fault fault, const char* verb) const {
+    return std::string("sim ") + verb + " " + faults_.at(fault) + ", as sim.fault asks";
   }
 
-  const DeclaredOp& op_;
+  const Settings& settings_;
+  std::map<Fault, const char*> faults_;  ///< With the first op that has each.
+  std::optional<Compiler> compiler_;
 };
+
+void group_everything(bp::Call& call) {
+  std::vector<int32_t> nodes(call.num_nodes());
+  std::iota(nodes.begin(), nodes.end(), 0);
+  call.propose<Kernel>(nodes);
+}
 
 bp::DeviceInfo describe(const Settings& settings, int ordinal) {
   return {.id = device_id(ordinal),
@@ -234,6 +250,8 @@ void declare(bp::Plugin& plugin) {
   Machine& machine = plugin.state<Machine>(plugin);
   const Settings& settings = machine.settings;
   for (const DeclaredOp& op : settings.ops) {
+    if (op.quantized) plugin.op<Kernel>(op.row->name, settings.dtypes).quantized().then_clip();
+    if (!op.plain) continue;
     bp::Op& row = plugin.op<Kernel>(op.row->name, settings.dtypes);
     for (size_t i = 1; i < op.row->num_dtypes; ++i) row.types(settings.dtypes);
     if (op.row->kernel->check == nullptr) continue;
@@ -241,6 +259,7 @@ void declare(bp::Plugin& plugin) {
       machine.reference.call(*op.row, op.row->kernel->check, *call.raw_call().graph);
     });
   }
+  if (settings.compiles()) plugin.group(group_everything);
   plugin.devices([&settings] { return list_devices(settings); },
                  [&machine](const bp_device_info& info) {
                    return std::make_unique<Device>(machine, info.ordinal);

@@ -8,7 +8,14 @@ namespace {
 
 constexpr uint64_t kMostDevices = 1024;
 constexpr const char* kDefaultMemory = "8589934592";
+constexpr uint64_t kLongestCompile = 3'600'000;
 constexpr const char* kAll = "all";
+constexpr const char* kSwitches[] = {"off", "on", "false", "true", "no", "yes", "0", "1"};
+/// What the int8 chip runs between quantisers, and what it runs on the codes themselves.
+constexpr const char* kQuantizedOps =
+    "Add,AveragePool,Clip,Concat,Conv,ConvTranspose,Gemm,GlobalAveragePool,GlobalMaxPool,HardSwish,"
+    "LeakyRelu,MatMul,MaxPool,Mul,ReduceMean,Relu,Resize,Sigmoid,Softmax";
+constexpr const char* kOpsOnCodes = "Concat,MaxPool,Slice,Transpose";
 
 /// By ONNX's numbers.
 constexpr const char* kDTypeNames[] = {
@@ -92,14 +99,19 @@ void read_faults(const std::string& list, std::vector<DeclaredOp>& ops) {
 Settings::Settings(bp::Plugin& plugin, const Reference& reference)
     : devices(read_number(plugin, "devices", "0", 0, kMostDevices)),
       memory(read_number(plugin, "memory", kDefaultMemory, 1, INT64_MAX)),
-      dtypes(read_dtypes(plugin.option("dtypes", kAll), reference)) {
-  for (const bp_op* row : reference.ops()) ops.push_back({row});
-  read_faults(plugin.option("fault"), ops);
+      compile_ms(read_number(plugin, "compile_ms", "0", 0, kLongestCompile)),
+      quantized(choose("quantized", plugin.option("quantized", "off"), kSwitches) % 2 == 1),
+      dtypes(read_dtypes(plugin.option("dtypes", quantized ? "i8,u8" : kAll), reference)) {
   const std::string list = plugin.option("ops", kAll);
-  if (list == kAll) return;
-  std::vector<DeclaredOp> known = std::exchange(ops, {});
-  for (const std::string& op : split(list)) {
-    if (find(op) == nullptr) ops.push_back(lookup("ops", known, op));
+  for (const bp_op* row : reference.ops()) ops.push_back({row, Fault::none, list == kAll});
+  read_faults(plugin.option("fault"), ops);
+  for (const std::string& op : split(list == kAll ? "" : list)) lookup("ops", ops, op).plain = true;
+  if (!quantized) return;
+  const std::vector<std::string> between = split(kQuantizedOps);
+  const std::vector<std::string> on_codes = split(kOpsOnCodes);
+  for (DeclaredOp& op : ops) {
+    op.quantized = op.plain && std::ranges::count(between, op.row->name) > 0;
+    op.plain = op.plain && std::ranges::count(on_codes, op.row->name) > 0;
   }
 }
 

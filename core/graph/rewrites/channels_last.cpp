@@ -168,13 +168,15 @@ class Pusher {
 
 }  // namespace
 
-void to_channels_last(Graph& graph, const std::vector<bool>& wanted) {
+void to_channels_last(Graph& graph, const std::vector<bool>& wanted,
+                      const std::vector<bool>& kept) {
   if (std::ranges::find(wanted, true) == wanted.end()) return;
   std::unordered_map<ValueId, ValueId> twins;
   size_t index = 0;
   Editor::sweep(graph, [&](Editor& editor, const Node& node) {
+    const bool is_kept = index < kept.size() && kept[index];
     const bool is_wanted = wanted[index++];
-    if (node.def == nullptr || node.output(0) == kAbsent) return false;
+    if (is_kept || node.def == nullptr || node.output(0) == kAbsent) return false;
     Pusher pusher(editor, node, twins);
     return (is_wanted && pusher.convert()) || pusher.push();
   });

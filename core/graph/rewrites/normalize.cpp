@@ -21,7 +21,8 @@ bool raise_patterns(Editor& editor, const Node& node) {
 }
 
 bool trim(Editor& editor, const Node& node) {
-  return tidy(editor, node) || pick_rows_early(editor, node) || share_table(editor, node);
+  return tidy(editor, node) || pick_rows_early(editor, node) || share_table(editor, node) ||
+         keep_codes(editor, node);
 }
 
 /// The core works out evaluated values itself, so their nodes must stay ones that it can evaluate.

@@ -24,6 +24,8 @@ bool absorb_transpose(Editor& editor, const Node& node);
 bool fold_into_conv(Editor& editor, const Node& node);
 /// Picks a row before the row-by-row work that led to it, so that unread rows are not computed.
 bool pick_rows_early(Editor& editor, const Node& node);
+/// Reshapes the codes, in place of dequantising, reshaping and quantising them again.
+bool keep_codes(Editor& editor, const Node& node);
 /// Has GatherBlockQuantized read the weights of MatMulNBits without a Reshape.
 bool share_table(Editor& editor, const Node& node);
 

@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "graph/rewrites/rules.hpp"
 #include "output/text.hpp"
 
@@ -19,6 +21,7 @@ Node copy_of(Node& node) {
 void unshare_dequantizers(Graph& graph) {
   // For each dequantised value, its node among `nodes`, and whether a reader has taken that.
   std::unordered_map<ValueId, std::pair<size_t, bool>> sources;
+  const std::unordered_set<ValueId> outputs(graph.outputs.begin(), graph.outputs.end());
   std::vector<Node> nodes;
   for (Node& node : graph.nodes) {
     std::unordered_map<ValueId, ValueId> own;
@@ -38,7 +41,7 @@ void unshare_dequantizers(Graph& graph) {
       input = mine->second;
     }
     if (node.op == "DequantizeLinear" && !graph[node.outputs[0]].constant) {
-      sources[node.outputs[0]] = {nodes.size(), false};
+      sources[node.outputs[0]] = {nodes.size(), outputs.contains(node.outputs[0])};
     }
     nodes.push_back(std::move(node));
   }
