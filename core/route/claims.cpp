@@ -103,7 +103,7 @@ class ClaimFinder {
   std::string codes_mismatch(ValueId codes, bp_dtypes allowed) const {
     const DType dtype = graph_[codes].facts.dtype;
     if (contains(allowed, dtype)) return {};
-    return concat(quote(graph_[codes].name), " has codes of ", dtype, ", not ", names(allowed));
+    return concat("it has codes of ", dtype, ", not ", names(allowed));
   }
 
   bool has_one_reader(ValueId value) const {
@@ -124,10 +124,11 @@ class ClaimFinder {
       const bool is_weight = constant && i < 2 && node.def->is(kHeavy);
       if (maker < 0 || graph_.nodes[maker].op != "DequantizeLinear") {
         if (constant && !is_weight) continue;
-        return concat(quote(graph_[input].name), " does not come from a DequantizeLinear");
+        return concat("its input ", node.def->input(i).name,
+                      " does not come from a DequantizeLinear");
       }
       if (!constant && !(is_free(maker) && has_one_reader(input)))
-        return concat(quote(graph_[input].name), " is needed elsewhere too");
+        return concat("its input ", node.def->input(i).name, " is needed elsewhere too");
       nodes.insert(maker);
       if (constant && !is_weight) continue;
       const bp_dtypes allowed = constant ? row.dtypes[1] : row.dtypes[0] & device().info.dtypes;
@@ -151,7 +152,7 @@ class ClaimFinder {
                            (next->op == "Relu" || next->op == "Clip") &&
                            std::ranges::all_of(std::span(next->inputs).subspan(1), is_constant);
         if (next == nullptr || (!clips && next->op != "QuantizeLinear"))
-          return concat(quote(graph_[result].name), " does not go to a QuantizeLinear alone");
+          return "its result does not go to a QuantizeLinear alone";
         nodes.insert(reader);
         result = clips ? next->outputs[0] : kAbsent;
         std::string reason =

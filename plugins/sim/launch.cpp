@@ -1,7 +1,5 @@
 #include "launch.hpp"
 
-#include <backplane/kit/matcher.hpp>
-
 namespace sim {
 namespace {
 
@@ -88,7 +86,10 @@ Launch::Launch(const bp::Call& call, const Settings& settings, Memory& memory, i
     const bp::Node node = call.node(n);
     nodes.push_back(keep(node.raw()));
     for (size_t i = 0; i < node.num_outputs(); ++i) {
-      if (node.output(i)) tensors_[node.output(i).index()].inner = !node.output(i).is_output();
+      if (!node.output(i)) continue;
+      Tensor& tensor = tensors_[node.output(i).index()];
+      tensor.written = call.num_nodes() == 1 || node.output(i).is_output();
+      tensor.inner = !tensor.written;
     }
   }
   std::vector<const bp_value*> values;
@@ -132,7 +133,7 @@ void Launch::map(Tensor& tensor) {
 
 void Launch::check_overlaps() const {
   for (const Tensor& output : tensors_) {
-    if ((output.value.flags & BP_VALUE_OUTPUT) == 0) continue;
+    if (!output.written) continue;
     for (const Tensor& other : tensors_) {
       if (&other != &output && output.buffer != nullptr && other.buffer == output.buffer &&
           other.offset < output.offset + bytes_of(output.value) &&
@@ -164,7 +165,8 @@ void Launch::run(const Reference& reference, const bp::Call* call) {
   for (Tensor& tensor : tensors_) map(tensor);
   for (size_t n = 0; n < graph_.num_nodes; ++n) {
     const bp::Node node(&graph_, n);
-    if (bp::is_view(node)) {
+    // Only views have no kernel.
+    if (settings_.find(node.op()) == nullptr) {
       if (node.input(0).size() != 0)
         std::memcpy(node.output(0).data(), node.input(0).data(), node.input(0).bytes());
       continue;

@@ -28,6 +28,7 @@ class Launch {
     void* buffer = nullptr;  ///< The device's handle; null for a tensor in host memory.
     size_t offset = 0;
     std::shared_ptr<uint8_t> bytes;
+    bool written = false;
     bool inner = false;  ///< It passes between the nodes of a group, and has no buffer.
   };
 

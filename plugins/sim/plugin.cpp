@@ -2,7 +2,6 @@
 // testing placement, ordering and faults without hardware.
 #include <backplane/exchange.h>
 
-#include <backplane/kit/matcher.hpp>
 #include <bit>
 #include <csignal>
 #include <map>
@@ -172,8 +171,7 @@ void require_declared(const bp::Call& call, bp::Node node) {
   const std::string op(node.op());
   const DeclaredOp* declared = settings.find(op);
   // A group also has views, foldable nodes and the quantisers of a claim.
-  if (call.num_nodes() > 1 && settings.compiles() && (declared != nullptr || bp::is_view(node)))
-    return;
+  if (call.num_nodes() > 1 && settings.compiles()) return;
   if (declared == nullptr || !declared->plain || call.num_nodes() != 1) {
     throw bp::Error(BP_FAILED, "sim was given " + op + ", which it did not declare");
   }

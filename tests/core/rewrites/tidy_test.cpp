@@ -211,7 +211,7 @@ TEST_CASE("only the row that is read is computed") {
       "x: f32[n,s,8]; w: const f32[8,8]; b: const f32[8]; first: const i64[]=0;"
       "r = Exp(x); h = MatMul(r w); h = Add(h b); h = Add(h r);";
   CHECK(normalized(layer + "y = Gather(h first) axis=1") ==
-        "Add(Add(MatMul(Gather(Exp(x),[0]),w),b),Gather(Exp(x),[0]))");
+        "Add(Add(MatMul(Exp(Gather(x,[0])),w),b),Exp(Gather(x,[0])))");
   CHECK(normalized(layer + "y = Gather(h first) axis=2").starts_with("Gather("));
   CHECK(normalized(layer + "h = Softmax(h) axis=1; y = Gather(h first) axis=1")
             .starts_with("Gather("));

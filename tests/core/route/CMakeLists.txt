@@ -10,3 +10,8 @@ add_dependencies(test_scene backplane_reference backplane_sim)
 
 backplane_test(routing ladder_test.cpp report_test.cpp random_test.cpp)
 target_link_libraries(test_routing PRIVATE test_scene)
+
+add_library(claimer MODULE claimer.cpp)
+target_link_libraries(claimer PRIVATE Backplane::sdk)
+set_target_properties(claimer PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
