@@ -21,7 +21,9 @@ class CallTensors {
   ~CallTensors() {
     lists_.inputs.clear();
     lists_.outputs.clear();
-    lists_.made.clear();
+    for (const std::unique_ptr<bp_tensor>& unused : lists_.made) {
+      if (unused) unused->tensor = {};
+    }
     if (spare_ != nullptr) std::swap(lists_, *spare_);
   }
 
@@ -30,8 +32,10 @@ class CallTensors {
 
   /// Adds the caller's tensor as the next output, or a new one if `given` is null.
   void add_output(bp_tensor* given) {
-    lists_.made.push_back(given != nullptr ? nullptr : std::make_unique<bp_tensor>());
-    lists_.outputs.push_back(given != nullptr ? &given->tensor : &lists_.made.back()->tensor);
+    if (lists_.made.size() == lists_.outputs.size()) lists_.made.emplace_back();
+    std::unique_ptr<bp_tensor>& made = lists_.made[lists_.outputs.size()];
+    if (given == nullptr && !made) made = std::make_unique<bp_tensor>();
+    lists_.outputs.push_back(given != nullptr ? &given->tensor : &made->tensor);
   }
 
   /// Hands over the new handles that the call has filled.
@@ -45,7 +49,8 @@ class CallTensors {
   struct Lists {
     std::vector<const Tensor*> inputs;
     std::vector<Tensor*> outputs;
-    std::vector<std::unique_ptr<bp_tensor>> made;
+    std::vector<std::unique_ptr<bp_tensor>>
+        made;  ///< Those of carried outputs serve the next call.
   };
 
   Lists* spare_;

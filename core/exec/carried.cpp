@@ -19,6 +19,15 @@ int64_t capacity_for(int64_t length) {
   return (length + (length / 2) + (2 * kStep) - 1) / kStep * kStep;
 }
 
+/// A full sliding cache drops as many tokens at once as its window can spare.
+bool drops_tokens(int64_t capacity, int64_t window, int64_t before, int64_t after) {
+  const int64_t gap = std::max<int64_t>(capacity - window + 1, 1);
+  const auto drops = [&](int64_t total) {
+    return (std::max(total, capacity) - capacity + gap - 1) / gap;
+  };
+  return drops(before) != drops(after);
+}
+
 /// How long an axis could be with the slot's buffer and strides.
 int64_t room(const Slot& slot, size_t axis) {
   if (slot.strides.empty()) return 0;
@@ -97,6 +106,7 @@ void CarriedState::supply(std::span<const Tensor*> inputs) {
   for (Carry& carry : carries_) {
     carry.passed = inputs[carry.input];
     carry.next.length = kUnknown;
+    carry.may_drop = carry.cache != nullptr && carry.cache->slides;
     carry.next.fixed = carry.passed == nullptr && carry.state.fixed;
     if (carry.passed != nullptr) continue;
     require_usable(carry);
@@ -128,11 +138,24 @@ void CarriedState::make_room(std::span<const Tensor*> inputs) {
                         : on_host ? number(given)
                                   : number(streams_.read(given));
   if (total <= 0 || total > INT32_MAX / 2) return;
+  const int64_t fresh = extent(*inputs[tokens.input], tokens.axis);
+  // Sequences may be shorter than the total, but for a single one whose mask is full.
+  const bool exact =
+      extent(*inputs[tokens.input], 0) == 1 &&
+      (!axis || (on_host && given.bytes() > 0 &&
+                 load_int(given.dtype, given.buffer->address().buffer, total - 1) != 0));
   int64_t least = INT64_MAX;
   for (Carry& carry : carries_) {
-    if (carry.cache == nullptr) continue;
-    least = std::min(least, make_room(carry, inputs[carry.input], total,
-                                      extent(*inputs[tokens.input], tokens.axis)));
+    // The node itself refuses another rank.
+    if (carry.cache == nullptr || inputs[carry.input]->shape.size() != 4) continue;
+    if (carry.cache->slides) {
+      const int64_t capacity = inputs[carry.input]->shape[kTokenAxis];
+      carry.next.length = total;
+      carry.may_drop =
+          drops_tokens(capacity, carry.cache->window, exact ? total - fresh : 0, total);
+    } else {
+      least = std::min(least, make_room(carry, inputs[carry.input], total, fresh));
+    }
   }
   // An optional input that is fed may change what the model does with the length.
   const bool feeds_more =
@@ -142,9 +165,6 @@ void CarriedState::make_room(std::span<const Tensor*> inputs) {
 }
 
 int64_t CarriedState::make_room(Carry& carry, const Tensor*& input, int64_t total, int64_t tokens) {
-  if (carry.cache->slides) carry.next.length = total;
-  // The node itself refuses another rank.
-  if (carry.cache->slides || input->shape.size() != 4) return INT64_MAX;
   const int64_t capacity = input->shape[kTokenAxis];
   int64_t used = carry.state.length == kUnknown ? capacity : carry.state.length;
   if (carry.passed != nullptr) {
@@ -197,7 +217,8 @@ void CarriedState::raise_length(const Tensor*& input, int64_t length) {
 
 void CarriedState::present(size_t output, const Plan& plan, Slot& input) {
   Carry& carry = of_output(output);
-  input.writable = carry.passed == nullptr || carry.staged.has_value();
+  // Dropping tokens in place would spoil the state if the run then failed.
+  input.writable = (carry.passed == nullptr || carry.staged.has_value()) && !carry.may_drop;
   if (carry.passed != nullptr) return;
   streams_.depend_on(carry.state.made);
   Slot& slot = carry.state.slot;

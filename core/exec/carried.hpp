@@ -74,6 +74,7 @@ class CarriedState {
     EventPtr failure;  ///< Of the run that was undone.
     // During a run.
     const Tensor* passed = nullptr;  ///< What the application gave for the input.
+    bool may_drop = false;           ///< The run may drop tokens from a sliding cache.
     Slot staged;                     ///< A copy of that, with room.
     State next;                      ///< Replaces `state` once the run has succeeded.
   };

@@ -40,7 +40,8 @@ class Finder {
     const auto output = place_in(graph_.outputs, present);
     if (input && output && uses_.readers[past].size() == 1 && !uses_.is_output[past] &&
         uses_.readers[present].empty()) {
-      caches.push_back({*input, *output, node.get_int("sliding_window_cache") != 0});
+      caches.push_back({*input, *output, node.get_int("sliding_window_cache") != 0,
+                        node.get_int("local_window_size")});
     }
   }
 

@@ -12,6 +12,7 @@ struct KvCaches {
     size_t input;
     size_t output;
     bool slides;
+    int64_t window;
   };
   struct Axis {
     size_t input;

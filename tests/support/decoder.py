@@ -1,5 +1,7 @@
 """A tiny decoder in the form that onnxruntime-genai's builder writes, and its plain runs."""
 
+from typing import Any
+
 import backplane
 import numpy as np
 import onnx
@@ -12,7 +14,7 @@ WIDTH = HEADS * SIZE
 CACHES = [f"{layer}.{part}" for layer in range(2) for part in ("key", "value")]
 
 
-def model(length: str = "mask", accuracy: int = 0, **attention: int) -> onnx.ModelProto:
+def model(length: str = "mask", accuracy: int = 0, **attention: Any) -> onnx.ModelProto:
     """`length` is "mask", "inputs" (seqlens_k and total), or "shown" (a mask that is output)."""
     random = np.random.default_rng(3)
     nodes: list[onnx.NodeProto] = []
@@ -22,7 +24,7 @@ def model(length: str = "mask", accuracy: int = 0, **attention: int) -> onnx.Mod
         stored.append(numpy_helper.from_array(np.asarray(array), f"c{len(stored)}"))
         return stored[-1].name
 
-    def op(name: str, *inputs: str, also: tuple[str, ...] = (), **attributes: int) -> str:
+    def op(name: str, *inputs: str, also: tuple[str, ...] = (), **attributes: Any) -> str:
         domain, _, name = name.rpartition("::")
         made = f"{name}_{len(nodes)}"
         nodes.append(
@@ -90,7 +92,7 @@ def pasts(batch: int = 1, capacity: int = 0) -> dict[str, np.ndarray]:
     return {f"past.{c}": np.zeros((batch, KV_HEADS, capacity, SIZE), np.float32) for c in CACHES}
 
 
-def expected(tokens: np.ndarray, **attention: int) -> list[np.ndarray]:
+def expected(tokens: np.ndarray, **attention: Any) -> list[np.ndarray]:
     """ONNX Runtime's logits and caches for whole sequences."""
     inputs = feeds(tokens, tokens.shape[1]) | pasts(len(tokens))
     return graphs.run_peer(model(**attention), list(inputs.values()))

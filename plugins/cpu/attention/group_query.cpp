@@ -210,7 +210,8 @@ class Step {
       if (position >= start && position < start + plan_.tokens) {
         read(kKey + which, row, index % plan_.key_heads, position - start, target);
       } else if (position - origin < plan_.past) {
-        std::copy_n(floats(past) + ((position - origin) * past.row_stride), plan_.size, target);
+        std::memmove(target, floats(past) + ((position - origin) * past.row_stride),
+                     plan_.size * sizeof(float));
       } else {
         std::fill_n(target, plan_.size, 0.0F);
       }
@@ -225,13 +226,17 @@ class Step {
     const auto from = [&](size_t first) {
       return cache.block(first, 0, plan_.present - first, plan_.size);
     };
-    if (plan_.slides) {
+    const bool in_place =
+        call_.input(kPastKey + which).data() == call_.output(kPresentKey + which).data();
+    if (plan_.slides && in_place && !is_staged(row) && plan_.oldest(start) == plan_.oldest(end)) {
+      fill(which, index, start, end, from(start - plan_.oldest(start)));
+    } else if (plan_.slides) {
       if (is_staged(row)) fill(which, index, first_seen(start), end, staged(which, index));
       const size_t origin = plan_.oldest(end_of(row));
       fill(which, index, origin, end_of(row), cache);
       const Matrix unused = from(end_of(row) - origin);
       std::fill_n(floats(unused), unused.rows * plan_.size, 0.0F);
-    } else if (call_.input(kPastKey + which).data() == call_.output(kPresentKey + which).data()) {
+    } else if (in_place) {
       fill(which, index, start, end, from(start));
       const size_t added = std::max(end, plan_.past);
       fill(which, index, added, plan_.present, from(added));
@@ -277,8 +282,6 @@ class Step {
 class GroupQuery {
  public:
   explicit GroupQuery(bp::Call& call) {
-    // Dropping old tokens in place would spoil the state of a run that then fails.
-    if (call.get_int("sliding_window_cache") != 0) return;
     for (const size_t i : {0, 1})
       call.reuse(call.output(kPresentKey + i), call.input(kPastKey + i), BP_REUSE_APPEND);
   }

@@ -103,7 +103,7 @@ def _settings(providers: Any, provider_options: Any) -> list[tuple[str, Mapping[
     """Each provider's name, with its options."""
     listed = []
     for index, item in enumerate(_listed(providers, "providers", "a list of providers")):
-        pair = (item, {}) if isinstance(item, str) else item
+        pair: Any = (item, {}) if isinstance(item, str) else item
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2
         fits = is_pair and isinstance(pair[0], str) and isinstance(pair[1], Mapping)
         _require(fits, f"providers[{index}]", "a name, or a name and a mapping", item)

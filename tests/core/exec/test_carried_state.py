@@ -5,6 +5,7 @@ from collections import Counter
 import backplane as bp
 import numpy as np
 import pytest
+from onnx import helper
 from support import build, decoder, graphs
 
 TOKENS = np.random.default_rng(0).integers(0, decoder.VOCABULARY, (3, 150))
@@ -136,6 +137,23 @@ def test_a_sliding_cache_matches_a_window_and_cannot_be_cut_once_it_has_slid():
         np.testing.assert_allclose(logits[:, 0], wanted[:, end - 1], atol=1e-4)
     with pytest.raises(bp.Error, match="may have dropped tokens"):
         context.truncate(10)
+
+
+@pytest.mark.parametrize("past", [9, 12])
+def test_a_failed_step_leaves_a_sliding_cache_as_it_was(past):
+    model = decoder.model(local_window_size=8, sliding_window_cache=1)
+    # A lookup after the last layer, which an index out of range fails.
+    model.graph.node.append(helper.make_node("Gather", ["logits", "pick"], ["picked"], axis=2))
+    model.graph.input.append(graphs.port("pick", np.array(0)))
+    model.graph.output.append(helper.make_empty_tensor_value_info("picked"))
+    context = decoder.context(bp.Runtime().compile(bp.Model.parse(model.SerializeToString())))
+    context.bind("pick", np.array(0))
+    context.run(decoder.feeds(TOKENS[:1, :past], past) | decoder.pasts(1, 12))
+    with pytest.raises(bp.Error, match="out of range"):
+        context.run(decoder.feeds(TOKENS[1:2, :1], past + 1) | {"pick": np.array(999)})
+    logits = context.run(decoder.feeds(TOKENS[:1, past : past + 1], past + 1))[0].numpy()
+    wanted = decoder.expected(TOKENS[:1, : past + 1], local_window_size=8)[0]
+    np.testing.assert_allclose(logits, wanted[:, past:], atol=1e-4)
 
 
 @pytest.mark.parametrize("length", ["mask", "inputs"])

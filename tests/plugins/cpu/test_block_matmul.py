@@ -143,3 +143,36 @@ def test_a_decoder_with_a_tied_table_loses_only_the_rounding():
     logits = program.run(decoder.feeds(tokens, 9) | decoder.pasts())[0].numpy()
     wanted = decoder.expected(tokens)[0]
     assert 1e-4 < np.abs(logits - wanted).max() / np.abs(wanted).max() < 3e-2
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("before", ["RMSNormalization", "Mul", "broadcast"])
+def test_a_norm_or_a_gate_before_the_product_is_fused(before, rows):
+    (codes, scales, _), weights, sizes = layer(300, 40)
+    x = graphs.floats(rows, 300)
+    factors = graphs.floats(*{"Mul": (2, rows, 300)}.get(before, (2, 300)))[1]
+    nodes = [
+        onnx.helper.make_node("Mul" if before == "broadcast" else before, ["x", "factors"], ["a"]),
+        onnx.helper.make_node(
+            "MatMulNBits",
+            ["a", "codes", "scales"],
+            ["y"],
+            domain="com.microsoft",
+            accuracy_level=4,
+            **sizes,
+        ),
+    ]
+    stored = [
+        onnx.numpy_helper.from_array(codes, "codes"),
+        onnx.numpy_helper.from_array(scales, "scales"),
+    ]
+    model = graphs.model(
+        nodes, [graphs.port("x", x), graphs.port("factors", factors)], opset=23, initializer=stored
+    )
+    scaled = (
+        x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) if before == "RMSNormalization" else x
+    )
+    for setup in SETUPS:
+        [y], plan = library.run_with_plan(model, [x, factors], device="cpu", **setup)
+        np.testing.assert_allclose(y, rounded(scaled * factors, 32) @ weights.T, atol=1e-4)
+        assert bool(plan["nodes"][0]["fused_into"]) == (before != "broadcast")
