@@ -30,9 +30,9 @@ bp_status bp_plan_create(const bp_runtime* runtime, const bp_model* model, const
     const auto& parsed = required(model, "model").model;
     const bp::Options all = bp::plan_options(owner, bp::to_options(options, num_options));
     std::vector<bp::DevicePtr> devices;
-    result = new bp_plan{bp::make_plan(target == nullptr
-                                           ? bp::request_plan(owner, parsed, all, false, devices)
-                                           : bp::request_plan(owner, parsed, all, target))};
+    result = new bp_plan{bp::first_plan(target == nullptr
+                                            ? bp::request_plan(owner, parsed, all, false, devices)
+                                            : bp::request_plan(owner, parsed, all, target))};
   });
 }
 

@@ -1,7 +1,10 @@
 // Programs and contexts.
+#include <backplane/compile.h>
+
 #include "api/boundary.hpp"
 #include "api/call_tensors.hpp"
 #include "api/model.hpp"
+#include "cache/cache.hpp"
 #include "exec/held_context.hpp"
 
 using bp::guard;
@@ -99,6 +102,36 @@ bp_status bp_program_plan(const bp_program* program, bp_plan** plan) {
   return guard([&] {
     bp_plan*& result = required(plan, "plan");
     result = new bp_plan{required(program, "program").program->plan()};
+  });
+}
+
+bp_status bp_program_dim_sizes(const bp_program* program, const char* name, const int64_t** sizes,
+                               size_t* count) {
+  return guard([&] {
+    const int64_t*& first = required(sizes, "sizes");
+    const auto offered =
+        required(program, "program").program->dims().sizes(&required(name, "name"));
+    required(count, "count") = offered.size();
+    first = offered.data();
+  });
+}
+
+bp_status bp_program_cache_entries(const bp_program* program,
+                                   void (*visit)(void* user, const bp_cache_entry* entry),
+                                   void* user) {
+  using Outcome = bp::Cache::Outcome;
+  static_assert(static_cast<int>(Outcome::found) == BP_ENTRY_FOUND &&
+                static_cast<int>(Outcome::stored) == BP_ENTRY_STORED &&
+                static_cast<int>(Outcome::failed) == BP_ENTRY_FAILED);
+  return guard([&] {
+    required(visit, "visit");
+    const bp::Cache* cache = required(program, "program").program->cache();
+    if (cache == nullptr) return;
+    for (const auto& [file, record] : cache->records()) {
+      const bp_cache_entry entry{sizeof entry, file.c_str(), record.bytes,
+                                 static_cast<int32_t>(record.outcome), record.reason.c_str()};
+      visit(user, &entry);
+    }
   });
 }
 

@@ -5,13 +5,14 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/dim_options.hpp"
 #include "base/error.hpp"
 
 namespace bp {
 namespace {
 
-constexpr std::array<std::string_view, 7> kPlanKeys = {"device",  "strict", "precision", "weigh",
-                                                       "rewrite", "guard",  "last_only"};
+constexpr std::array<std::string_view, 8> kPlanKeys = {"device",  "strict", "precision", "weigh",
+                                                       "rewrite", "guard",  "last_only", "cache"};
 constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};
 
 template <class Keys>
@@ -22,6 +23,7 @@ bool has(const Keys& keys, std::string_view key) {
 std::vector<std::string> plan_keys() {
   std::vector<std::string> keys(kPlanKeys.begin(), kPlanKeys.end());
   keys.push_back(concat(kPinPrefix, "NODE"));
+  keys.push_back(concat(kDimPrefix, "NAME"));
   return keys;
 }
 
@@ -40,6 +42,7 @@ void check_plan_values(const Options& options) {
   option_flag(options, "rewrite", true);
   option_flag(options, "guard", false);
   option_choice(options, "precision", {"exact", "bf16", "f16", "tf32"}, 0);
+  read_dim_options(options);
   for (const auto& option : options) {
     const bool names_devices = option.first == "device" || option.first.starts_with(kPinPrefix);
     if (names_devices && split(option.second, ',').empty()) bad_value(option, "a device's name");
@@ -89,7 +92,10 @@ std::optional<size_t> parse_count(std::string_view text) {
 }
 
 bool is_plan_option(std::string_view key) {
-  return has(kPlanKeys, key) || (key.starts_with(kPinPrefix) && key != kPinPrefix);
+  const auto extends = [&](std::string_view prefix) {
+    return key.starts_with(prefix) && key != prefix;
+  };
+  return has(kPlanKeys, key) || extends(kPinPrefix) || extends(kDimPrefix);
 }
 
 void check_plan_options(const Options& options) {

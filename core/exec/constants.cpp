@@ -136,8 +136,9 @@ class GraphConstants::Operands : public ConstantSource {
 };
 
 GraphConstants::GraphConstants(const GraphPlan& plan, const Uses& uses,
-                               std::span<const DevicePtr> devices, ConstantBuffers& buffers)
-    : plan_(plan), devices_(devices), buffers_(buffers), uses_(uses) {}
+                               std::span<const DevicePtr> devices, ConstantBuffers& buffers,
+                               GraphCachePtr blobs)
+    : plan_(plan), devices_(devices), buffers_(buffers), blobs_(std::move(blobs)), uses_(uses) {}
 
 ConstantPtr GraphConstants::constant(ValueId value) {
   const Value& known = plan_.graph[value];
@@ -234,7 +235,7 @@ void GraphConstants::compute_node(int32_t index, Computed& computed) {
 void GraphConstants::run_kernel(int32_t index, Computed& computed) {
   const Placement& placement = plan_.placements[index];
   Kernel kernel(devices_[placement.target], plan_,
-                {{index}, index, *placement.row->kernel, false, {}});
+                {{index}, index, *placement.row->kernel, false, {}}, blobs_);
   Frame frame;
   std::shared_ptr<const KernelState> specialized;
   bool empty = true;

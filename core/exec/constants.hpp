@@ -32,7 +32,7 @@ std::vector<BufferPtr> hold_weights(const GraphPlan& plan, ConstantBuffers& buff
 class GraphConstants : public ConstantSource {
  public:
   GraphConstants(const GraphPlan& plan, const Uses& uses, std::span<const DevicePtr> devices,
-                 ConstantBuffers& buffers);
+                 ConstantBuffers& buffers, GraphCachePtr blobs);
 
   /// The result may refer to this object. Loading it may throw Refused.
   ConstantPtr constant(ValueId value) override;
@@ -50,6 +50,7 @@ class GraphConstants : public ConstantSource {
   const GraphPlan& plan_;
   std::span<const DevicePtr> devices_;
   ConstantBuffers& buffers_;
+  GraphCachePtr blobs_;
   const Uses& uses_;
   std::unordered_map<ValueId, ConstantPtr> lazy_;
   Computed kept_;

@@ -71,7 +71,8 @@ Context::Runner& Context::runner_for(const Program::ExecutablePtr& executable,
     runners_.splice(runners_.begin(), runners_, found);
     return *found;
   }
-  if (runners_.size() == kCachedRunners) {
+  // Each further combination of fixed sizes has a plan, and perhaps one for its refusals.
+  if (runners_.size() == kCachedRunners + (2 * (program_.dims().combinations() - 1))) {
     streams_.abandon();
     runners_.pop_back();
   }
@@ -122,6 +123,7 @@ void Context::gather_inputs(const RunArguments& arguments) {
   carried_.supply(inputs_);
   check_inputs(model, inputs_, *program_.runtime());
   carried_.make_room(inputs_);
+  variant_.combination = program_.dims().choose(inputs_);
   variant_.fed.clear();
   variant_.ranks.clear();
   variant_.untied = variant_.as_written = false;

@@ -131,7 +131,9 @@ std::shared_ptr<Program> EagerOps::program_for(std::string_view op, const Attrib
   Options options = runtime_->options();
   options["device"] = device != nullptr ? device->name() : kHostDevices;
   options.erase("last_only");
-  std::erase_if(options, [](const auto& option) { return option.first.starts_with(kPinPrefix); });
+  std::erase_if(options, [](const auto& option) {
+    return option.first.starts_with(kPinPrefix) || option.first.starts_with(kDimPrefix);
+  });
   auto program = make_program(runtime_, one_node(op, attributes, inputs, outputs), options);
   decltype(programs_) dropped;
   const std::scoped_lock lock(mutex_);

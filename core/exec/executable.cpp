@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interrupt.hpp"
+#include "cache/keys.hpp"
 
 namespace bp {
 namespace {
@@ -162,10 +163,12 @@ size_t estimate_bytes(const GraphPlan& main) {
 }  // namespace
 
 Executable::Executable(std::shared_ptr<const Plan> plan, std::vector<DevicePtr> devices,
-                       ConstantBuffers& buffers)
+                       ConstantBuffers& buffers, Cache* cache, bool lasting)
     : plan_(std::move(plan)),
       devices_(std::move(devices)),
       buffers_(buffers),
+      cache_(cache),
+      lasting_(lasting),
       ties_(*plan_->model),
       guarded_(option_flag(plan_->options, "guard", false)),
       bytes_(estimate_bytes(plan_->main)) {
@@ -176,7 +179,9 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::vector<DevicePtr> 
 
 PreparedGraph Executable::prepare(const GraphPlan& plan, Refused& refused) const {
   PreparedGraph prepared(plan);
-  GraphConstants constants(plan, prepared.uses, devices_, buffers_);
+  const GraphCachePtr blobs =
+      cache_ == nullptr ? nullptr : std::make_shared<GraphCache>(*cache_, plan.graph);
+  GraphConstants constants(plan, prepared.uses, devices_, buffers_, blobs);
   for (const Segment& segment : plan.segments) {
     PreparedSegment& current = prepared.segments.emplace_back();
     current.segment = &segment;
@@ -185,7 +190,8 @@ PreparedGraph Executable::prepare(const GraphPlan& plan, Refused& refused) const
       const Placement& placement = plan.placements[step.lead];
       if (placement.role != Role::kernel) continue;
       poll_interrupt();
-      kernel = std::make_unique<Kernel>(devices_[placement.target], plan, step);
+      kernel = std::make_unique<Kernel>(devices_[placement.target], plan, step, blobs);
+      if (lasting_) kernel->make_lasting();
       try {
         kernel->prepare(constants);
       } catch (const Error& error) {

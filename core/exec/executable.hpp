@@ -10,6 +10,8 @@
 
 namespace bp {
 
+class Cache;
+
 struct PreparedSegment {
   /// A value that comes from outside the segment, and is not constant.
   struct Input {
@@ -62,10 +64,10 @@ struct PreparedGraph {
 
 class Executable {
  public:
-  /// `devices` match the plan's targets, and `buffers` must outlive this. Throws Refused, with
-  /// every refusal that it met.
+  /// `devices` match the plan's targets, and `buffers` and `cache`, which may be null, must outlive
+  /// this. Throws Refused, with every refusal that it met.
   Executable(std::shared_ptr<const Plan> plan, std::vector<DevicePtr> devices,
-             ConstantBuffers& buffers);
+             ConstantBuffers& buffers, Cache* cache, bool lasting);
 
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
   const PreparedGraph& main() const { return *main_; }
@@ -73,6 +75,8 @@ class Executable {
   const PreparedGraph& prepared(const Body& body) const;
   const DimTies& ties() const { return ties_; }
   bool guarded() const { return guarded_; }
+  /// Whether it is for fixed dimensions, so that nothing of it is to be made twice.
+  bool lasting() const { return lasting_; }
   /// About how much memory its kernels and their weights take.
   size_t bytes() const { return bytes_; }
   /// Calls `visit` for each kernel, those of prepared bodies too.
@@ -85,6 +89,8 @@ class Executable {
   std::shared_ptr<const Plan> plan_;
   std::vector<DevicePtr> devices_;
   ConstantBuffers& buffers_;
+  Cache* cache_;
+  bool lasting_;
   DimTies ties_;
   bool guarded_;
   size_t bytes_;

@@ -162,10 +162,11 @@ bool fits_as_written(const Model& model, std::span<const Tensor* const> inputs) 
 }
 
 std::shared_ptr<const Model> variant_model(const Model& model, const Variant& variant,
-                                           std::vector<std::string>& notes) {
+                                           const FixedDims& dims, std::vector<std::string>& notes) {
   constexpr size_t kShown = 4;
   auto result =
       std::make_shared<Model>(variant.fed.empty() ? model : with_fed_inputs(model, variant.fed));
+  dims.apply(variant.combination, *result, notes);
   std::vector<std::string> fed;
   for (const size_t index : variant.fed) fed.push_back(quote(model.optional_inputs[index].name));
   if (!fed.empty()) notes.push_back("this plan is for runs that feed " + join(fed, kShown));

@@ -5,6 +5,7 @@
 
 #include "device/runtime.hpp"
 #include "device/tensor.hpp"
+#include "exec/fixed_dims.hpp"
 #include "graph/model.hpp"
 
 namespace bp {
@@ -73,6 +74,7 @@ struct Variant {
   std::vector<std::pair<size_t, size_t>> ranks;
   bool untied = false;      ///< Dimensions with one name have two sizes.
   bool as_written = false;  ///< The shapes fit the file's nodes, but not an op made from several.
+  size_t combination = 0;   ///< Of the sizes of FixedDims.
 
   bool operator==(const Variant&) const = default;
 };
@@ -82,7 +84,7 @@ bool fits_as_written(const Model& model, std::span<const Tensor* const> inputs);
 
 /// The model as such runs need it. Adds what differs to `notes`, for the plan's report.
 std::shared_ptr<const Model> variant_model(const Model& model, const Variant& variant,
-                                           std::vector<std::string>& notes);
+                                           const FixedDims& dims, std::vector<std::string>& notes);
 
 /// Throws for a tensor on a device of another runtime.
 void check_owned(const Tensor& tensor, const Runtime& runtime, std::string_view name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/keys.hpp"
 #include "graph/op_table.hpp"
 
 namespace bp {
@@ -19,10 +20,13 @@ KernelState::~KernelState() {
   release_(device_->handle(), handle);
 }
 
-class Kernel::PrepareServices : public CallServices {
+class Kernel::PrepareServices : public CachingServices {
  public:
-  PrepareServices(Kernel& kernel, ConstantSource& source)
-      : kernel_(kernel), source_(source), loaded_(kernel.operands_.size()) {}
+  PrepareServices(Kernel& kernel, const Frame& frame, ConstantSource& source)
+      : CachingServices(kernel.blobs_.get(), *kernel.device_, kernel.step_, kernel.abi_, frame),
+        kernel_(kernel),
+        source_(source),
+        loaded_(kernel.operands_.size()) {}
 
   const void* constant(int32_t value) override {
     const ValueId id = kernel_.abi_.entry(value).value;
@@ -59,7 +63,19 @@ class Kernel::PrepareServices : public CallServices {
   std::vector<Bytes> loaded_;
 };
 
-Kernel::Kernel(DevicePtr device, const GraphPlan& plan, Step step)
+class Kernel::SpecializeServices : public CachingServices {
+ public:
+  SpecializeServices(const Kernel& kernel, const Frame& frame)
+      : CachingServices(kernel.blobs_.get(), *kernel.device_, kernel.step_, kernel.abi_, frame),
+        kernel_(kernel) {}
+
+  const void* constant(int32_t value) override { return kernel_.host_constant(value); }
+
+ private:
+  const Kernel& kernel_;
+};
+
+Kernel::Kernel(DevicePtr device, const GraphPlan& plan, Step step, GraphCachePtr blobs)
     : device_(std::move(device)),
       plan_(plan),
       step_(std::move(step)),
@@ -73,6 +89,7 @@ Kernel::Kernel(DevicePtr device, const GraphPlan& plan, Step step)
                                     const OpDef* def = plan.graph.nodes[n].def;
                                     return def != nullptr && def->is(kRandom);
                                   })),
+      blobs_(std::move(blobs)),
       prepared_(device_, step_.kernel.release) {}
 
 void Kernel::add_table_reuses() {
@@ -98,8 +115,8 @@ void Kernel::prepare(ConstantSource& constants) {
       operands_[i].constant_id = constants.constant(id)->id;
   }
   if (!step_.grouped) add_table_reuses();
-  PrepareServices services(*this, constants);
   const Frame known = frame([&](ValueId id) -> const Facts& { return plan_.graph[id].facts; });
+  PrepareServices services(*this, known, constants);
   bp_call arguments = call(known, nullptr, services);
   if (step_.kernel.prepare != nullptr) {
     const auto lock = device_->serialize();
@@ -116,6 +133,13 @@ void Kernel::prepare(ConstantSource& constants) {
   }
 }
 
+void Kernel::make_lasting() {
+  const bool settled = std::ranges::all_of(abi_.entries(), [&](const AbiGraph::Entry& entry) {
+    return entry.produced || plan_.graph[entry.value].facts.fixed_shape();
+  });
+  if (settled && step_.kernel.specialize != nullptr) lasting_ = std::make_unique<Lasting>();
+}
+
 Frame Kernel::frame(const std::function<const Facts&(ValueId)>& facts) const {
   Frame result(abi_, facts);
   for (size_t i = 0; i < operands_.size(); ++i) {
@@ -129,6 +153,18 @@ Frame Kernel::frame(const std::function<const Facts&(ValueId)>& facts) const {
   return result;
 }
 
+std::shared_ptr<const KernelState> Kernel::call_specialize(const Frame& frame) const {
+  auto state = std::make_shared<KernelState>(device_, step_.kernel.release);
+  SpecializeServices services(*this, frame);
+  const bp_call arguments = call(frame, nullptr, services);
+  const auto lock = device_->serialize();
+  const bp_status status =
+      step_.kernel.specialize(&arguments, &state->handle, &state->scratch_bytes);
+  if (status != BP_OK) state->handle = nullptr;
+  check(status, "specialize");
+  return state;
+}
+
 std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
                                                       std::span<const int64_t> elements) const {
   if (step_.kernel.specialize == nullptr) return nullptr;
@@ -136,12 +172,23 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
   size_t size = 0;
   for (size_t i = 0; i < operands_.size(); ++i) {
     if (operands_[i].constant_id != 0) continue;
-    key.push_back(frame[i].rank);
-    key.insert(key.end(), frame[i].shape, frame[i].shape + std::max(frame[i].rank, 0));
+    // The shapes inside a group follow from the rest, and would make a large group's key too long.
+    if (const AbiGraph::Entry& entry = abi_.entries()[i]; !entry.produced || entry.output) {
+      key.push_back(frame[i].rank);
+      key.insert(key.end(), frame[i].shape, frame[i].shape + std::max(frame[i].rank, 0));
+    }
     size_t count = 1;
     for (int32_t axis = 0; axis < frame[i].rank; ++axis)
       count *= std::max<int64_t>(frame[i].shape[axis], 0);
     size += count;
+  }
+  if (lasting_) {
+    const std::scoped_lock lock(lasting_->making);
+    if (!lasting_->state) {
+      lasting_->key = key;
+      lasting_->state = call_specialize(frame);
+    }
+    if (lasting_->key == key) return lasting_->state;
   }
   const size_t hash = std::hash<std::string_view>()(
       {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
@@ -156,16 +203,7 @@ std::shared_ptr<const KernelState> Kernel::specialize(const Frame& frame,
       entry.last_used = 0;
     }
   }
-  auto state = std::make_shared<KernelState>(device_, step_.kernel.release);
-  KernelServices services(*this);
-  const bp_call arguments = call(frame, nullptr, services);
-  {
-    const auto lock = device_->serialize();
-    const bp_status status =
-        step_.kernel.specialize(&arguments, &state->handle, &state->scratch_bytes);
-    if (status != BP_OK) state->handle = nullptr;
-    check(status, "specialize");
-  }
+  auto state = call_specialize(frame);
   if (key.size() > kLongestCachedKey) return state;
   // The entry that this replaces is released after the lock, which is never held across a plugin's
   // call.

@@ -6,6 +6,10 @@
 
 namespace bp {
 
+class GraphCache;
+/// Null for a program that has no cache.
+using GraphCachePtr = std::shared_ptr<GraphCache>;
+
 /// Thrown when devices turn down work after planning. The model is then planned again.
 struct Refused : std::exception {
   Refusals refusals;
@@ -49,10 +53,12 @@ class Kernel {
     int32_t how;
   };
 
-  Kernel(DevicePtr device, const GraphPlan& plan, Step step);
+  Kernel(DevicePtr device, const GraphPlan& plan, Step step, GraphCachePtr blobs);
 
   /// Calls `prepare`, and gives a buffer to each constant that was not packed.
   void prepare(ConstantSource& constants);
+  /// If the plan settles all its shapes, it will specialize once and keep that, even past `trim`.
+  void make_lasting();
   /// A frame with these facts, in which the constants have their buffers.
   Frame frame(const std::function<const Facts&(ValueId)>& facts) const;
   /// The state for the frame's shapes, and for `elements`, those of its variable shape inputs.
@@ -83,6 +89,7 @@ class Kernel {
 
  private:
   class PrepareServices;
+  class SpecializeServices;
   struct Operand {
     uint64_t constant_id = 0;
     bool packed = false;
@@ -99,7 +106,14 @@ class Kernel {
     std::shared_ptr<const KernelState> kept;
   };
 
+  struct Lasting {
+    CallMutex making;
+    std::vector<int64_t> key;
+    std::shared_ptr<const KernelState> state;
+  };
+
   void add_table_reuses();
+  std::shared_ptr<const KernelState> call_specialize(const Frame& frame) const;
   void check(bp_status status, const char* verb) const;
 
   DevicePtr device_;
@@ -109,13 +123,15 @@ class Kernel {
   std::vector<Operand> operands_;
   std::vector<Reuse> reuses_;
   bool random_;
+  GraphCachePtr blobs_;
   KernelState prepared_;
+  std::unique_ptr<Lasting> lasting_;
   mutable LeafMutex cache_mutex_;
   mutable std::vector<Cached> cache_;
   mutable uint64_t lookups_ = 0;
 };
 
-/// The services that every stage after `prepare` has.
+/// The services of `run`.
 class KernelServices : public CallServices {
  public:
   explicit KernelServices(const Kernel& kernel) : kernel_(kernel) {}

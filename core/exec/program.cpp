@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/cache.hpp"
 #include "exec/context.hpp"
 #include "exec/inputs.hpp"
 #include "report/target_file.hpp"
@@ -33,6 +34,19 @@ int index_of(PlanRequest& request, const Target& target) {
       std::ranges::find(request.targets, target.name, &Target::name) - request.targets.begin();
   if (index == std::ssize(request.targets)) request.targets.push_back(target);
   return static_cast<int>(index);
+}
+
+PlanRequest for_variant(PlanRequest request, const Variant& variant, const FixedDims& dims) {
+  if (variant == Variant{} && dims.empty()) return request;
+  request.model = variant_model(*request.model, variant, dims, request.notes);
+  if (variant.as_written) request.options["rewrite"] = "off";
+  return request;
+}
+
+bool has_static_inputs(const Model& model) {
+  return std::ranges::all_of(model.graph.inputs, [&](ValueId id) {
+    return model.graph[id].facts.fixed_shape().has_value();
+  });
 }
 
 }  // namespace
@@ -87,6 +101,10 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
   return request;
 }
 
+std::shared_ptr<const Plan> first_plan(const PlanRequest& request) {
+  return make_plan(for_variant(request, {}, FixedDims(*request.model, request.options)));
+}
+
 struct Program::Idle {
   explicit Idle(Program& program) : context(program) {}
 
@@ -98,7 +116,9 @@ Program::Program(RuntimePtr runtime, std::shared_ptr<const Model> model, const O
     : runtime_(std::move(runtime)),
       request_(request_plan(*runtime_, std::move(model), options, true, devices_)),
       ports_(*request_.model),
-      first_(build(request_)),
+      dims_(*request_.model, options),
+      cache_(Cache::open(*runtime_, options)),
+      first_(build(for_variant(request_, {}, dims_), !dims_.empty())),
       latest_(first_->plan()) {}
 
 Program::~Program() = default;
@@ -110,11 +130,12 @@ std::shared_ptr<Program> make_program(RuntimePtr runtime, std::shared_ptr<const 
   return program;
 }
 
-Program::ExecutablePtr Program::build(PlanRequest request) {
+Program::ExecutablePtr Program::build(PlanRequest request, bool lasting) {
   // Each round rules out at least one more placement, so this ends.
   for (;;) {
     try {
-      auto executable = std::make_shared<Executable>(make_plan(request), devices_, buffers_);
+      auto executable = std::make_shared<Executable>(make_plan(request), devices_, buffers_,
+                                                     cache_.get(), lasting);
       buffers_.forget_unused();
       log_rerouting(*executable->plan());
       return executable;
@@ -143,10 +164,13 @@ template <class Matches, class Make>
 Program::ExecutablePtr Program::further(const Matches& matches, const Make& make) {
   const auto find = [&]() -> ExecutablePtr {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(further_, matches);
-    if (found == further_.end()) return nullptr;
-    further_.splice(further_.begin(), further_, found);
-    return found->executable;
+    for (std::list<Further>* list : {&lasting_, &further_}) {
+      const auto found = std::ranges::find_if(*list, matches);
+      if (found == list->end()) continue;
+      list->splice(list->begin(), *list, found);
+      return found->executable;
+    }
+    return nullptr;
   };
   if (ExecutablePtr found = find()) return found;
   const std::scoped_lock building(building_);
@@ -156,6 +180,10 @@ Program::ExecutablePtr Program::further(const Matches& matches, const Make& make
   ExecutablePtr made = entries.front().executable;
   const size_t limit = std::max(kFurtherBytes, kFurtherCopies * made->bytes());
   const std::scoped_lock lock(mutex_);
+  if (made->lasting()) {
+    lasting_.splice(lasting_.begin(), entries);
+    return made;
+  }
   further_.splice(further_.begin(), entries);
   size_t bytes = 0;
   for (const Further& entry : further_) bytes += entry.executable->bytes();
@@ -168,13 +196,13 @@ Program::ExecutablePtr Program::further(const Matches& matches, const Make& make
 
 Program::ExecutablePtr Program::executable(const Variant& variant) {
   if (variant == Variant{}) return first_;
-  return further([&](const Further& entry) { return entry.variant == variant; },
-                 [&] {
-                   PlanRequest request = request_;
-                   request.model = variant_model(model(), variant, request.notes);
-                   if (variant.as_written) request.options["rewrite"] = "off";
-                   return Further{variant, {}, build(std::move(request))};
-                 });
+  return further(
+      [&](const Further& entry) { return entry.variant == variant; },
+      [&] {
+        // The sets of fed inputs and of ranks have no bound.
+        const bool lasting = !dims_.empty() && variant.fed.empty() && variant.ranks.empty();
+        return Further{variant, {}, build(for_variant(request_, variant, dims_), lasting)};
+      });
 }
 
 Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusals& refusals) {
@@ -187,11 +215,14 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
   return further(same, [&] {
     PlanRequest request = static_cast<const PlanRequest&>(*failed.plan());
     request.refusals = all;
-    return Further{std::nullopt, all, build(std::move(request))};
+    // With a free dimension, each shape might meet other refusals.
+    const bool lasting = failed.lasting() && has_static_inputs(*request.model);
+    return Further{std::nullopt, all, build(std::move(request), lasting)};
   });
 }
 
 bool Program::keeps(const Executable& executable) const {
+  if (executable.lasting()) return true;
   const std::scoped_lock lock(mutex_);
   return &executable == first_.get() || std::ranges::any_of(further_, [&](const Further& entry) {
     return entry.executable.get() == &executable;
@@ -235,7 +266,12 @@ void Program::run(const RunArguments& arguments) {
 }
 
 void Program::trim() {
-  first_->each_kernel(&Kernel::trim);
+  std::vector<ExecutablePtr> staying{first_};
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const Further& entry : lasting_) staying.push_back(entry.executable);
+  }
+  for (const ExecutablePtr& executable : staying) executable->each_kernel(&Kernel::trim);
   std::list<Further> plans;
   std::list<Idle> contexts;
   const std::scoped_lock lock(mutex_);

@@ -22,6 +22,9 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
 PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
                          const Options& options, const std::string& target);
 
+/// The plan that a program would start with.
+std::shared_ptr<const Plan> first_plan(const PlanRequest& request);
+
 class Program {
  public:
   using ExecutablePtr = std::shared_ptr<const Executable>;
@@ -34,6 +37,9 @@ class Program {
   const RuntimePtr& runtime() const { return runtime_; }
   const Model& model() const { return *request_.model; }
   const PortNames& ports() const { return ports_; }
+  const FixedDims& dims() const { return dims_; }
+  /// Null if it has none.
+  const Cache* cache() const { return cache_.get(); }
   /// What a run with such inputs tries first.
   ExecutablePtr executable(const Variant& variant);
   /// Whether it is the first plan or a cached one.
@@ -56,7 +62,7 @@ class Program {
   };
   struct Idle;
 
-  ExecutablePtr build(PlanRequest request);
+  ExecutablePtr build(PlanRequest request, bool lasting);
   /// The cached plan that `matches`, or else the one that `make` gives.
   template <class Matches, class Make>
   ExecutablePtr further(const Matches& matches, const Make& make);
@@ -68,12 +74,15 @@ class Program {
   std::vector<DevicePtr> devices_;
   PlanRequest request_;
   PortNames ports_;
+  FixedDims dims_;
+  std::unique_ptr<Cache> cache_;
   ConstantBuffers buffers_;
   ExecutablePtr first_;
   CallMutex building_;       ///< So that threads which need one plan make it once.
-  mutable LeafMutex mutex_;  ///< Guards the next four. In the lists, the latest used comes first.
+  mutable LeafMutex mutex_;  ///< Guards the next five. In the lists, the latest used comes first.
   std::shared_ptr<const Plan> latest_;
   std::list<Further> further_;
+  std::list<Further> lasting_;  ///< Those that are never dropped.
   std::list<Idle> idle_;
   uint64_t runs_ = 0;
 

@@ -1,17 +1,22 @@
 find_package(CLI11 2.6 REQUIRED)
 
-# The template is compiled in, so that `backplane new` works wherever the program is moved.
+# The templates are compiled in, so that `backplane new` works wherever the program is moved.
 set(template_files "")
-foreach(name CMakeLists.txt README.md plugin.cpp)
-  set(path ${PROJECT_SOURCE_DIR}/sdk/template/${name})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  file(READ ${path} text)
-  string(APPEND template_files "{\"${name}\", R\"file(${text})file\"},\n")
+foreach(kind kernels device compiler)
+  foreach(name CMakeLists.txt README.md plugin.cpp)
+    set(path ${PROJECT_SOURCE_DIR}/sdk/template/${kind}/${name})
+    if(NOT EXISTS ${path})
+      set(path ${PROJECT_SOURCE_DIR}/sdk/template/${name})
+    endif()
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    file(READ ${path} text)
+    string(APPEND template_files "{\"${kind}\", \"${name}\", R\"file(${text})file\"},\n")
+  endforeach()
 endforeach()
 file(CONFIGURE OUTPUT template_files.inc CONTENT "@template_files@" @ONLY)
 
 add_executable(backplane_cli
-  bench.cpp check.cpp check_report.cpp compare.cpp inputs.cpp inspect.cpp main.cpp
+  bench.cpp check.cpp check_report.cpp compare.cpp compile.cpp inputs.cpp inspect.cpp main.cpp
   new.cpp output.cpp run.cpp settings.cpp)
 add_executable(Backplane::cli ALIAS backplane_cli)
 target_include_directories(backplane_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -58,7 +58,7 @@ Status bench(const Arguments& arguments) {
     const Runtime runtime(settings.runtime);
     program = runtime.compile(Model::load(arguments.subject, settings.model), "", settings.plan);
   });
-  const Inputs inputs = load_or_generate_inputs(program.model(), arguments);
+  const Inputs inputs = load_or_generate_inputs(program, arguments);
   const auto timed_run = [&] { return milliseconds([&] { program.run(inputs); }); };
 
   const double first_run = timed_run();

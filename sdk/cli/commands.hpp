@@ -27,6 +27,7 @@ struct Arguments {
   int threads = 0;
   std::vector<std::string> plugins;
   std::vector<std::string> settings;
+  std::string cache;  ///< It is among `settings` too.
 
   bool json = false;
   bool nodes = false;
@@ -42,6 +43,8 @@ struct Arguments {
   int runs = 20;
   double tolerance = -1;  ///< Negative: by dtype.
 
+  std::string kind = "kernels";
+
   std::string filter;
   std::string junit;
   double timeout = 120;  ///< In seconds.
@@ -50,6 +53,7 @@ struct Arguments {
 Status devices(const Arguments& arguments);
 Status ops(const Arguments& arguments);
 Status plan(const Arguments& arguments);
+Status compile(const Arguments& arguments);
 Status run(const Arguments& arguments);
 Status bench(const Arguments& arguments);
 Status compare(const Arguments& arguments);

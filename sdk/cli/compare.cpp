@@ -97,7 +97,6 @@ class Comparison {
       : settings_(arguments),
         runtime_(settings_.runtime),
         model_(Model::load(arguments.subject, settings_.model)),
-        inputs_(load_or_generate_inputs(model_, arguments)),
         asked_tolerance_(arguments.tolerance),
         tolerance_(tolerance_for(arguments.precision)) {
     settings_.plan.emplace_back("weigh", "off");
@@ -105,9 +104,10 @@ class Comparison {
 
   double tolerance() const { return asked_tolerance_ < 0 ? tolerance_ : asked_tolerance_; }
 
-  /// The nodes that kernels compute, as they were placed in a whole run.
-  Nodes computed_nodes() {
+  /// Settles the inputs. Returns the nodes that kernels compute, as a whole run placed them.
+  Nodes computed_nodes(const Arguments& arguments) {
     const Program program = runtime_.compile(model_, "", settings_.plan);
+    inputs_ = load_or_generate_inputs(program, arguments);
     program.run(inputs_);
     remark(program.plan().report());
     Nodes nodes = planned_nodes(program.plan());
@@ -181,7 +181,7 @@ std::string narrow(Comparison& comparison, const Nodes& nodes, Difference& depar
 
 Status compare(const Arguments& arguments) {
   Comparison comparison(arguments);
-  const Nodes nodes = comparison.computed_nodes();
+  const Nodes nodes = comparison.computed_nodes(arguments);
   const std::vector<Difference> list = comparison.differences(kernel_ends(nodes));
   const std::string limit = "(the tolerance is " + number_text(comparison.tolerance(), 3) + ")";
   if (auto departure = comparison.first_departure(list)) {

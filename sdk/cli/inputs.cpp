@@ -1,5 +1,7 @@
 #include "inputs.hpp"
 
+#include <backplane/compile.h>
+
 #include <cctype>
 #include <charconv>
 #include <map>
@@ -20,6 +22,8 @@ constexpr int64_t kLargestSize = INT64_MAX / 2;
 constexpr int kLargestTokenId = 9;  // Below the size of any vocabulary.
 
 using Ports = std::vector<Port>;
+/// By input, or for the sizes of dimensions, by their names.
+using Shapes = std::map<std::string, Shape>;
 
 /// What the inputs that were given say about those to generate.
 struct Sizes {
@@ -155,9 +159,9 @@ Tensor generate(const Port& port, const Shape& shape, std::mt19937& random) {
 }
 
 /// The shapes that the flags settle, by input.
-std::map<std::string, Shape> given_shapes(const Ports& ports, const Inputs& inputs,
-                                          const std::vector<std::string>& flags) {
-  std::map<std::string, Shape> shapes;
+Shapes given_shapes(const Ports& ports, const Inputs& inputs,
+                    const std::vector<std::string>& flags) {
+  Shapes shapes;
   for (const auto& [name, tensor] : inputs) shapes[name] = tensor.shape();
   for (const std::string& flag : flags) {
     const auto [port, text] = split_flag(ports, flag);
@@ -166,6 +170,76 @@ std::map<std::string, Shape> given_shapes(const Ports& ports, const Inputs& inpu
     }
   }
   return shapes;
+}
+
+Sizes given_sizes(const Ports& ports, const Shapes& shapes) {
+  Sizes sizes;
+  for (const Port& port : ports) {
+    const auto given = shapes.find(port.name);
+    if (given != shapes.end()) learn_sizes(port, given->second, sizes);
+  }
+  return sizes;
+}
+
+/// What the options `dim.NAME` offer.
+Shapes offered_sizes(const Program& program) {
+  Shapes offered;
+  for (const Port& port : program.model().inputs()) {
+    for (const std::string& name : port.dim_names) {
+      const int64_t* sizes = nullptr;
+      size_t count = 0;
+      detail::check(bp_program_dim_sizes(program.get(), name.c_str(), &sizes, &count));
+      if (count > 0) offered[name].assign(sizes, sizes + count);
+    }
+  }
+  return offered;
+}
+
+/// Adds the inputs that are missing.
+void generate_rest(const Ports& ports, const Shapes& shapes, Sizes sizes, Inputs& inputs) {
+  std::mt19937 random;
+  std::vector<std::string> made;
+  for (const Port& port : missing_ports(ports, inputs)) {
+    const auto given = shapes.find(port.name);
+    const Shape shape = given == shapes.end() ? default_shape(port, sizes) : given->second;
+    inputs.emplace_back(port.name, generate(port, shape, random));
+    made.push_back(printable(port.name) + " " + type_text(inputs.back().second));
+  }
+  if (!made.empty()) remark("Generated " + join(made, kNamesShown));
+}
+
+std::vector<std::string> free_dims(const Ports& ports, const Shapes& shapes, const Sizes& sizes,
+                                   const Shapes& offered) {
+  std::vector<std::string> free;
+  std::set<std::string> seen;
+  for (const Port& port : ports) {
+    if (shapes.contains(port.name)) continue;
+    if (!port.has_shape) free.push_back("the shape of " + quote(port.name));
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+      const std::string& name = port.dim_names[axis];
+      if (port.shape[axis] >= 0 || offered.contains(name)) continue;
+      if (name.empty()) {
+        free.push_back(concat("axis ", axis, " of ", quote(port.name)));
+      } else if (!sizes.by_name.contains(name) && seen.insert(name).second) {
+        free.push_back(quote(name));
+      }
+    }
+  }
+  return free;
+}
+
+/// Gives a dimension another of its sizes. A shape with a size that is not on offer keeps it, for
+/// the run to refuse.
+void resize(const Ports& ports, const Shapes::value_type& dim, int64_t size, Shapes& shapes) {
+  for (const Port& port : ports) {
+    const auto given = shapes.find(port.name);
+    if (given == shapes.end() || given->second.size() != port.dim_names.size()) continue;
+    for (size_t axis = 0; axis < port.dim_names.size(); ++axis) {
+      int64_t& extent = given->second[axis];
+      if (port.dim_names[axis] == dim.first && std::ranges::count(dim.second, extent) > 0)
+        extent = size;
+    }
+  }
 }
 
 }  // namespace
@@ -180,25 +254,43 @@ Inputs load_inputs(const Model& model, const Arguments& arguments) {
   return inputs;
 }
 
-Inputs load_or_generate_inputs(const Model& model, const Arguments& arguments) {
-  const Ports ports = model.inputs();
-  Inputs inputs = load_files(model, arguments.inputs);
-  const auto shapes = given_shapes(ports, inputs, arguments.shapes);
-  Sizes sizes;
-  for (const Port& port : ports) {
-    const auto given = shapes.find(port.name);
-    if (given != shapes.end()) learn_sizes(port, given->second, sizes);
-  }
-  std::mt19937 random;
-  std::vector<std::string> made;
-  for (const Port& port : missing_ports(ports, inputs)) {
-    const auto given = shapes.find(port.name);
-    const Shape shape = given == shapes.end() ? default_shape(port, sizes) : given->second;
-    inputs.emplace_back(port.name, generate(port, shape, random));
-    made.push_back(printable(port.name) + " " + type_text(inputs.back().second));
-  }
-  if (!made.empty()) remark("Generated " + join(made, kNamesShown));
+Inputs load_or_generate_inputs(const Program& program, const Arguments& arguments) {
+  const Ports ports = program.model().inputs();
+  Inputs inputs = load_files(program.model(), arguments.inputs);
+  const Shapes shapes = given_shapes(ports, inputs, arguments.shapes);
+  Sizes sizes = given_sizes(ports, shapes);
+  for (const auto& [name, offered] : offered_sizes(program))
+    sizes.by_name.emplace(name, offered[0]);
+  generate_rest(ports, shapes, std::move(sizes), inputs);
   return inputs;
+}
+
+std::vector<std::string> each_known_inputs(const Program& program, const Arguments& arguments,
+                                           const std::function<void(const Inputs&)>& visit) {
+  const Ports ports = program.model().inputs();
+  const Inputs files = load_files(program.model(), arguments.inputs);
+  Shapes shapes = given_shapes(ports, files, arguments.shapes);
+  Sizes sizes = given_sizes(ports, shapes);
+  Shapes offered = offered_sizes(program);
+  // A file has the one size that it has.
+  const Sizes of_files = given_sizes(ports, given_shapes(ports, files, {}));
+  std::erase_if(offered, [&](const auto& dim) { return of_files.by_name.contains(dim.first); });
+  std::vector<std::string> free = free_dims(ports, shapes, sizes, offered);
+  size_t combinations = free.empty() ? 1 : 0;
+  for (const auto& dim : offered) combinations *= dim.second.size();
+  for (size_t combination = 0; combination < combinations; ++combination) {
+    size_t rest = combination;
+    for (const auto& dim : offered) {
+      const int64_t size = dim.second[rest % dim.second.size()];
+      rest /= dim.second.size();
+      sizes.by_name[dim.first] = size;
+      resize(ports, dim, size, shapes);
+    }
+    Inputs inputs = files;
+    generate_rest(ports, shapes, sizes, inputs);
+    visit(inputs);
+  }
+  return free;
 }
 
 }  // namespace backplane::cli

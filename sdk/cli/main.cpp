@@ -82,6 +82,7 @@ class CommandLine {
     add_devices();
     add_ops();
     add_plan();
+    add_compile();
     add_run();
     add_bench();
     add_compare();
@@ -110,6 +111,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       throw UsageError(error.what());
     }
+    if (!arguments_.cache.empty()) arguments_.settings.push_back("cache=" + arguments_.cache);
     if (action_ != nullptr) return action_(arguments_);
     remark(app_.help());
     return kWrongUsage;
@@ -177,6 +179,10 @@ class CommandLine {
         ->check(pair("KEY=VALUE"));
   }
 
+  CLI::Option* cache_flag() {
+    return option("--cache", "DIR", arguments_.cache, "Keep what plugins compile in this folder");
+  }
+
   void model_flags() {
     subject("MODEL", "An ONNX file");
     option("--device", "LIST", arguments_.device,
@@ -184,6 +190,7 @@ class CommandLine {
     command_->add_flag("--strict", arguments_.strict, "Fail instead of rerouting a node");
     option("--precision", "MODE", arguments_.precision, "exact (default), bf16, f16 or tf32")
         ->check(CLI::IsMember({"exact", "bf16", "f16", "tf32"}).description(""));
+    cache_flag();
     runtime_flags();
   }
 
@@ -224,6 +231,16 @@ class CommandLine {
     CLI::Option* nodes =
         command_->add_flag("--nodes", arguments_.nodes, "Print every node")->excludes(json);
     command_->add_flag("--dot", arguments_.dot, "Print a Graphviz graph")->excludes(json, nodes);
+  }
+
+  void add_compile() {
+    command("compile", compile, "Fill a cache, for every shape of a model that is known",
+            "  backplane compile model.onnx --device acme --cache compiled\n"
+            "  backplane compile bert.onnx --cache compiled --set dim.batch=1,8 --set dim.seq=128");
+    model_flags();
+    command_->get_option("--cache")->required();
+    generated_input_flags();
+    json_flag();
   }
 
   void add_run() {
@@ -273,6 +290,7 @@ class CommandLine {
     option("--device", "DEVICE", arguments_.device, "Which of the plugin's devices (default: 0)");
     option("--filter", "PATTERN", arguments_.filter,
            "Only these cases: an op, or OP/DTYPES/CASE with * and ?");
+    cache_flag();
     option("--junit", "FILE", arguments_.junit, "Also write the results as JUnit XML");
     option("--timeout", "SECONDS", arguments_.timeout, "When a case counts as hung")
         ->check(within(0.001, kLongestTimeout))
@@ -282,8 +300,11 @@ class CommandLine {
   }
 
   void add_new() {
-    command("new", create_project, "Start a plugin project in ./NAME", "  backplane new acme");
+    command("new", create_project, "Start a plugin project in ./NAME",
+            "  backplane new acme\n  backplane new acme --kind compiler");
     subject("NAME", "Lower-case letters, digits and '_'");
+    option("--kind", "KIND", arguments_.kind, "kernels (default), device or compiler")
+        ->check(CLI::IsMember({"kernels", "device", "compiler"}).description(""));
   }
 
   CLI::App app_;

@@ -10,11 +10,12 @@ namespace {
 namespace fs = std::filesystem;
 
 struct TemplateFile {
+  const char* kind;
   const char* name;
   const char* text;
 };
 
-/// The files of sdk/template, which describe a plugin called kTemplateName.
+/// The files of sdk/template, which describe plugins called kTemplateName.
 constexpr TemplateFile kTemplate[] = {
 #include "template_files.inc"
 };
@@ -24,8 +25,9 @@ constexpr size_t kLongestName = 32;
 
 /// Backplane's own plugins and words, and the targets that CMake keeps for itself.
 constexpr const char* kReserved[] = {
-    "all",    "auto",    "clean", "cpu",        "cuda",          "edit_cache", "help", "install",
-    "opencl", "package", "pin",   "preinstall", "rebuild_cache", "reference",  "sim",  "test"};
+    "all",        "auto",          "clean",     "cpu",    "cuda",    "dim",
+    "edit_cache", "help",          "install",   "opencl", "package", "pin",
+    "preinstall", "rebuild_cache", "reference", "sim",    "test"};
 
 void check_name(const std::string& name) {
   const bool well_formed =
@@ -68,6 +70,7 @@ Status create_project(const Arguments& arguments) {
   const std::string prefix = cmake_escaped(own_prefix());
   make_folder(name);
   for (const TemplateFile& file : kTemplate) {
+    if (file.kind != arguments.kind) continue;
     const std::string text = replace_all(file.text, kTemplateName, name);
     write_file(fs::path(name) / file.name, replace_all(text, kSdkPlaceholder, prefix));
   }
@@ -75,7 +78,7 @@ Status create_project(const Arguments& arguments) {
   const bool on_path = arguments.program.find('/') == std::string::npos;
   const std::string program =
       on_path ? arguments.program : fs::canonical("/proc/self/exe").string();
-  print("Made ./" + name + ", a plugin with one op. To build and check it:\n\n  cd " + name +
+  print("Made ./" + name + ", a working plugin. To build and check it:\n\n  cd " + name +
         "\n  cmake -B build && cmake --build build\n  " + shell_word(program) + " check build/" +
         name + ".so");
   return kSuccess;

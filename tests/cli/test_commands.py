@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from support import cli, model_text
 from support.build import BUILD, shell
 
-COMMANDS = ["devices", "ops", "plan", "run", "bench", "compare", "check", "new"]
+COMMANDS = ["devices", "ops", "plan", "compile", "run", "bench", "compare", "check", "new"]
 SIM = ["--set", "sim.devices=1", "--set", "sim.ops=MatMul", "--device", "sim"]
 X = model_text.noise(2, 3)
 W = model_text.noise(3, 4, seed=1)
@@ -48,6 +48,7 @@ def test_each_command_has_help_with_an_example(command):
         ("plan m.onnx --target build/acme.so", "--plugin FILE"),
         ("bench m.onnx --runs 1.5", "whole number"),
         ("run", "MODEL"),
+        ("new acme --kind npu", "npu"),
         ("devices --loud", "--loud"),
         ("devices --set threads", "KEY=VALUE"),
         ("devices --threads 0", "--threads"),

@@ -57,6 +57,36 @@ def test_a_resnet_runs_with_the_one_op_on_the_new_plugin(zebra, name):
     assert placed == {("Relu", "native"), ("Conv", "rerouted")}
 
 
+def checked_start(prefix, folder, kind):
+    """Makes, builds and checks a plugin of that kind. Returns the flags that use it."""
+    shell(prefix / "bin/backplane", "new", "zebra", "--kind", kind, cwd=folder)
+    assert not any("acme" in path.read_text() for path in (folder / "zebra").iterdir())
+    build_project(folder / "zebra", folder / "zebra/build")
+    output = shell(tool("CMAKE_CTEST_COMMAND"), "--test-dir", folder / "zebra/build", "--verbose")
+    assert re.search(r"zebra:0: [1-9]\d+ passed, 0 failed", output)
+    return ["--plugin", folder / "zebra/build/zebra.so", "--device", "zebra"]
+
+
+def test_a_new_device_passes_check_and_has_its_own_memory(prefix, tmp_path):
+    flags = checked_start(prefix, tmp_path, "device")
+    model = model_text.save(tmp_path, "(float[9] x) => (y) { y = Relu(x) }")
+    assert "2 transfers" in cli.backplane("bench", model, *flags, "--strict").stdout
+
+
+def test_a_new_compiler_passes_check_and_caches_its_groups(prefix, tmp_path):
+    flags = [*checked_start(prefix, tmp_path, "compiler"), "--cache", tmp_path / "cache"]
+    graph = """(float[N,5] x) => (y) {
+        a = Mul(x, w) b = Relu(a) elsewhere = Sin(b) c = Add(elsewhere, a) y = Mul(c, b)
+    }"""
+    x, w = model_text.noise(3, 5), model_text.noise(5, seed=1)
+    model = model_text.save(tmp_path, graph, w=w)
+    assert cli.backplane_json("compile", model, *flags, "--shape", "x=3x5")["stored"] == 2
+    flags += ["--set", "log=info", *cli.input_flags({"x": x}, tmp_path), "--output-dir", tmp_path]
+    assert "compiled" not in cli.backplane("run", model, *flags).stderr
+    b = np.maximum(x * w, 0)
+    np.testing.assert_allclose(cli.read_outputs(tmp_path)[0], (np.sin(b) + x * w) * b, atol=1e-5)
+
+
 def test_the_build_tree_is_an_sdk_too(tmp_path):
     relative = os.path.relpath(cli.BINARY, tmp_path)
     last_step = shell(relative, "new", "acme", cwd=tmp_path).splitlines()[-1]

@@ -43,15 +43,18 @@ Context::Context(cl_device_id device) : device_(device), context_(make_context(d
   outgoing_ = make_queue();
 }
 
+std::string Context::build_options() const {
+  // Some drivers print the number of warnings.
+  return "-w -DLANES=" + std::to_string(lanes_);
+}
+
 cl_program Context::program() {
   const std::lock_guard lock(building_);
   if (program_) return program_.get();
   const char* source = kProgram;
   auto made = create("make a program", cl().clCreateProgramWithSource, raw(), 1, &source, nullptr);
-  // Some drivers print the number of warnings.
-  const std::string options = "-w -DLANES=" + std::to_string(lanes_);
   const cl_int status =
-      cl().clBuildProgram(made.get(), 1, &device_, options.c_str(), nullptr, nullptr);
+      cl().clBuildProgram(made.get(), 1, &device_, build_options().c_str(), nullptr, nullptr);
   if (status == CL_BUILD_PROGRAM_FAILURE) {
     throw bp::Error(BP_FAILED, "the driver cannot compile the kernels: " +
                                    query_text(cl().clGetProgramBuildInfo, made.get(), device_,
@@ -60,6 +63,38 @@ cl_program Context::program() {
   check(status, "compile the kernels");
   program_ = std::move(made);
   return program_.get();
+}
+
+std::string Context::program_name() const {
+  return "kernels\n" + query_text(cl().clGetDeviceInfo, device_, CL_DRIVER_VERSION) + "\n" +
+         query_text(cl().clGetDeviceInfo, device_, CL_DEVICE_VERSION) + "\n" + build_options() +
+         "\n" + kProgram;
+}
+
+std::string Context::binary() {
+  const auto read = cl().clGetProgramInfo;
+  cl_program built = program();
+  size_t size = 0;
+  if (read(built, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr) != CL_SUCCESS) return "";
+  std::string bytes(size, '\0');
+  char* places[] = {bytes.data()};
+  return read(built, CL_PROGRAM_BINARIES, sizeof places, places, nullptr) == CL_SUCCESS ? bytes
+                                                                                        : "";
+}
+
+bool Context::load(std::string_view binary) {
+  const std::lock_guard lock(building_);
+  if (program_) return true;
+  const size_t size = binary.size();
+  const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
+  Owned<cl_program> made(
+      cl().clCreateProgramWithBinary(raw(), 1, &device_, &size, &bytes, nullptr, nullptr));
+  if (!made || cl().clBuildProgram(made.get(), 1, &device_, build_options().c_str(), nullptr,
+                                   nullptr) != CL_SUCCESS) {
+    return false;
+  }
+  program_ = std::move(made);
+  return true;
 }
 
 Owned<cl_command_queue> Context::make_queue() const {

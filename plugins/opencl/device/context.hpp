@@ -21,6 +21,12 @@ class Context {
   size_t lanes() const { return lanes_; }
   /// The kernels, which the first call compiles.
   cl_program program();
+  /// All that their binary depends on, besides the kind of device.
+  std::string program_name() const;
+  /// Empty if the driver gives none.
+  std::string binary();
+  /// Takes the kernels from such a binary, unless it has them. False if the driver refuses it.
+  bool load(std::string_view binary);
   Owned<cl_command_queue> make_queue() const;
   /// The queue that reads this device's memory for copies to other devices.
   cl_command_queue outgoing() const { return outgoing_.get(); }
@@ -32,6 +38,7 @@ class Context {
 
  private:
   explicit Context(cl_device_id device);
+  std::string build_options() const;
 
   cl_device_id device_;
   size_t lanes_;

@@ -81,6 +81,30 @@ void copy_from_peer(cl_command_queue queue, const bp_address& to, const bp_addre
 
 }  // namespace
 
+// Call::cached would not do: asking a driver for its binary is slow, and so is skipped without a
+// cache, and a driver may refuse a binary, which must then be replaced.
+void Device::build_kernels(const bp::Call& call) {
+  if (cached_) return;
+  const bp_host& core = *host().raw();
+  const char* name = program_name_.c_str();
+  const void* bytes = nullptr;
+  size_t size = 0;
+  const bp_status status =
+      core.size > offsetof(bp_host, cache_put)
+          ? core.cache_get(&call.raw_call(), BP_CACHE_DEVICE, name, &bytes, &size)
+          : BP_UNSUPPORTED;
+  if (status == BP_UNSUPPORTED) {
+    context_.program();
+    return;
+  }
+  if (status != BP_OK || !context_.load({static_cast<const char*>(bytes), size})) {
+    const std::string binary = context_.binary();
+    if (!binary.empty())
+      core.cache_put(&call.raw_call(), BP_CACHE_DEVICE, name, binary.data(), binary.size());
+  }
+  cached_ = true;
+}
+
 cl_kernel Device::kernel(const char* name) {
   Owned<cl_kernel>& kernel = kernels_[name];
   if (!kernel) kernel = create("find a kernel", cl().clCreateKernel, context_.program(), name);

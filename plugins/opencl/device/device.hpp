@@ -13,6 +13,8 @@ class Device final : public bp::Device {
   explicit Device(cl_device_id device) : context_(Context::of(device)) {}
 
   Context& context() const { return context_; }
+  /// In `prepare`: compiles the kernels, or takes them from the application's cache.
+  void build_kernels(const bp::Call& call);
   cl_kernel kernel(const char* name);
 
   void* alloc(size_t bytes) override { return context_.allocate(bytes); }
@@ -29,6 +31,8 @@ class Device final : public bp::Device {
 
  private:
   Context& context_;
+  std::string program_name_ = context_.program_name();
+  bool cached_ = false;  ///< A cache has been asked for the kernels.
   std::map<std::string, Owned<cl_kernel>> kernels_;
 };
 

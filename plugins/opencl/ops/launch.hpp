@@ -53,7 +53,7 @@ using Work = std::function<void(const Launch&)>;
 /// The kernel class of an op whose work `Plan` gives.
 template <Work (*Plan)(bp::Call&)>
 struct Planned {
-  explicit Planned(bp::Call& call) { call.device<Device>().context().program(); }
+  explicit Planned(bp::Call& call) { call.device<Device>().build_kernels(call); }
   Work specialize(bp::Call& call) const { return Plan(call); }
   void run(bp::Call& call, const Work& work) const { work(Launch(call)); }
 };

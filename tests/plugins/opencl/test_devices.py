@@ -112,3 +112,15 @@ def test_the_plugin_builds_alone_against_an_installed_sdk(tmp_path):
     command = [tmp_path / "sdk/bin/backplane", "check", tmp_path / "build/opencl.so"]
     printed = shell(*command, "--filter", "Softmax", env=pocl.environment())
     assert re.search(r"opencl:0: [1-9]\d* passed, 0 failed", printed)
+
+
+def test_the_kernels_come_from_a_cache_that_another_device_filled(tmp_path):
+    cache, env = tmp_path / "cache", pocl.environment()
+    command = ["compile", cli.model_file(RELU, tmp_path), "--cache", cache, "--device"]
+    first = cli.backplane_json(*command, "opencl:0", env=env)
+    assert first["stored"] == 1 and first["entries"][0]["file"].startswith("opencl-kernels-")
+    second = cli.backplane_json(*command, "opencl:1", env=env)
+    assert (second["stored"], second["found"]) == (0, 1)
+    x = np.float32([-1, 0, 2])
+    (y,) = cli.run(RELU, {"x": x}, "--device", "opencl:1", "--strict", "--cache", cache, env=env)
+    np.testing.assert_array_equal(y, [0, 0, 2])
