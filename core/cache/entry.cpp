@@ -48,7 +48,7 @@ std::optional<Bytes> read_entry(const std::string& path, const Digest& key) {
   require(header.key == key, "has another key");
   require(header.size == file.stamp().size - sizeof header, "has the wrong size");
   const std::shared_ptr<void> block = allocate_pages(header.size);
-  const Bytes blob{block.get(), header.size, block};
+  Bytes blob{block.get(), header.size, block};
   require(file.read(sizeof header, blob.size, block.get()), "is cut short");
   require(checksum(view(blob)) == header.checksum, "is damaged");
   return blob;

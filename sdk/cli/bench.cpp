@@ -1,6 +1,7 @@
 // `backplane bench`
 #include <algorithm>
 #include <chrono>
+#include <optional>
 
 #include "commands.hpp"
 #include "inputs.hpp"
@@ -53,10 +54,11 @@ std::string as_table(const std::vector<Figure>& figures, int runs) {
 
 Status bench(const Arguments& arguments) {
   const Settings settings(arguments);
+  std::optional<Runtime> runtime;  // Releasing it would end the log.
   Program program;
   const double load = milliseconds([&] {
-    const Runtime runtime(settings.runtime);
-    program = runtime.compile(Model::load(arguments.subject, settings.model), "", settings.plan);
+    runtime.emplace(settings.runtime);
+    program = runtime->compile(Model::load(arguments.subject, settings.model), "", settings.plan);
   });
   const Inputs inputs = load_or_generate_inputs(program, arguments);
   const auto timed_run = [&] { return milliseconds([&] { program.run(inputs); }); };

@@ -70,7 +70,8 @@ def test_a_run_from_a_moved_cache_does_not_compile(model, cache, tmp_path):
     assert "compiled" not in result.stderr
     np.testing.assert_allclose(cli.read_outputs(tmp_path)[0], Y, atol=1e-5)
     assert "compiled" not in cli.backplane("bench", *moved, *flags).stderr
-    assert "compiled" in cli.backplane("run", moved[0], *flags).stderr
+    for command in ("run", "bench"):
+        assert "compiled" in cli.backplane(command, moved[0], *flags).stderr
     assert "0 stored and 1 found" in cli.backplane("compile", *moved, *flags).stdout
 
 
