@@ -1,0 +1,1 @@
+"""Backplane under ONNX Runtime, PyTorch and their libraries. Run by ./dev test --hosts."""
