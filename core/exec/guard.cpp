@@ -39,6 +39,14 @@ void fill(const Address& address, size_t bytes, unsigned char pattern) {
 
 void poison(const Schedule& schedule, const Action& action, Streams& streams) {
   streams.finish();
+  // What is read from beyond an input then spoils the result. An output's fences go on top.
+  for (const Action::Binding& binding : action.bindings) {
+    const Storage& storage = schedule.storages[binding.storage];
+    if (storage.kind != Storage::Kind::arena ||
+        action.kernel->abi().entries()[binding.entry].output)
+      continue;
+    for (const Address& fence : fences(storage)) fill(fence, kGuardBytes, kPoison);
+  }
   each_written(schedule, action, [](const Storage& storage, bool holds_input) {
     if (!holds_input) fill(storage.address, storage.bytes, kPoison);
     for (const Address& fence : fences(storage)) fill(fence, kGuardBytes, kFence);

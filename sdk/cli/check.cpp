@@ -40,9 +40,21 @@ conformance::Request make_request(Arguments arguments) {
   return request;
 }
 
+conformance::Examined examine(const conformance::Request& request, const Arguments& arguments) {
+  try {
+    return conformance::examine(request);
+  } catch (const conformance::ChildLost& lost) {
+    throw std::runtime_error(
+        concat("a plugin ", lost.what(), "\n  repeat: ", repeat_command(arguments)));
+  }
+}
+
 /// A pattern matches a whole name, or the part of one before a '/', in either case.
 std::vector<Case> filtered(std::vector<Case> cases, const std::string& pattern) {
-  if (pattern.empty()) return cases;
+  if (pattern.empty()) {
+    std::erase_if(cases, [](const Case& test) { return test.on_request; });
+    return cases;
+  }
   std::erase_if(cases, [&](const Case& test) {
     return fnmatch(pattern.c_str(), test.name.c_str(), FNM_LEADING_DIR | FNM_CASEFOLD) != 0;
   });
@@ -63,9 +75,11 @@ void show_progress(const std::string& line) {
 
 Status check(const Arguments& arguments) {
   const conformance::Request request = make_request(arguments);
-  const Declarations declarations = conformance::examine(request);
+  const conformance::Examined found = examine(request, arguments);
+  const Declarations& declarations = found.declarations;
   const std::string& device = declarations.device;
-  const std::vector<Case> cases = filtered(conformance::catalogue(declarations), arguments.filter);
+  const std::vector<Case> cases =
+      filtered(conformance::catalogue(declarations, found.quantized), arguments.filter);
   if (!arguments.junit.empty()) bp::require_writable(arguments.junit);  // Now, not after the cases.
 
   CheckReport report(device, repeat_command(arguments));
@@ -87,7 +101,7 @@ Status check(const Arguments& arguments) {
 
   if (failed > 0) return kFailure;
   if (arguments.filter.empty() && !report.passed_an_op()) {
-    throw std::runtime_error(declarations.ops.empty()
+    throw std::runtime_error(declarations.ops.empty() && found.quantized.empty()
                                  ? device +
                                        " declares no op at a dtype that both the op and the device "
                                        "have, so nothing was checked"

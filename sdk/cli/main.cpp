@@ -292,7 +292,8 @@ class CommandLine {
            "Only these cases: an op, or OP/DTYPES/CASE with * and ?");
     cache_flag();
     option("--junit", "FILE", arguments_.junit, "Also write the results as JUnit XML");
-    option("--timeout", "SECONDS", arguments_.timeout, "When a case counts as hung")
+    option("--timeout", "SECONDS", arguments_.timeout,
+           "When one stage, such as loading, counts as hung")
         ->check(within(0.001, kLongestTimeout))
         ->capture_default_str();
     json_flag();

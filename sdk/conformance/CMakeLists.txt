@@ -4,14 +4,13 @@ target_include_directories(backplane_model_builder PUBLIC ..)
 target_link_libraries(backplane_model_builder PUBLIC Backplane::sdk)
 
 # What `backplane check` runs. It uses only the public API.
+# These have no loops over elements, and take longer to optimise than to run.
+set(unoptimised
+  cases/elementwise.cpp cases/extents.cpp cases/fusions.cpp cases/movement.cpp cases/products.cpp
+  cases/reductions.cpp cases/spatial.cpp catalogue.cpp graphs.cpp leaks.cpp pages.cpp quantized.cpp
+  stage.cpp suite.cpp trial.cpp)
 add_library(backplane_conformance STATIC
-  cases/elementwise.cpp cases/fusions.cpp cases/movement.cpp cases/products.cpp
-  cases/reductions.cpp cases/spatial.cpp
-  catalogue.cpp child.cpp script.cpp services.cpp suite.cpp tolerance.cpp trial.cpp)
+  ${unoptimised} child.cpp script.cpp services.cpp tolerance.cpp)
 target_link_libraries(backplane_conformance
   PUBLIC backplane_tooling backplane_model_builder PRIVATE Threads::Threads)
-# These have no loops over elements, and take longer to optimise than to run.
-set_source_files_properties(
-  cases/elementwise.cpp cases/fusions.cpp cases/movement.cpp cases/products.cpp
-  cases/reductions.cpp cases/spatial.cpp catalogue.cpp suite.cpp trial.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0)

@@ -6,13 +6,19 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace backplane::conformance {
 
-/// The child crashed, hung or exited before it sent the next message. The text says which.
+/// The child crashed, hung or exited before it sent the next message. The text says which, and at
+/// what stage.
 class ChildLost : public std::runtime_error {
  public:
-  using runtime_error::runtime_error;
+  ChildLost(const std::string& text, bool hung) : runtime_error(text), hung_(hung) {}
+  bool hung() const { return hung_; }
+
+ private:
+  bool hung_;
 };
 
 class Child {
@@ -27,10 +33,20 @@ class Child {
   /// Kills the child.
   ~Child();
 
-  /// The next message. Throws ChildLost if there is none within `seconds`.
+  /// The next message, which is empty if the child has ended by `leave`. Throws ChildLost if it
+  /// ends otherwise, or stays in one stage for `seconds`.
   std::string receive(double seconds);
 
+  /// In the child: starts a stage, such as "loading the plugin". A signal handler may call it.
+  static void announce(std::string_view stage) noexcept;
+  /// In the child, on any thread: gives the stage its full time again, as it has made progress.
+  static void extend() noexcept;
+  /// In the child: exits as a program does, running the destructors of its libraries.
+  [[noreturn]] static void leave();
+
  private:
+  /// Whether the pipe has become readable before a stage ran out of time.
+  bool wait(double seconds) const;
   /// Kills the child if it still runs, and returns its wait status.
   int reap();
 

@@ -57,7 +57,9 @@ class Script::Parser {
     } while (take(";"));
     if (at_ != text_.size()) malformed();
     for (const std::string& name : results_) {
-      if (!read_.contains(name) || forced_.contains(name)) graph_.output(name);
+      if (read_.contains(name) && !forced_.contains(name)) continue;
+      graph_.output(name);
+      script_.defined_.push_back(name[0] != '?');
     }
     return graph_.model();
   }
@@ -119,6 +121,8 @@ class Script::Parser {
       spec.high = std::stod(word());
     } else if (take("={")) {
       spec.cycle = numbers<double>(words_until("}"));
+    } else if (take("@{")) {
+      spec.by_round = numbers<double>(words_until("}"));
     }
     return spec;
   }
@@ -222,7 +226,8 @@ Script::Script(const std::string& text) {
 
 Inputs Script::inputs(size_t round) {
   Inputs made;
-  for (const TensorSpec& spec : inputs_) {
+  for (TensorSpec spec : inputs_) {
+    if (!spec.by_round.empty()) spec.cycle = {spec.by_round[round % spec.by_round.size()]};
     const Shape shape = shape_in_round(spec.dims, round);
     made.emplace_back(spec.name,
                       make_tensor(spec.dtype, shape, values(spec, element_count(shape))));

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <random>
 
+#include "leaks.hpp"
 #include "output/text.hpp"
 #include "threads.hpp"
 
@@ -93,6 +94,14 @@ void survives_exhaustion(const Subject& subject) {
   expect_pattern(pattern(kSmall, 0).to(subject.device), 0);
 }
 
+void freed_memory_returns(const Subject& subject) {
+  const Tensor source = pattern(kSmall, 0);
+  expect_no_leak(subject, {"buffer", 32, 2048}, [&] {
+    source.to(subject.device).to({});
+    subject.runtime.trim();
+  });
+}
+
 void copies_from_many_threads(const Subject& subject) {
   constexpr size_t kCopies = 16;
   on_threads([&](size_t thread) {
@@ -114,6 +123,7 @@ constexpr MemoryCase kCases[] = {
     {"memory/copy-on-device", copy_on_device},
     {"memory/copy-with-peer", copy_with_peer},
     {"memory/exhaustion", survives_exhaustion},
+    {"memory/repeated", freed_memory_returns},
     {"memory/concurrent", copies_from_many_threads},
 };
 

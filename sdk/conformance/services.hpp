@@ -8,7 +8,10 @@
 
 namespace backplane::conformance {
 
-/// Comes last. Its runner releases the runtime, which closes the device and destroys the plugin.
+/// Comes first. Its runner loads the plugin and opens the device.
+inline constexpr char kOpenCase[] = "device/open";
+/// Comes last. Its runner releases the runtime, which closes the device and destroys the plugin,
+/// and then exits.
 inline constexpr char kCloseCase[] = "device/close";
 
 /// The names of the cases for a device with memory of its own.

@@ -2,13 +2,17 @@
 #pragma once
 
 #include <backplane/backplane.hpp>
+#include <set>
 #include <stdexcept>
+#include <string>
 
 namespace backplane::conformance {
 
 struct Subject {
   Runtime runtime;
   Device device;
+  bool may_pause = true;                ///< Its kernels survive `run_paused`.
+  std::set<std::string> stressed = {};  ///< The kernels that `Case::thorough` has been applied to.
 };
 
 /// Thrown by a case that says nothing about the plugin.

@@ -17,6 +17,14 @@ constexpr double kApproximateUnits = 16;
 // leave room for Winograd's transforms, and still catch arithmetic in TF32 or f16.
 constexpr double kSummedUnits = 32;
 constexpr double kUnitsPerRootOfTerms = 8;
+// A chain's values stay small and its ops well conditioned, so errors grow only a little.
+constexpr double kChainedUnits = 1024;
+constexpr double kChainedGrowth = 8;
+/// Over twice the largest error seen when factors are rounded to 127 steps on each side of zero.
+constexpr double kByteInputError = 1.0 / 64;
+// Rounding twice changes up to a quarter of the codes. Truncating changes half.
+constexpr double kMostCodesOff = 0.4;
+constexpr size_t kFewestCodesCounted = 200;
 
 /// An element may be off by `absolute + relative * |expected|`.
 struct Bound {
@@ -33,6 +41,9 @@ double largest_finite(const std::vector<double>& values) {
 }
 
 Bound bound(DType dtype, const std::vector<double>& expected, const Tolerance& tolerance) {
+  if (!is_float(dtype) && tolerance.accuracy == Accuracy::quantized) {
+    return {static_cast<double>(tolerance.quantizers), 0};
+  }
   if (!is_float(dtype)) return {tolerance.accuracy == Accuracy::requantized ? 1.0 : 0.0, 0};
   const DType operands = tolerance.operands;
   const bool narrow_operands = operands == DType::f16 || operands == DType::bf16;
@@ -52,6 +63,12 @@ Bound bound(DType dtype, const std::vector<double>& expected, const Tolerance& t
       const double error = (kApproximateUnits * unit) + stored;
       return {error, error};
     }
+    case Accuracy::chained: {
+      const double error = (kChainedUnits * unit) + (kChainedGrowth * stored);
+      return {error * std::max(1.0, largest_finite(expected)), 0};
+    }
+    case Accuracy::byte_inputs:
+      return {(kByteInputError + stored) * largest_finite(expected), stored};
     default: {
       // Terms cancel too, so the error is relative to the largest result.
       const double units = kSummedUnits + (kUnitsPerRootOfTerms * std::sqrt(tolerance.terms));
@@ -102,15 +119,24 @@ std::string mismatch(const Tensor& actual, const Tensor& expected, const Toleran
   };
   size_t wrong = 0;
   size_t first = 0;
+  size_t unequal = 0;
   for (size_t i = 0; i < got.size(); ++i) {
+    unequal += got[i] != wanted[i] ? 1 : 0;
     if (!close(i) && wrong++ == 0) first = i;
+  }
+  if (wrong == 0 && tolerance.accuracy == Accuracy::quantized && tolerance.quantizers == 1 &&
+      !is_float(actual.dtype()) && got.size() >= kFewestCodesCounted &&
+      static_cast<double>(unequal) > kMostCodesOff * static_cast<double>(got.size())) {
+    return bp::concat(unequal, " of ", got.size(),
+                      " codes are one step off, which is more than rounding to nearest explains");
   }
   if (wrong == 0) return "";
   std::string text = std::to_string(wrong) + " of " + std::to_string(got.size()) +
                      " elements are wrong; " + position_text(first, actual.shape()) + " is " +
                      bp::number_text(got[first]) + ", not " + bp::number_text(wanted[first]);
   if (allowed(first) > 0) text += " +/- " + bp::number_text(allowed(first), 2);
-  if (is_poison(actual, first)) text += ", so it was probably never written";
+  if (is_poison(actual, first))
+    text += ", so it was probably never written, or comes from outside an input";
   return text;
 }
 

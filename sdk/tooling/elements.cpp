@@ -101,6 +101,10 @@ uint64_t read_code(const char* bytes, size_t index, int width) {
 
 void write_code(char* zeroed_bytes, size_t index, int width, uint64_t code) {
   const size_t bit = index * width;
+  if (width == 32) {
+    std::memcpy(zeroed_bytes + (bit / 8), &code, 4);
+    return;
+  }
   code = (code & (~uint64_t{0} >> (64 - width))) << (bit % 8);
   for (char* byte = zeroed_bytes + (bit / 8); code != 0; code >>= 8, ++byte) {
     *byte = static_cast<char>(*byte | code);

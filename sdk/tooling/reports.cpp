@@ -9,6 +9,24 @@ namespace backplane {
 
 using nlohmann::json;
 
+namespace {
+
+std::vector<DeclaredOp> read_rows(const json& rows) {
+  std::vector<DeclaredOp> ops;
+  for (const json& row : rows) {
+    DeclaredOp& op = ops.emplace_back(DeclaredOp{row.at("op"), {}, row.value("custom", false)});
+    for (const json& names : row.at("dtypes")) {
+      std::vector<DType>& dtypes = op.dtypes.emplace_back();
+      for (const json& name : names) {
+        if (const auto dtype = dtype_named(name.get<std::string>())) dtypes.push_back(*dtype);
+      }
+    }
+  }
+  return ops;
+}
+
+}  // namespace
+
 std::vector<PlannedNode> planned_nodes(const Plan& plan) {
   const json report = json::parse(plan.report(Format::json));
   std::vector<PlannedNode> nodes;
@@ -21,17 +39,8 @@ std::vector<PlannedNode> planned_nodes(const Plan& plan) {
 
 Declarations read_declarations(const std::string& target_file) {
   const json target = json::parse(target_file);
-  Declarations declared{target.at("device"), target.at("host_memory"), {}};
-  for (const json& row : target.at("ops")) {
-    DeclaredOp& op = declared.ops.emplace_back(DeclaredOp{row.at("op"), {}, row.at("custom")});
-    for (const json& names : row.at("dtypes")) {
-      std::vector<DType>& dtypes = op.dtypes.emplace_back();
-      for (const json& name : names) {
-        if (const auto dtype = dtype_named(name.get<std::string>())) dtypes.push_back(*dtype);
-      }
-    }
-  }
-  return declared;
+  return {target.at("device"), target.at("host_memory"), read_rows(target.at("ops")),
+          read_rows(target.value("quantized", json::array()))};
 }
 
 std::string plugin_in_file(const Runtime& runtime, const std::string& file) {

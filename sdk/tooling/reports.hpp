@@ -30,6 +30,7 @@ struct Declarations {
   std::string device;
   bool host_memory = false;
   std::vector<DeclaredOp> ops;
+  std::vector<DeclaredOp> quantized;  ///< Their dtypes are the codes of activations and weights.
 };
 
 std::vector<PlannedNode> planned_nodes(const Plan& plan);

@@ -1,31 +1,81 @@
 // A plugin with the mistakes that authors make, for `check` and `compare` to find. The option
-// faulty.mistake picks one. Without it, every kernel is right.
-#include <unistd.h>
+// faulty.mistake picks one. Without it, every kernel is right. faulty.kind picks what the plugin
+// has besides Relu, MatMul and Conv: `fusions`, the same as `claims` without their ops, a
+// `concurrent` device, or a device with `memory` of its own, which a `silent` one does not report.
+#include "faulty.hpp"
 
 #include <algorithm>
-#include <backplane/plugin.hpp>
+#include <backplane/kit/tensor.hpp>
 #include <bit>
+#include <cfenv>
 #include <cmath>
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
+#include <map>
 
+namespace faulty {
 namespace {
 
-namespace bp = backplane::plugin;
+constexpr size_t kMemoryBytes = size_t{1} << 30U;
 
-struct Mistake {
-  explicit Mistake(std::string chosen) : name(std::move(chosen)) {}
-  ~Mistake() {
-    if (name == "crash-on-close" && ran) std::abort();
+/// The heap stands in for its memory.
+class Chip : public bp::Device {
+ public:
+  Chip(const Mistake& mistake, bool reports) : mistake_(mistake), reports_(reports) {
+    mistake.hang_if("hangs-on-open");
   }
 
-  std::string name;
-  std::atomic<bool> ran = false;
+  void* alloc(size_t bytes) override {
+    if (bytes > kMemoryBytes - used_) throw bp::Error(BP_OUT_OF_MEMORY, "the chip is full");
+    std::vector<char> block(bytes);
+    used_ += bytes;
+    void* buffer = block.data();
+    blocks_[buffer] = std::move(block);
+    return buffer;
+  }
+  void free(void* buffer) noexcept override {
+    if (mistake_.name == "never-frees") return;
+    used_ -= blocks_[buffer].size();
+    blocks_.erase(buffer);
+  }
+  void copy(void* /*queue*/, const bp_address& to, const bp_address& from, size_t bytes) override {
+    std::memcpy(static_cast<char*>(to.buffer) + to.offset,
+                static_cast<char*>(from.buffer) + from.offset, bytes);
+  }
+  uint64_t available() override { return reports_ ? kMemoryBytes - used_ : Device::available(); }
+
+ private:
+  const Mistake& mistake_;
+  bool reports_;
+  size_t used_ = 0;
+  std::map<void*, std::vector<char>> blocks_;
 };
 
-bool makes(const bp::Call& call, const char* mistake) {
-  return call.state<Mistake>().name == mistake;
+void declare_device(bp::Plugin& plugin, const Mistake& mistake, const std::string& kind) {
+  bp::DeviceInfo info{"faulty-0", "", {bp::DType::f32}};
+  if (kind == "concurrent") info.traits = BP_DEVICE_HOST_MEMORY | BP_DEVICE_CONCURRENT;
+  plugin.devices(
+      [&mistake, info] {
+        mistake.hang_if("hangs-on-listing");
+        return std::vector{info};
+      },
+      [&mistake, kind](const bp_device_info&) {
+        return std::make_unique<Chip>(mistake, kind == "memory");
+      });
+}
+
+/// The mistakes that leave a result right.
+void misbehave(bp::Call& call) {
+  const auto x = call.input<float>(0);
+  if (makes(call, "reads-past-the-end"))
+    static_cast<void>(+*static_cast<const volatile float*>(x.end()));
+  if (makes(call, "leaves-rounding-changed")) std::fesetround(FE_UPWARD);
+  if (makes(call, "resets-rounding")) std::fesetround(FE_TONEAREST);
+  if (makes(call, "leaks-device-memory")) call.device<Chip>().alloc(256);
+  if (makes(call, "leaks-host-memory")) {
+    [[maybe_unused]] static char* volatile latest = nullptr;
+    latest = new char[16];
+  }
 }
 
 void relu(bp::Call& call) {
@@ -36,10 +86,18 @@ void relu(bp::Call& call) {
   if (makes(call, "exits") && x.size() == 1) _exit(0);
   while (makes(call, "hangs") && x.size() == 1) pause();
   if (makes(call, "clears-output-first")) std::fill(y.begin(), y.end(), 0.0F);
-  for (size_t i = 0; i < x.size(); ++i) {
-    if (makes(call, "leaves-zeros-unwritten") && x[i] < 0) continue;
-    y[i] = makes(call, "drops-nan") ? std::fmax(x[i], 0.0F) : std::max(x[i], 0.0F);
+  const bool skips = makes(call, "leaves-zeros-unwritten");
+  const bool drops_nan = makes(call, "drops-nan");
+  const size_t mask = makes(call, "has-20-bit-indices") ? (size_t{1} << 20U) - 1 : SIZE_MAX;
+  const bool five_axes = makes(call, "counts-five-axes") && call.input(0).rank() > 5;
+  const size_t count = five_axes ? bp::elements_in(call.input(0), 0, 5) : x.size();
+  for (size_t i = 0; i < count; ++i) {
+    if (skips && x[i] < 0) continue;
+    y[i] = drops_nan ? std::fmax(x[i], 0.0F) : std::max(x[i & mask], 0.0F);
   }
+  // As the unused lanes of a vector would be masked.
+  if (makes(call, "masks-what-it-overreads")) y[0] += 0 * *x.end();
+  misbehave(call);
   // As an aligned vector load would.
   if (makes(call, "assumes-alignment") && std::bit_cast<uintptr_t>(x.data()) % 16 != 0)
     std::raise(SIGSEGV);
@@ -57,6 +115,12 @@ float to_tf32(float value) {
 struct MatMul {
   static void check(bp::Call& call) {
     if (call.input(0).rank() != 2 || call.input(1).rank() != 2) bp::refuse("only matrices");
+    call.state<Mistake>().hang_if("hangs-on-planning");
+  }
+
+  explicit MatMul(bp::Call& call) {
+    call.state<Mistake>().hang_if("hangs-on-preparing");
+    if (makes(call, "leaks-its-weights")) call.device<Chip>().alloc(call.input(1).bytes());
   }
 
   void run(bp::Call& call) const {
@@ -66,16 +130,22 @@ struct MatMul {
     const size_t depth = call.input(1).dim(0);
     const size_t columns = call.input(1).dim(1);
     const bool tf32 = makes(call, "computes-in-tf32");
-    for (size_t i = 0; i < y.size(); ++i) {
+    std::vector<float> own;
+    std::vector<float>& sums = makes(call, "shares-a-buffer") ? shared : own;
+    if (sums.size() < y.size()) sums.resize(y.size());
+    for (size_t i = 0, count = y.size(); i < count; ++i) {
       float sum = 0;
       for (size_t k = 0; k < depth; ++k) {
         const float left = a[(i / columns * depth) + k];
         const float right = b[(k * columns) + (i % columns)];
         sum += tf32 ? to_tf32(left) * to_tf32(right) : left * right;
       }
-      y.data<float>()[i] = sum;
+      sums[i] = sum;
     }
+    std::copy_n(sums.begin(), y.size(), y.data<float>());
   }
+
+  mutable std::vector<float> shared;
 };
 
 void group_with_relu(bp::Call& call) {
@@ -97,46 +167,10 @@ struct Conv {
     }
   }
 
-  /// The input position that one tap of the kernel reads along an axis.
-  static int64_t source(const bp::Call& call, size_t axis, int64_t position, int64_t tap) {
-    const auto at = [&](const char* name, int64_t absent) {
-      return call.get_ints(name).empty() ? absent : call.get_ints(name)[axis];
-    };
-    const int64_t dilation = makes(call, "ignores-dilations") ? 1 : at("dilations", 1);
-    return (position * at("strides", 1)) - at("pads", 0) + (tap * dilation);
-  }
-
-  static void add_tap(bp::Call& call, int64_t row, int64_t column, int64_t tap_row,
-                      int64_t tap_column) {
-    const auto xs = call.input(0).shape();
-    const auto ws = call.input(1).shape();
-    const auto ys = call.output(0).shape();
-    const int64_t r = source(call, 0, row, tap_row);
-    const int64_t c = source(call, 1, column, tap_column);
-    if (r < 0 || r >= xs[2] || c < 0 || c >= xs[3]) return;
-    const float* x = call.input(0).data<float>() + (r * xs[3]) + c;
-    const float* w = call.input(1).data<float>() + (tap_row * ws[3]) + tap_column;
-    float* y = call.output(0).data<float>() + (row * ys[3]) + column;
-    for (int64_t plane = 0; plane < ys[0] * ys[1]; ++plane) {
-      for (int64_t channel = 0; channel < xs[1]; ++channel) {
-        y[plane * ys[2] * ys[3]] += x[((plane / ys[1] * xs[1]) + channel) * xs[2] * xs[3]] *
-                                    w[((plane % ys[1] * xs[1]) + channel) * ws[2] * ws[3]];
-      }
-    }
-  }
-
   void run(bp::Call& call) const {
-    const auto y = call.output<float>(0);
-    const auto bias = call.input<float>(2);
-    const int64_t width = call.output(0).dim(3);
-    const int64_t pixels = call.output(0).dim(2) * width;
-    const int64_t tap_width = call.input(1).dim(3);
-    for (size_t i = 0; i < y.size(); ++i) y[i] = bias.empty() ? 0 : bias[i / pixels % bias.size()];
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      for (int64_t tap = 0; tap < call.input(1).dim(2) * tap_width; ++tap) {
-        add_tap(call, pixel / width, pixel % width, tap / tap_width, tap % tap_width);
-      }
-    }
+    call.state<Mistake>().ran = true;
+    slide(call, "Conv", !makes(call, "ignores-dilations"), call.input(0).data<float>(),
+          call.input(1).data<float>(), call.input(2).data<float>(), call.output(0).data<float>());
   }
 };
 
@@ -146,12 +180,15 @@ struct LateRefusal {
   void run(bp::Call& /*call*/, int /*plan*/) const {}
 };
 
-}  // namespace
-
-BACKPLANE_PLUGIN("faulty", "1.0", plugin) {
-  const std::string mistake = plugin.state<Mistake>(plugin.option("mistake")).name;
+void declare(bp::Plugin& plugin) {
+  const Mistake& chosen = plugin.state<Mistake>(plugin.option("mistake"));
+  const std::string& mistake = chosen.name;
+  const std::string kind = plugin.option("kind");
   const bp::DTypes f32 = {bp::DType::f32};
   if (mistake == "crash-on-load") std::abort();
+  chosen.hang_if("hangs-on-load");
+  if (mistake == "changes-rounding-on-load") std::fesetround(FE_UPWARD);
+  if (mistake == "hangs-on-exit") std::atexit([] { pause(); });
   if (mistake == "declares-nothing") return;
   if (mistake == "refuses-everything") {
     plugin.op<LateRefusal>("Relu", f32);
@@ -164,4 +201,16 @@ BACKPLANE_PLUGIN("faulty", "1.0", plugin) {
   plugin.op<MatMul>("MatMul", f32);
   plugin.op<Conv>("Conv", f32);
   if (mistake == "fusion-forgets-relu") plugin.group(group_with_relu);
+  if (kind == "fusions") {
+    declare_fusions(plugin);
+  } else if (kind == "claims") {
+    plugin.claim(fuse);
+  } else if (!kind.empty()) {
+    declare_device(plugin, chosen, kind);
+  }
 }
+
+}  // namespace
+}  // namespace faulty
+
+BACKPLANE_PLUGIN("faulty", "1.0", plugin) { faulty::declare(plugin); }

@@ -24,13 +24,22 @@ def cases(report, result):
 
 
 def mistake(name):
-    return ["--set", f"faulty.mistake={name}"]
+    """The flags for MISTAKE or KIND:MISTAKE."""
+    kind, _, name = name.rpartition(":")
+    return ["--set", f"faulty.mistake={name}", *(["--set", f"faulty.kind={kind}"] if kind else [])]
 
 
 def test_cpu_passes():
     report = check("cpu")
     assert report["failed"] == 0
-    assert {"MatMul/f32/large", "Attention/f32/carried"} <= cases(report, "passed").keys()
+    assert {
+        "MatMul/f32/large",
+        "MatMul/f32/huge",
+        "MatMulNBits/f32/8-bit-inputs",
+        "Attention/f32/carried",
+        "GroupQueryAttention/f32/carried",
+        "Conv/u8,i8/quantized-dilations-per-channel",
+    } <= cases(report, "passed").keys()
 
 
 def test_sim_passes_and_every_case_is_one_that_reference_can_run():
@@ -41,6 +50,14 @@ def test_sim_passes_and_every_case_is_one_that_reference_can_run():
         report, "passed"
     ).keys()
     assert set(cases(report, "skipped").values()) <= {"declared, but has no cases"}
+
+
+def test_a_device_with_only_quantised_rows_passes_a_case_for_each():
+    flags = ["sim", *SIM, "--set", "sim.quantized=on"]
+    passed = cases(check(*flags), "passed")
+    assert {"Conv/u8,i8/quantized-relu", "Conv/i8,i8/quantized-then-Add"} <= passed.keys()
+    rows = cli.backplane_json("ops", *flags)["quantized"]
+    assert {row["op"] for row in rows} <= {name.split("/")[0] for name in passed}
 
 
 @pytest.mark.parametrize(
@@ -80,11 +97,59 @@ def test_what_a_plugin_never_claimed_is_skipped_and_counted():
         ("assumes-alignment", "Relu/f32/odd", "crashed"),
         ("mistypes-an-op", "SoftMax", "op reference"),
         ("names-onnxs-domain", "ai.onnx::Abs", "op reference"),
+        ("fusions:wrong-scale", "Add/u8/quantized", "elements are wrong"),
+        ("fusions:truncates-codes", "Conv/i8,i8/quantized", "one step off"),
+        ("fusions:one-scale-for-all", "Conv/u8,i8/quantized-per-channel", "elements are wrong"),
+        ("fusions:wrong-pool", "AveragePool/u8/quantized", "elements are wrong"),
+        ("fusions:fusion-ignores-dilations", "Conv/u8,i8/quantized-dilations", "are wrong"),
+        ("fusions:drops-shared-value", "Conv/u8,i8/quantized-keeps-result", "never written"),
+        ("concurrent:shares-a-buffer", "MatMul/f32/concurrent", "when runs overlap"),
+        ("leaks-host-memory", "Relu/f32/repeated", "of host memory for each run"),
+        ("memory:leaks-device-memory", "Relu/f32/repeated", "256 B of device memory for each run"),
+        ("memory:leaks-its-weights", "MatMul/f32/repeated", "device memory for each program"),
+        ("silent:leaks-its-weights", "MatMul/f32/repeated", "memory for each program"),
+        ("memory:never-frees", "memory/repeated", "device memory for each buffer"),
+        ("has-20-bit-indices", "Relu/f32/huge", "elements are wrong"),
+        ("counts-five-axes", "Relu/f32/rank-6", "never written"),
+        ("reads-past-the-end", "Relu/f32/shapes", "past the end of its input"),
+        ("memory:masks-what-it-overreads", "Relu/f32/shapes", "outside an input"),
+        ("leaves-rounding-changed", "Relu/f32/shapes", "floating-point mode"),
+        ("resets-rounding", "Relu/f32/repeated", "floating-point mode"),
+        ("changes-rounding-on-load", "device/open", "floating-point mode"),
+        ("crash-on-close", "device/close", "while closing"),
     ],
 )
 def test_a_mistake_is_found(name, case, words):
     report = check(FAULTY, *mistake(name), "--filter", case, expect=1)
     assert words in cases(report, "failed")[case]
+
+
+@pytest.mark.parametrize(
+    ("kind", "case"),
+    [
+        ("fusions", "graph/f32/Relu-Sub-2"),
+        ("concurrent", "MatMul/f32/concurrent"),
+        ("memory", "memory/repeated"),
+        ("silent", "Relu/f32/huge"),
+    ],
+)
+def test_each_kind_of_plugin_passes_without_a_mistake(kind, case):
+    assert case in cases(check(FAULTY, "--set", f"faulty.kind={kind}"), "passed")
+
+
+def test_a_pattern_that_is_only_claimed_is_checked():
+    flags = [FAULTY, "--filter", "Conv/u8,i8/quantized"]
+    assert check(*flags, "--set", "faulty.kind=claims")["passed"] == 1
+    assert check(*flags, *mistake("claims:wrong-scale"), expect=1)["failed"] == 1
+
+
+@pytest.mark.parametrize("name", ["fusion-swaps-operands", "drops-shared-value"])
+def test_graphs_of_a_plugins_own_ops_find_a_wrong_fusion(name):
+    flags = [FAULTY, *mistake(f"fusions:{name}"), "--filter"]
+    failed = cases(check(*flags, "graph/f32/Relu-*", expect=1), "failed")
+    assert failed and all("Relu-Sub" in case for case in failed)
+    first = next(iter(failed))
+    assert cases(check(*flags, first, expect=1), "failed") == {first: failed[first]}
 
 
 def test_a_filter_may_be_in_any_case_and_a_device_may_be_a_number():
@@ -115,6 +180,33 @@ def test_a_hang_fails_one_case_and_the_run_goes_on():
     report = check(FAULTY, *mistake("hangs"), "--filter", "Relu", "--timeout", 2, expect=1)
     assert "hung" in cases(report, "failed")["Relu/f32/scalar"]
     assert "Relu/f32/nonfinite" in cases(report, "passed")
+
+
+@pytest.mark.parametrize("stage", ["load", "listing", "open", "close"])
+def test_a_hang_before_any_case_names_its_stage(stage):
+    flags = [*mistake(f"memory:hangs-on-{stage}"), "--timeout", 2]
+    error = cli.backplane("check", FAULTY, *flags, expect=1).stderr
+    assert f"hung for 2 s while {stage[:4]}" in error
+    assert "repeat: " in error
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "stage"),
+    [
+        ("hangs-on-planning", "MatMul/f32/shapes", "preparing"),
+        ("hangs-on-exit", "device/close", "exiting"),
+    ],
+)
+def test_a_hang_in_a_case_names_its_stage(name, case, stage):
+    report = check(FAULTY, *mistake(name), "--filter", case, "--timeout", 2, expect=1)
+    assert cases(report, "failed") == {case: f"hung for 2 s while {stage}"}
+
+
+def test_a_plugin_that_keeps_hanging_is_given_up_on():
+    flags = [*mistake("hangs-on-preparing"), "--filter", "MatMul", "--timeout", 2]
+    report = check(FAULTY, *flags, expect=1)
+    assert report["failed"] == 2
+    assert set(cases(report, "skipped").values()) == {"not run, since 2 cases hung"}
 
 
 def test_a_crash_while_closing_fails():

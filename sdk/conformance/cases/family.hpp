@@ -15,6 +15,9 @@ enum class Accuracy {
   approximate,  ///< An elementary function, or a short formula.
   summed,       ///< Sums whose order is the kernel's choice.
   requantized,  ///< Like `summed`, and integers may be one step off.
+  quantized,    ///< Codes that may be a step off for each QuantizeLinear, though not most of them.
+  byte_inputs,  ///< Sums whose factors may first be rounded to 8 bits, block by block.
+  chained,      ///< Several ops in a row, whose errors may grow on the way.
 };
 
 /// The dtypes of T, U, V and W.
@@ -37,8 +40,9 @@ inline bool long_integers(const Binding& dtypes) {
 }
 
 struct Row {
-  /// Unique for the op. Those that start with "large" run for only a few dtypes. In one
-  /// called "carried", each output X is the next run's input past_X, if there is one.
+  /// Unique for the op. Those that start with "large", "huge" or "rank" run for only a few
+  /// dtypes. In those that start with "carried", each output X is the next run's input past_X, if
+  /// there is one.
   const char* name;
   const char* script;
   bool (*applies)(const Binding&) = always;
@@ -60,5 +64,6 @@ extern const Families kReductions;
 extern const Families kProducts;
 extern const Families kSpatial;
 extern const Families kFusions;
+extern const Families kExtents;
 
 }  // namespace backplane::conformance

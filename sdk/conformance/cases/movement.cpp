@@ -8,6 +8,9 @@ bool numbers(const Binding& dtypes) {
   return floats(dtypes) || (integers(dtypes) && highest(dtypes[0]) >= 127);
 }
 
+bool packed_in_bytes(const Binding& dtypes) { return dtypes[0] == DType::u8; }
+bool four_bits(const Binding& dtypes) { return !packed_in_bytes(dtypes); }
+
 }  // namespace
 
 const Families kMovement = {
@@ -76,6 +79,28 @@ const Families kMovement = {
       {"last-axis", "OP(T[5,9], U[4]~0:8) axis=-1"},
       {"empty", "OP(T[5,9], U[0])"},
       {"large", "OP(const T[100,263], U[257]~0:99)"}}},
+    {"GatherBlockQuantized",
+     Accuracy::summed,
+     {{"shapes", "OP(const T[11,32]~0:255, U[B,N]~0:10, const V[11,4]~0.1:1) block_size=16",
+       packed_in_bytes},
+      {"shapes", "OP(const T[11,64]~-8:15, U[B,N]~0:10, const V[11,4]~0.1:1) block_size=16",
+       four_bits},
+      {"zero-points",
+       "OP(const T[11,24]~0:255, U[7]~-11:10, const V[11,3]~0.1:1, const T[11,2]~0:255) "
+       "block_size=16",
+       packed_in_bytes},
+      {"zero-points",
+       "OP(const T[11,40]~-8:15, U[7]~-11:10, const V[11,3]~0.1:1, const T[11,3]~-8:15) "
+       "block_size=16",
+       four_bits},
+      {"8-bit", "OP(T[11,40]~0:255, U[7]~0:10, V[11,3]~0.1:1, T[11,3]~0:255) bits=8 block_size=16",
+       packed_in_bytes},
+      {"rank-3-table", "OP(const T[11,2,16]~0:255, U[7]~0:10, const V[11,2]~0.1:1) block_size=32",
+       packed_in_bytes},
+      {"other-axes",
+       "OP(const T[32,6]~-8:15, U[4]~0:5, const V[2,6]~0.1:1) block_size=16 gather_axis=1 "
+       "quantize_axis=0",
+       four_bits}}},
     {"GatherElements",
      Accuracy::exact,
      {{"shapes", "OP(T[N,6], U[N,9]~-6:5) axis=1"},

@@ -85,6 +85,23 @@ const Families kProducts = {
        "OP(T[35,256], const u8[131,2,64]~0:255, const T[262]~0.01:0.1) K=256 N=131 bits=4 "
        "block_size=128",
        always, 256}}},
+    {"MatMulNBits",
+     Accuracy::byte_inputs,
+     {{"8-bit-inputs",
+       "OP(T[N,64], const u8[19,2,16]~0:255, const T[38]~0.01:0.1) K=64 N=19 bits=4 block_size=32 "
+       "accuracy_level=4"},
+      {"8-bit-inputs-short-block",
+       "OP(T[2,3,80], const u8[23,3,16]~0:255, const T[69]~0.01:0.1, const u8[46]~0:255, _, "
+       "const T[23]) K=80 N=23 bits=4 block_size=32 accuracy_level=4"},
+      {"8-bit-inputs-and-weights",
+       "OP(T[5,64], const u8[19,2,32]~0:255, const T[38]~0.01:0.1) K=64 N=19 bits=8 block_size=32 "
+       "accuracy_level=4"},
+      {"8-bit-inputs-of-zero",
+       "OP(T[3,64]={0}, const u8[7,2,16]~0:255, const T[14]~0.01:0.1) K=64 N=7 bits=4 "
+       "block_size=32 accuracy_level=4"},
+      {"large-8-bit-inputs",
+       "OP(T[35,256], const u8[131,2,64]~0:255, const T[262]~0.01:0.1) K=256 N=131 bits=4 "
+       "block_size=128 accuracy_level=4"}}},
 
     {"Attention",
      Accuracy::summed,
@@ -129,6 +146,44 @@ const Families kProducts = {
        uniform, 195},
       {"large-keys", "OP(T[1,2,19,32], T[1,2,1031,32], T[1,2,1031,32], V[1031]={0,1,1})", bool_mask,
        1063}}},
+    {"GroupQueryAttention",
+     Accuracy::summed,
+     {{"shapes",
+       "y, keys, values = OP(T[B,1,64], T[B,1,32], T[B,1,32], T[B,2,M,16], T[B,2,M,16], "
+       "i32[B]@{7,18,4,7,7}, i32[]@{8,19,5,8,8}) num_heads=4 kv_num_heads=2"},
+      {"prompt",
+       "y, keys, values = OP(T[2,9,128], _, _, T[2,2,0,16], T[2,2,0,16], i32[2]={8}, i32[]={9}) "
+       "num_heads=4 kv_num_heads=2 scale=0.375"},
+      {"rotary",
+       "y, keys, values = OP(T[1,3,64], T[1,3,32], T[1,3,32], T[1,2,6,16], T[1,2,6,16], "
+       "i32[1]={8}, i32[]={9}, const T[20,8]~-1:1, const T[20,8]~-1:1) num_heads=4 kv_num_heads=2 "
+       "do_rotary=1"},
+      {"rotary-interleaved",
+       "y, keys, values = OP(T[1,3,128], _, _, T[1,1,6,32], T[1,1,6,32], i32[1]={8}, i32[]={9}, "
+       "const T[20,8]~-1:1, const T[20,8]~-1:1, i64[1,3]~0:19) num_heads=2 kv_num_heads=1 "
+       "do_rotary=1 rotary_interleaved=1"},
+      {"window",
+       "y, keys, values = OP(T[1,5,32], T[1,5,16], T[1,5,16], T[1,1,6,16], T[1,1,6,16], "
+       "i32[1]={10}, i32[]={11}) num_heads=2 kv_num_heads=1 local_window_size=4 softcap=1.5"},
+      {"bias",
+       "y, keys, values = OP(T[1,3,32], T[1,3,16], T[1,3,16], T[1,1,4,16], T[1,1,4,16], "
+       "i32[1]={6}, i32[]={7}, _, _, _, T[1,2,3,7]) num_heads=2 kv_num_heads=1"},
+      {"spare-room",
+       "y, ?keys, ?values = OP(T[2,1,64], T[2,1,32], T[2,1,32], T[2,2,19,16], T[2,2,19,16], "
+       "i32[2]={11,4}, i32[]={12}) num_heads=4 kv_num_heads=2"},
+      {"carried",
+       "past_keys = T[1,2,M,16]; past_values = T[1,2,M,16]; "
+       "y, keys, values = OP(T[1,N,64], T[1,N,32], T[1,N,32], past_keys, past_values, "
+       "i32[1]@{11,12,45,50,55}, i32[]@{12,13,46,51,56}) num_heads=4 kv_num_heads=2"},
+      {"carried-spare-room",
+       "past_keys = T[1,2,64,16]; past_values = T[1,2,64,16]; "
+       "y, keys, values = OP(T[1,N,128], _, _, past_keys, past_values, i32[1]@{4,5,38,43,48}, "
+       "i32[]@{5,6,39,44,49}, const T[64,8]~-1:1, const T[64,8]~-1:1) num_heads=4 kv_num_heads=2 "
+       "do_rotary=1"},
+      {"large",
+       "y, keys, values = OP(T[1,67,256], _, _, T[1,1,131,64], T[1,1,131,64], i32[1]={197}, "
+       "i32[]={198}) num_heads=2 kv_num_heads=1",
+       always, 262}}},
     {"RotaryEmbedding",
      Accuracy::summed,
      {{"shapes", "OP(T[B,2,N,8], const T[40,4], const T[40,4], i64[B,N]~0:39)"},
