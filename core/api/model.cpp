@@ -1,6 +1,6 @@
 #include "api/model.hpp"
 
-#include <cstring>
+#include <backplane/graph.h>
 
 #include "api/boundary.hpp"
 #include "onnx/reader.hpp"
@@ -14,6 +14,10 @@ bp_model::bp_model(bp::Model parsed) : model(std::make_shared<bp::Model>(std::mo
       auto& names = dim_names[&port];
       for (const std::string& name : port.dim_names) names.push_back(name.c_str());
     }
+  }
+  if (!model->metadata) return;
+  for (const auto& [key, value] : model->metadata->properties) {
+    properties.push_back({key.c_str(), value.c_str()});
   }
 }
 
@@ -91,4 +95,16 @@ size_t bp_model_num_optional_inputs(const bp_model* model) {
 
 bp_status bp_model_optional_input(const bp_model* model, size_t index, bp_port* port) {
   return describe(model, &bp::Model::optional_inputs, "optional input", index, port);
+}
+
+bp_status bp_model_get_info(const bp_model* model, bp_model_info* info) {
+  return guard([&] {
+    static const bp::Metadata none;
+    const auto& own = required(model, "model").model->metadata;
+    const bp::Metadata& data = own ? *own : none;
+    bp::fill_sized(
+        info, {0, data.producer.c_str(), data.producer_version.c_str(), data.domain.c_str(),
+               data.description.c_str(), data.graph_name.c_str(), data.graph_description.c_str(),
+               data.version, model->properties.size(), model->properties.data()});
+  });
 }

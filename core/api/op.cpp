@@ -1,29 +1,10 @@
 // Single ops.
+#include "api/attribute.hpp"
 #include "api/boundary.hpp"
 #include "api/call_tensors.hpp"
 #include "exec/eager.hpp"
 
 using bp::required;
-
-namespace {
-
-bp::Attribute to_attribute(const bp_op_attribute& given) {
-  if (given.tensor != nullptr) {
-    const bp::Tensor host = bp::move_tensor(given.tensor->tensor, nullptr);
-    return bp::constant_from_bytes(host.dtype, host.shape, host.buffer->address().buffer);
-  }
-  if (given.floats != nullptr) return std::vector(given.floats, given.floats + given.count);
-  if (given.strings != nullptr) {
-    std::vector<std::string> strings;
-    for (const char* text : std::span(given.strings, given.count))
-      strings.emplace_back(&required(text, "strings[i]"));
-    return strings;
-  }
-  const auto ints = required(given.ints, given.count, "ints");
-  return std::vector(ints.begin(), ints.end());
-}
-
-}  // namespace
 
 bp_status bp_op_run(const bp_runtime* runtime, const char* op, const bp_op_attribute* attributes,
                     size_t num_attributes, const bp_tensor* const* inputs, size_t num_inputs,
@@ -31,7 +12,7 @@ bp_status bp_op_run(const bp_runtime* runtime, const char* op, const bp_op_attri
   return bp::guard([&] {
     bp::EagerOps::Attributes map;
     for (const bp_op_attribute& attribute : required(attributes, num_attributes, "attributes")) {
-      map[&required(attribute.name, "name")] = to_attribute(attribute);
+      map[&required(attribute.name, "name")] = bp::to_attribute(attribute);
     }
     bp::CallTensors tensors;
     for (const bp_tensor* input : required(inputs, num_inputs, "inputs")) {

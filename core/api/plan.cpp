@@ -1,4 +1,6 @@
 // Plans, and what devices declare: the calls that open no device.
+#include <backplane/graph.h>
+
 #include "api/boundary.hpp"
 #include "api/handles.hpp"
 #include "api/model.hpp"
@@ -43,6 +45,25 @@ bp_status bp_plan_report(const bp_plan* plan, bp_format format, char** text) {
     if (format < 0 || format >= std::ssize(kWriters))
       bp::fail(BP_INVALID, format, " is not a bp_format");
     result = bp::to_text(kWriters.at(format)(*required(plan, "plan").plan));
+  });
+}
+
+size_t bp_plan_num_nodes(const bp_plan* plan) {
+  return plan == nullptr ? 0 : plan->plan->model->nodes.size();
+}
+
+bp_status bp_plan_get_node(const bp_plan* plan, size_t index, bp_plan_node* node) {
+  return guard([&] {
+    const std::lock_guard lock(required(plan, "plan").mutex);
+    if (!plan->explanation) plan->explanation = bp::explain(*plan->plan);
+    const auto& nodes = plan->explanation->nodes;
+    if (index >= nodes.size()) {
+      bp::fail(BP_INVALID, "the plan has only ", bp::counted(nodes.size(), "node"));
+    }
+    const bp::Explanation::NodeEntry& entry = nodes[index];
+    bp::fill_sized(node, {0, entry.node->name.c_str(), entry.node->op.c_str(), entry.device.c_str(),
+                          entry.dtype.c_str(), bp::name(entry.how), entry.reason.c_str(),
+                          entry.fused_into.c_str(), entry.ran_as.c_str()});
   });
 }
 

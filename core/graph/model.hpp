@@ -20,7 +20,15 @@ struct Port {
   std::vector<std::string> dim_names;  ///< One for each dimension; "" for none.
 };
 
+/// What a file says of itself.
+struct Metadata {
+  std::string producer, producer_version, domain, description, graph_name, graph_description;
+  int64_t version = 0;
+  std::vector<std::pair<std::string, std::string>> properties;
+};
+
 struct Model {
+  std::shared_ptr<const Metadata> metadata;  ///< Null unless it comes from a file.
   /// Only the inputs and stored constants have facts yet, and the outputs of custom ops if the file
   /// gives them. Input dimensions that share a name share a symbol.
   Graph graph;

@@ -72,7 +72,7 @@ class ClaimFinder {
                [&](const Offer& offer) { offer.ask(device().declarations->claim, take); });
   }
 
-  void note_miss(int32_t lead, std::string reason) {
+  void note_miss(int32_t lead, const std::string& reason) {
     if (!reason.empty())
       found_.misses.try_emplace({target_, graph_.nodes[lead].name}, std::move(reason));
   }

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(backplane_python NB_SUPPRESS_WARNINGS NB_DOMAIN backplane
-  arguments.cpp dlpack.cpp interpreter.cpp module.cpp running.cpp tensors.cpp)
+  arguments.cpp attributes.cpp builder.cpp dlpack.cpp interpreter.cpp models.cpp module.cpp
+  running.cpp tensors.cpp)
 target_link_libraries(backplane_python PRIVATE Backplane::backplane)
 target_include_directories(backplane_python SYSTEM PRIVATE ${BACKPLANE_DLPACK_INCLUDE})
 

@@ -108,6 +108,14 @@ nb::list to_list(nb::handle items, const Name& name, const char* expected) {
   return nb::borrow<nb::list>(checked(PySequence_List, object));
 }
 
+std::vector<std::string> to_texts(nb::handle items, const char* name) {
+  std::vector<std::string> list;
+  for (const nb::handle item : to_list(items, name, "a sequence of str")) {
+    list.push_back(to_text(item, {name, list.size()}));
+  }
+  return list;
+}
+
 std::vector<std::pair<std::string, nb::object>> to_items(nb::handle mapping, const char* name,
                                                          const char* expected) {
   if (!PyDict_Check(mapping.ptr()) && !has_attribute(mapping, "items")) {

@@ -45,6 +45,7 @@ int64_t to_int(nb::handle number, const Name& name, int64_t least = INT64_MIN,
                int64_t most = INT64_MAX);
 /// Any iterable but text or a mapping.
 nb::list to_list(nb::handle items, const Name& name, const char* expected);
+std::vector<std::string> to_texts(nb::handle items, const char* name);
 /// A mapping's items, whose keys must be text.
 std::vector<std::pair<std::string, nb::object>> to_items(nb::handle mapping, const char* name,
                                                          const char* expected);

@@ -1,4 +1,4 @@
-// The extension module, with runtimes and models. backplane/_native.pyi documents it.
+// The extension module, with runtimes and devices. backplane/_native.pyi documents it.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -30,17 +30,6 @@ Model to_model(nb::handle model) {
   return unlocked([&] { return Model::load(path); });
 }
 
-nb::object port_shape(const Port& port) {
-  if (!port.has_shape) return nb::none();
-  nb::list dims;
-  for (size_t i = 0; i < port.shape.size(); ++i) {
-    const nb::object name =
-        port.dim_names[i].empty() ? nb::none() : nb::object(to_str(port.dim_names[i]));
-    dims.append(port.shape[i] >= 0 ? nb::cast(port.shape[i]) : name);
-  }
-  return nb::tuple(dims);
-}
-
 void bind_devices(nb::module_& module) {
   using Own = Bound<Device>;
   nb::class_<bp_memory_usage>(module, "MemoryUsage")
@@ -56,55 +45,6 @@ void bind_devices(nb::module_& module) {
                    [](const Own& self) { return to_str(self.value.info().description); })
       .def("memory", [](const Own& self) { return unlocked([&] { return self.value.memory(); }); })
       .def("__repr__", [](const Own& self) { return "<Device " + self.value.name() + ">"; });
-}
-
-Model load_model(nb::handle path, nb::handle options) {
-  const std::string file = to_path(path, "path");
-  const Options list = to_options(options);
-  return unlocked([&] { return Model::load(file, list); });
-}
-
-Model parse_model(nb::handle data, nb::handle folder, nb::handle options) {
-  if (!PyBytes_Check(data.ptr())) Name("data").wrong_type(data, "bytes");
-  const std::string_view bytes(PyBytes_AS_STRING(data.ptr()), PyBytes_GET_SIZE(data.ptr()));
-  const std::string base = folder.is_none() ? "" : to_path(folder, "folder");
-  const Options list = to_options(options);
-  return unlocked([&] { return Model::parse(bytes.data(), bytes.size(), base, list); });
-}
-
-Model select_outputs(const Model& model, nb::handle names) {
-  std::vector<std::string> list;
-  for (const nb::handle name : to_list(names, "names", "a sequence of str")) {
-    list.push_back(to_text(name, {"names", list.size()}));
-  }
-  return unlocked([&] { return model.select(list); });
-}
-
-void bind_models(nb::module_& module) {
-  nb::class_<Port>(module, "Port")
-      .def_prop_ro("name", [](const Port& self) { return to_str(self.name); })
-      .def_prop_ro("dtype", [](const Port& self) { return to_string(self.dtype); })
-      .def_prop_ro("shape", port_shape)
-      .def("__repr__", [](const Port& self) {
-        return nb::str("<Port {!r} {} {}>")
-            .format(to_str(self.name), to_string(self.dtype), port_shape(self));
-      });
-  nb::class_<Model>(module, "Model")
-      .def_static("load", load_model, any("path"), any("options") = nb::none())
-      .def_static("parse", parse_model, any("data"), any("folder") = nb::none(),
-                  any("options") = nb::none())
-      .def("select", select_outputs, any("names"))
-      .def_prop_ro("inputs", &Model::inputs)
-      .def_prop_ro("optional_inputs", &Model::optional_inputs)
-      .def_prop_ro("outputs", &Model::outputs);
-  nb::class_<Plan>(module, "Plan")
-      .def(
-          "report",
-          [](const Plan& self, nb::handle format) {
-            return to_str(self.report(to_format(format, Format::dot)));
-          },
-          any("format") = "summary")
-      .def("__str__", [](const Plan& self) { return to_str(self.report()); });
 }
 
 nb::list list_devices(Self self, nb::handle plugin) {
@@ -195,5 +135,6 @@ NB_MODULE(_native, module) {
   bind_runtime(module);
   bind_tensors(module);
   bind_models(module);
+  bind_builder(module);
   bind_running(module);
 }

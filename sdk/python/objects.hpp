@@ -70,6 +70,10 @@ inline const Device& to_device(nb::handle device) {
 
 /// Adds Tensor, RaggedTensor and from_dlpack.
 void bind_tensors(nb::module_& module);
+/// Adds Model, Plan and their records.
+void bind_models(nb::module_& module);
+/// Adds Builder.
+void bind_builder(nb::module_& module);
 /// Adds Cancel, Program and Context.
 void bind_running(nb::module_& module);
 /// Runtime.op

@@ -484,7 +484,11 @@ class Context : public detail::Handle<bp_context, bp_context_release> {
   Model model_;
 };
 
-/// An attribute of a single op: `{"axis", 1}`, `{"mode", "mean"}`, `{"perm", {1, 0}}`.
+namespace detail {
+class RawAttributes;
+}
+
+/// An attribute of an op: `{"axis", 1}`, `{"mode", "mean"}`, `{"perm", {1, 0}}`.
 class Attribute {
  public:
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
@@ -508,13 +512,31 @@ class Attribute {
   Attribute(std::string name, Tensor value) : name_(std::move(name)), tensor_(std::move(value)) {}
 
  private:
-  friend class Runtime;
+  friend class detail::RawAttributes;
 
   std::string name_;
   std::vector<int64_t> ints_;
   std::vector<float> floats_;
   std::vector<std::string> strings_;
   Tensor tensor_;
+};
+
+/// Attributes as the C API takes them. It points into its argument.
+class detail::RawAttributes {
+ public:
+  explicit RawAttributes(const std::vector<Attribute>& attributes) {
+    const auto first = [](const auto& items) { return items.empty() ? nullptr : items.data(); };
+    for (const Attribute& a : attributes) {
+      list_.push_back({a.name_.c_str(), a.ints_.size() + a.floats_.size() + a.strings_.size(),
+                       first(a.ints_), first(a.floats_),
+                       first(strings_.emplace_back(raw(a.strings_))), a.tensor_.get()});
+    }
+  }
+  const bp_op_attribute* data() const { return list_.data(); }
+
+ private:
+  std::vector<std::vector<const char*>> strings_;
+  std::vector<bp_op_attribute> list_;
 };
 
 /// An input of a single op. A ragged tensor stands for two: its values, then its offsets.
@@ -616,17 +638,10 @@ class Runtime {
     for (const Operand& input : inputs) {
       for (const Tensor& part : input.parts_) tensors.push_back(part.get());
     }
-    std::vector<std::vector<const char*>> strings;
-    std::vector<bp_op_attribute> list;
-    for (const Attribute& a : attributes) {
-      const auto first = [](const auto& items) { return items.empty() ? nullptr : items.data(); };
-      list.push_back({a.name_.c_str(), a.ints_.size() + a.floats_.size() + a.strings_.size(),
-                      first(a.ints_), first(a.floats_),
-                      first(strings.emplace_back(detail::raw(a.strings_))), a.tensor_.get()});
-    }
+    const detail::RawAttributes list(attributes);
     std::vector<bp_tensor*> slots(num_outputs);
     std::vector<Tensor> outputs(num_outputs);
-    detail::check(bp_op_run(get(), name.c_str(), list.data(), list.size(), tensors.data(),
+    detail::check(bp_op_run(get(), name.c_str(), list.data(), attributes.size(), tensors.data(),
                             tensors.size(), slots.data(), slots.size()));
     detail::adopt(slots.data(), outputs.data(), slots.size());
     return outputs;

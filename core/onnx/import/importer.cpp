@@ -96,6 +96,7 @@ class Importer {
     draft.graph.outputs = outputs(graph, scope);
     missing_.fail_if_any();
     model_.graph = std::move(draft.graph);
+    model_.metadata = file_.metadata;
     return std::move(model_);
   }
 

@@ -16,8 +16,6 @@ constexpr size_t kItemsPerRecord = 4;
 /// Those that become a value of the graph are larger still.
 constexpr size_t kItemsPerValue = 16;
 
-std::string_view domain_name(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
-
 void parse_opset(std::string_view message, Opsets& opsets) {
   std::string_view domain;
   int64_t version = 0;
@@ -96,6 +94,7 @@ class Parser {
     }
     if (!main) fail(BP_INVALID, "it holds no graph, so it is cut off or is not an ONNX model");
     model.graph = graph(*main, 0);
+    model.metadata = std::make_shared<Metadata>(metadata(model.graph));
     quota_.add_nodes(functions.size());
     for (const std::string_view message : functions) model.functions.push_back(function(message));
     return model;
@@ -110,6 +109,31 @@ class Parser {
   std::string_view item(const Field& field) {
     quota_.add_items(1);
     return field.text();
+  }
+
+  Metadata metadata(const GraphProto& main) {
+    Metadata result;
+    result.graph_name = main.name;
+    result.graph_description = main.description;
+    for (const Field& field : Fields(source_.text())) {
+      switch (field.number) {
+        case 2: result.producer = field.text(); break;
+        case 3: result.producer_version = field.text(); break;
+        case 4: result.domain = field.text(); break;
+        case 5: result.version = field.integer(); break;
+        case 6: result.description = field.text(); break;
+        case 14: {
+          auto& [key, value] = result.properties.emplace_back();
+          for (const Field& part : Fields(record(field))) {
+            if (part.number == 1) key = part.text();
+            if (part.number == 2) value = part.text();
+          }
+          break;
+        }
+        default: break;
+      }
+    }
+    return result;
   }
 
   ValueInfo value_info(const Field& entry, size_t items = kItemsPerRecord) {
@@ -219,6 +243,8 @@ class Parser {
     for (const Field& field : Fields(message)) {
       switch (field.number) {
         case 1: graph.nodes.push_back(node(field.text(), depth)); break;
+        case 2: graph.name = field.text(); break;
+        case 10: graph.description = field.text(); break;
         case 5:
           graph.initializers.push_back(parse_tensor(record(field, kItemsPerValue), source_));
           break;

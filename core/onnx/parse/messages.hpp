@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "graph/graph.hpp"
+#include "graph/model.hpp"
 #include "onnx/parse/tensor_proto.hpp"
 
 namespace bp::onnx {
@@ -48,6 +48,7 @@ struct NodeProto {
 };
 
 struct GraphProto {
+  std::string_view name, description;
   std::vector<NodeProto> nodes;  ///< In the file's order.
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs, outputs, value_info;
@@ -68,10 +69,16 @@ struct FunctionProto {
 struct ModelProto {
   Source source;  ///< Keeps the text alive.
   int64_t ir_version = 0;
+  std::shared_ptr<const Metadata> metadata;
   GraphProto graph;
   Opsets opsets;
   std::vector<FunctionProto> functions;
 };
+
+/// "" for both of the names of ONNX's own domain.
+inline std::string_view domain_name(std::string_view domain) {
+  return domain == "ai.onnx" ? "" : domain;
+}
 
 ModelProto parse_model_proto(const Source& source);
 

@@ -1,6 +1,7 @@
 #include "onnx/parse/outline.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "onnx/parse/limits.hpp"
 #include "onnx/parse/wire.hpp"
@@ -29,7 +30,8 @@ constexpr Route kRoutes[] = {
     {Part::tensor, 9, Part::elements},   {Part::tensor, 10, Part::elements},
 };
 
-constexpr uint64_t kOpsetField = 8;
+/// The fields of a model that the parser reads whole: its opsets and its metadata.
+constexpr std::array<uint64_t, 6> kModelFields{2, 3, 4, 6, 8, 14};
 /// A tag and a length.
 constexpr size_t kLongestHeader = 20;
 /// A body lies three messages below its graph. The parser refuses whatever is deeper.
@@ -53,7 +55,9 @@ class Outline {
       const bool small = field.payload.size() <= Snapshot::kBlock;
       if (small || route == std::end(kRoutes) || depth == kDeepest) {
         // A huge file of another kind may pass for a few unknown fields.
-        if (small || part != Part::model || field.number == kOpsetField) fetch(field.payload);
+        const bool known =
+            part != Part::model || std::ranges::count(kModelFields, field.number) > 0;
+        if (small || known) fetch(field.payload);
       } else if (route->to == Part::elements) {
         file_.sample(offset_of(field.payload), field.payload.size());
       } else {

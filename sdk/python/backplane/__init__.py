@@ -2,12 +2,15 @@
 
 from backplane._errors import Error, Status
 from backplane._native import (
+    Builder,
     Cancel,
     Context,
     Device,
     MemoryUsage,
     Model,
+    ModelInfo,
     Plan,
+    PlanNode,
     Port,
     Program,
     RaggedTensor,
@@ -18,13 +21,16 @@ from backplane._native import (
 )
 
 __all__ = [
+    "Builder",
     "Cancel",
     "Context",
     "Device",
     "Error",
     "MemoryUsage",
     "Model",
+    "ModelInfo",
     "Plan",
+    "PlanNode",
     "Port",
     "Program",
     "RaggedTensor",

@@ -100,6 +100,26 @@ class Port:
     def shape(self) -> tuple[int | str | None, ...] | None:
         """A dimension that may vary is its name, or None."""
 
+class ModelInfo:
+    """What a model's file says of itself. Text that it lacks is empty."""
+
+    @property
+    def producer(self) -> str: ...
+    @property
+    def producer_version(self) -> str: ...
+    @property
+    def domain(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def graph_name(self) -> str: ...
+    @property
+    def graph_description(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def properties(self) -> dict[str, str]: ...
+
 class Model:
     """A parsed ONNX file."""
 
@@ -111,6 +131,8 @@ class Model:
     def select(self, names: Sequence[str]) -> Model:
         """The same model with these values as its outputs."""
     @property
+    def info(self) -> ModelInfo: ...
+    @property
     def inputs(self) -> list[Port]: ...
     @property
     def optional_inputs(self) -> list[Port]:
@@ -118,10 +140,56 @@ class Model:
     @property
     def outputs(self) -> list[Port]: ...
 
+class Builder:
+    """Builds a model in memory. Values go by name, as in an ONNX file."""
+
+    def __init__(self, opset: int) -> None: ...
+    def add_input(
+        self, name: str, dtype: str | None, shape: Sequence[int | str | None] | None
+    ) -> None:
+        """A dimension is a size, a name, or None. Only a body's input may have no dtype."""
+    def add_output(
+        self, name: str, dtype: str | None = None, shape: Sequence[int | str | None] | None = None
+    ) -> None: ...
+    def add_constant(self, name: str, array: _Array) -> None:
+        """Shares the array, which must not change while the model or its programs live."""
+    def add_node(
+        self,
+        op: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        """`op` may be "domain::Op". An operand "" is left out. A body is another Builder."""
+    def finish(self) -> Model: ...
+
+class PlanNode:
+    """A node of the model, as the plan's JSON has it. A field that does not apply is empty."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def op(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def how(self) -> str: ...
+    @property
+    def reason(self) -> str: ...
+    @property
+    def fused_into(self) -> str: ...
+    @property
+    def ran_as(self) -> str: ...
+
 class Plan:
     """Where each node runs, and why. Printing it gives the summary."""
 
     def report(self, format: Literal["summary", "nodes", "json", "dot"] = "summary") -> str: ...
+    @property
+    def nodes(self) -> list[PlanNode]: ...
 
 class Cancel:
     """A flag that stops the runs that were given it. Any thread may set it."""
