@@ -14,7 +14,7 @@ set(package ${PROJECT_BINARY_DIR}/python/backplane)
 set_target_properties(backplane_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 file(MAKE_DIRECTORY ${package})
-file(GLOB files CONFIGURE_DEPENDS backplane/*.py backplane/*.pyi)
+file(GLOB files CONFIGURE_DEPENDS backplane/[a-z]* backplane/_*.py backplane/_*.pyi)
 foreach(path IN LISTS files ITEMS ${PROJECT_BINARY_DIR}/bin)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
