@@ -197,6 +197,14 @@ def test_a_value_shares_its_array_and_can_be_fed(ort):
         assert ort.OrtValue.from_dlpack(source).data_ptr() == array.ctypes.data
 
 
+def test_read_only_arrays_are_fed_and_never_written():
+    frozen = np.frombuffer(X.tobytes(), np.float32).reshape(3, 2)
+    made = session(backplane.ort, SOURCE)
+    np.testing.assert_array_equal(made.run(["y"], {"x": frozen[::-2]})[0], -X[::-2])
+    backplane.ort.OrtValue.ortvalue_from_numpy(frozen).update_inplace(-frozen)
+    np.testing.assert_array_equal(frozen, X)
+
+
 @on_both
 def test_bfloat16_is_fed_by_its_bits(ort):
     model = graphs.parse("g (bfloat16[3, 2] x) => (float[3, 2] y) { y = Cast<to = 1>(x) }")

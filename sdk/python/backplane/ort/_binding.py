@@ -76,7 +76,7 @@ class IOBinding:
         return [self._results[name] for name in self._outputs]
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
-        return [value.__array__(copy=True) for value in self.get_outputs()]
+        return [value.numpy().copy() for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backplane import Device, Error, Model, Port, Program, Tensor
-from backplane.ort import _dtypes, _errors, _providers
+from backplane.ort import _dtypes, _errors, _pointers, _providers
 from backplane.ort._binding import IOBinding
 from backplane.ort._errors import invalid, listed, require
 from backplane.ort._options import RunOptions, SessionOptions
@@ -208,7 +208,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
-        return [tensor.numpy() for tensor in self._fetch(output_names, input_feed, run_options)]
+        return list(map(_pointers.to_numpy, self._fetch(output_names, input_feed, run_options)))
 
     def run_with_ort_values(
         self,
@@ -302,6 +302,8 @@ class InferenceSession:
         require(isinstance(name, str), "each key of 'input_feed'", "a str", name)
         if isinstance(value, OrtValue):
             return value._shared_with(self._runtime) or value._tensor.to(Device())
+        if isinstance(value, np.ndarray):
+            return _pointers.writable(value)  # A run never writes its inputs.
         if hasattr(value, "__dlpack__"):
             return value
         place, expected = f"input_feed[{name!r}]", "an array, a number or a list of numbers"

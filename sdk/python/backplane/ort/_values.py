@@ -36,10 +36,15 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> "OrtValue":
-        """On the CPU, this shares the array's memory if it is contiguous."""
+        """On the CPU, this shares the array's memory if it is contiguous and writable."""
         require(isinstance(numpy_obj, np.ndarray), "'numpy_obj'", "a NumPy array", numpy_obj)
         runtime = _providers.runtime()
-        return cls(from_dlpack(numpy_obj).to(find_device(runtime, device_type, device_id)), runtime)
+        return cls(
+            from_dlpack(np.require(numpy_obj, requirements="W")).to(
+                find_device(runtime, device_type, device_id)
+            ),
+            runtime,
+        )
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(
@@ -82,14 +87,14 @@ class OrtValue:
 
     def numpy(self) -> NDArray[Any]:
         """The same memory, or a copy if the value is not on the host."""
-        return self._tensor.numpy()
+        return _pointers.to_numpy(self._tensor)
 
     def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
         if isinstance(data, OrtValue):
             is_reachable = data._runtime in (None, self._runtime)
             self._tensor.copy_from(data._tensor if is_reachable else data._tensor.to(Device()))
         else:
-            self._tensor.copy_from(data)
+            self._tensor.copy_from(_pointers.writable(np.asarray(data)))
 
     def data_ptr(self) -> int:
         return _pointers.address_of(self._tensor)
