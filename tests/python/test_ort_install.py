@@ -94,6 +94,12 @@ def test_the_launcher_takes_modules_and_code_and_keeps_the_exit_status(tmp_path)
         python("app.py")
 
 
+def test_optimums_type_helper_is_there_without_the_real_package(tmp_path):
+    code = """from onnxruntime.transformers.io_binding_helper import TypeHelper as T
+print(*(T.ort_type_to_numpy_type(f"tensor({t})").__name__ for t in ("float", "int64")))"""
+    assert runner(tmp_path, has_real=False)(*LAUNCH, "-c", code) == "float32 int64"
+
+
 def test_installing_late_warns_and_serves_later_imports(tmp_path):
     code = """import onnxruntime, backplane.ort, warnings
 with warnings.catch_warnings(record=True) as caught:
