@@ -79,6 +79,7 @@ def main() -> None:
             outputs=outputs,
             config=ModelConfig(max_batch_size=arguments.batch, batcher=batcher),
         )
+        triton.run()  # Returns when the model is loaded.
         print(
             f"Serving '{arguments.name}' at http://{arguments.address}:{arguments.port}", flush=True
         )

@@ -35,6 +35,8 @@ def free_ports(count):
 @pytest.fixture(scope="module")
 def ports(tmp_path_factory):
     """A batch waits until it is full, so that the tests do not depend on timing."""
+    import tritonclient.http
+
     folder, (http, grpc) = tmp_path_factory.mktemp("triton"), free_ports(2)
     model = folder / "model.onnx"
     model.write_bytes(graphs.parse(MODEL).SerializeToString())
@@ -47,6 +49,8 @@ def ports(tmp_path_factory):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
         try:
             assert any(line.startswith("Serving") for line in server.stdout)
+            with tritonclient.http.InferenceServerClient(f"{LOOPBACK}:{http}") as client:
+                assert client.is_model_ready("model")
             yield {"http": http, "grpc": grpc}
         finally:
             server.terminate()
