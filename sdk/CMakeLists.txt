@@ -3,5 +3,6 @@ include(cmake/BackplanePlugin.cmake)
 add_subdirectory(tooling)
 add_subdirectory(conformance)
 add_subdirectory(cli)
+add_subdirectory(ort_provider)
 
 include(cmake/Package.cmake)

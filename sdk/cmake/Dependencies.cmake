@@ -14,4 +14,11 @@ if(BACKPLANE_FETCH_DEPENDENCIES)
       OUTPUT_VARIABLE prefix OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
     list(PREPEND CMAKE_PREFIX_PATH ${prefix})
   endforeach()
+  # Only the ONNX Runtime provider needs these, and it is left out without them.
+  execute_process(COMMAND bash -c "source .deps/install.sh && need onnxruntime_headers.conda"
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    OUTPUT_VARIABLE prefix OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
+  if(NOT failed)
+    list(PREPEND CMAKE_INCLUDE_PATH ${prefix}/include)
+  endif()
 endif()

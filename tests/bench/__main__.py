@@ -23,6 +23,8 @@ from bench.sessions import Settings
 from bench.worker import Contender, Kernels, Worker, WorkerError
 
 PEERS = ["onnxruntime", "openvino"]
+#: Backplane inside ONNX Runtime, which is timed only when it is named.
+PROVIDER = "provider"
 LANGUAGE_PEERS = [name for name in DECODERS if name != "backplane"]
 #: Stands for all the language rows.
 LANGUAGE = "language"
@@ -38,7 +40,13 @@ def parse() -> argparse.Namespace:
     known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
     others = ", ".join(name for name in known if name not in suite)
     add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
-    add("--peers", nargs="*", choices=peers, default=peers, help="default: all")
+    add(
+        "--peers",
+        nargs="*",
+        choices=[*peers, PROVIDER],
+        default=peers,
+        help=f"default: all but {PROVIDER}",
+    )
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: both")
     add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="default: 2")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="an option for Backplane")
@@ -57,7 +65,7 @@ def parse() -> argparse.Namespace:
         row for row in LANGUAGE_ROWS.values() if row.name in names or LANGUAGE in names
     ]
     arguments.language_peers = [name for name in LANGUAGE_PEERS if name in arguments.peers]
-    arguments.peers = [name for name in PEERS if name in arguments.peers]
+    arguments.peers = [name for name in [*PEERS, PROVIDER] if name in arguments.peers]
     arguments.set = dict(option.split("=", 1) for option in arguments.set)
     return arguments
 

@@ -14,8 +14,10 @@ from bench.tables import MISSING, figure, spread, table
 
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 NAMES = TITLES | language_report.TITLES | {"pytorch": "PyTorch"}
+NAMES["provider"] = "Backplane in ONNX Runtime"
 OURS: Entry = ("backplane", "f32")
 PYTORCH: Entry = ("pytorch", "f32")
+PROVIDER: Entry = ("provider", "f32")
 OURS_BF16: Entry = ("backplane", "bf16")
 OPENVINO: Entry = ("openvino", "f32")
 OPENVINO_BF16: Entry = ("openvino", "bf16")
@@ -97,6 +99,17 @@ class Report:
         ]
         return table("Time to first result, and peak memory", header, lines)
 
+    def _provider(self) -> str:
+        header = ["", "Alone, ms", "Inside, ms", "Against alone", "First result, ms", "Memory, MB"]
+        lines = [
+            [row.title, self._cell(row, OURS), self._cell(row, PROVIDER)]
+            + [self._ratio(row, PROVIDER, OURS)]
+            + [self._cell(row, PROVIDER, each) for each in ("first_result_ms", "peak_memory_mb")]
+            for row in self._rows
+            if (row.name, PROVIDER) in self._timed
+        ]
+        return table("Backplane as a provider inside ONNX Runtime", header, lines)
+
     def _eager(self) -> str:
         row = ROWS[EAGER]
         header = ["", "Backplane, ms", "PyTorch, ms", "Against PyTorch"]
@@ -120,6 +133,7 @@ class Report:
             self._speed("bf16 (ONNX Runtime stays at f32)", True, OURS_BF16, OPENVINO_BF16),
             self._speed("Quantised and f16 files", False, OURS, OPENVINO),
             self._start(),
+            self._provider(),
             self._eager(),
             *language_report.language_tables(self._language, machine.read_gbps),
             "".join(failures),

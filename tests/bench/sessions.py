@@ -29,6 +29,12 @@ class Settings:
     exact_integers: bool = False
 
 
+def _backplane_options(settings: Settings) -> dict[str, str]:
+    precision = "exact" if settings.precision == "f32" else settings.precision
+    options = {"device": "cpu", "threads": str(settings.threads), "precision": precision}
+    return options | settings.options
+
+
 class Session(ABC):
     """Making one imports the runtime, which is not timed."""
 
@@ -57,14 +63,34 @@ class OnnxRuntime(Session):
         options.log_severity_level = 3
         if settings.exact_integers:
             options.add_session_config_entry("session.x64quantprecision", "1")
-        self._session = self._api.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = self._open(model, options, settings)
         self._targets = [carried.get(output.name) for output in self._session.get_outputs()]
         self._state: Inputs = {}
+
+    def _open(self, model: Path, options: Any, settings: Settings) -> Any:
+        return self._api.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def run(self, inputs: Inputs) -> Any:
         outputs = self._session.run(None, self._state | inputs)
         self._state = {name: x for name, x in zip(self._targets, outputs, strict=True) if name}
         return outputs[0]
+
+
+class Provider(OnnxRuntime):
+    """Backplane inside ONNX Runtime, which may run no node itself."""
+
+    def __init__(self) -> None:
+        from backplane import ort_provider
+
+        super().__init__()
+        name = ort_provider.get_ep_name()
+        self._api.register_execution_provider_library(name, ort_provider.get_library_path())
+        self._devices = [each for each in self._api.get_ep_devices() if each.ep_name == name]
+
+    def _open(self, model: Path, options: Any, settings: Settings) -> Any:
+        options.add_provider_for_devices(self._devices, _backplane_options(settings))
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        return self._api.InferenceSession(model, options, enable_fallback=False)
 
 
 class OpenVino(Session):
@@ -144,9 +170,7 @@ class Backplane(Session):
 
     def load(self, model: Path, settings: Settings, carried: dict[str, str]) -> None:
         api, none = self._api, c_size_t(0)
-        precision = "exact" if settings.precision == "f32" else settings.precision
-        options = {"device": "cpu", "threads": str(settings.threads), "precision": precision}
-        texts = [text.encode() for pair in (options | settings.options).items() for text in pair]
+        texts = [text.encode() for pair in _backplane_options(settings).items() for text in pair]
         pairs = (c_char_p * len(texts))(*texts)
         runtime = self._make(api.bp_runtime_create, pairs, c_size_t(len(texts) // 2), None, None)
         parsed = self._make(api.bp_model_load, bytes(model), None, none)
@@ -200,4 +224,5 @@ SESSIONS: dict[str, type[Session]] = {
     "backplane": Backplane,
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
+    "provider": Provider,
 }
