@@ -66,25 +66,24 @@ Part::Part(const Host& host, Runtime runtime, Graph graph, const Names& inputs, 
     }
   }
   copy_constants_of_bodies(graph_);
+  // `last_only` changes the shapes of outputs, which the model of shapes does not have.
+  const NodeIds nodes = all_nodes(graph_);
+  in_place_ = std::ranges::count(options_, "last_only", &Options::value_type::first) == 0 &&
+              !needs_a_device(runtime_.plan(build_shape_model(graph_, nodes, outputs_), options_));
   // External data is sure to move, as the host maps it again for the session.
-  if (mapped) {
-    summary_ = runtime_.plan(build_model(graph_, all_nodes(graph_), outputs_), options_).report();
-  } else {
-    make_programs();
-    summary_ = program_.plan().report();
-  }
+  if (!mapped) make_programs();
+  const Plan plan =
+      mapped ? runtime_.plan(build_model(graph_, nodes, outputs_), options_) : program_.plan();
+  summary_ = plan.report() + (in_place_ ? "Large outputs are written in place."
+                                        : "Outputs are copied, as only a run gives their shapes.");
 }
 
 void Part::make_programs() {
   const NodeIds nodes = all_nodes(graph_);
   program_ = shapes_ = {};
+  if (in_place_)
+    shapes_ = runtime_.compile(build_shape_model(graph_, nodes, outputs_), "", options_);
   program_ = runtime_.compile(build_model(graph_, nodes, outputs_), "", options_);
-  // That option changes the shapes of outputs, which the second model does not have.
-  if (std::ranges::count(options_, "last_only", &Options::value_type::first) > 0) return;
-  const Model model = build_shape_model(graph_, nodes, outputs_);
-  if (!needs_a_device(runtime_.plan(model, options_))) {
-    shapes_ = runtime_.compile(model, "", options_);
-  }
 }
 
 void Part::bind_weights(OrtKernelContext* context) {
@@ -124,7 +123,7 @@ void Part::run(OrtKernelContext* context) {
 
   // The host gives an output's memory once, for a shape that must then be right.
   RunOptions options;
-  if (shapes_ && !small_outputs_) {
+  if (in_place_ && !small_outputs_) {
     for (const Tensor& shape : shapes_.run(inputs)) {
       options.outputs.push_back(
           output(context, options.outputs.size(), shape.to_vector<int64_t>()));

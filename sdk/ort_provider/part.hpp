@@ -41,7 +41,8 @@ class Part {
   std::vector<Slot> inputs_;
   std::vector<Slot> weights_;
   Program program_;
-  Program shapes_;  ///< Gives the outputs' shapes. Empty if that takes a kernel.
+  bool in_place_ = false;  ///< Whether the outputs' shapes can be had without a kernel.
+  Program shapes_;         ///< Gives them, if so.
   std::mutex binding_;
   std::atomic<bool> bound_ = false;
   std::atomic<bool> small_outputs_ = false;  ///< In the latest run.

@@ -90,9 +90,10 @@ def test_an_exported_model_is_one_part_and_gives_the_hosts_answers(name):
     assert_same(session, zoo.path(name), zoo.inputs(name, 1, 16), zoo.inputs(name, 3, 5))
 
 
-def test_shapes_may_change_between_small_and_large_outputs():
+def test_shapes_may_change_between_small_and_large_outputs(capfd):
     model = parse(LAYER, **WEIGHTS)
-    session = open_session(model)
+    session = open_session(model, settings=talkative())
+    assert "Large outputs are written in place" in capfd.readouterr().err
     assert left_to_host(session) == []
     assert_same(session, model, *({"x": noise(n, 64)} for n in (100, 1, 300, 200, 0, 64, 65)))
 
@@ -145,6 +146,15 @@ def test_ml_ops_stay_with_the_host_and_work_on_weights_follows_its_reader():
     assert assigned(session, NAME) == [["DequantizeLinear", "Mul"], ["Exp"]]
     assert left_to_host(session) == ["Normalizer"]
     assert_same(session, model, {"x": noise(3, 8)})
+
+
+def test_an_op_that_the_planner_refuses_is_found_and_left_alone():
+    model = parse("""(float[N,8] x) => (float[N,16] y) {
+        a = Exp(x)  s = SequenceConstruct(a, x)  b = ConcatFromSequence<axis=1>(s)
+        m = com.microsoft.MurmurHash3<positive=0>(b)  c = Cast<to=1>(m)  y = Abs(c) }""")
+    session = open_session(model)
+    assert (len(assigned(session, NAME)), left_to_host(session)) == (2, ["MurmurHash3"])
+    assert_same(session, model, {"x": np.zeros((2, 8), np.float32)})
 
 
 def test_a_sequence_may_be_inside_a_part_but_not_at_its_edge():

@@ -27,6 +27,15 @@ feed = {i.name: np.load(f"{sys.argv[2]}/{i.name}.npy") for i in session.get_inpu
 np.save(f"{sys.argv[2]}/output.npy", session.run(None, feed)[0])
 print(session.program.plan(), open("/proc/self/maps").read())
 """
+PROVIDER_APP = """
+import sys, onnxruntime as ort
+ort.register_execution_provider_library("backplane", sys.argv[1])
+options = ort.SessionOptions()
+devices = [device for device in ort.get_ep_devices() if device.ep_vendor == "Backplane"]
+options.add_provider_for_devices(devices, {"device": "cpu", "strict": "on"})
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+print(ort.InferenceSession(sys.argv[2], options, enable_fallback=False).get_providers())
+"""
 
 
 def call(*command, cwd, **variables):
@@ -52,6 +61,11 @@ def check_app(*command, folder, model="minilm", **variables):
     assert str(ROOT) not in printed
     assert str(DEPENDENCIES / "build-") not in printed
     return printed
+
+
+def check_provider(library, folder):
+    printed = call(sys.executable, "-c", PROVIDER_APP, library, zoo.path("minilm"), cwd=folder)
+    assert "BackplaneExecutionProvider" in printed
 
 
 def build_app(folder, *flags):
@@ -91,6 +105,10 @@ def test_the_unpacked_cli_runs_a_model(prefix):
     )
 
 
+def test_onnx_runtime_loads_the_unpacked_provider(prefix, tmp_path):
+    check_provider(prefix / "lib/libbackplane_ort_provider.so", tmp_path)
+
+
 def test_an_app_with_its_own_protobuf_openmp_and_allocator(prefix, tmp_path):
     jemalloc = ctypes.util.find_library("jemalloc")
     if not jemalloc or not Path("/usr/include/google/protobuf").exists():
@@ -112,6 +130,8 @@ def test_the_wheel_in_a_new_venv(tmp_path):
     (wheel,) = (ROOT / "dist").glob("*.whl")
     check_app(new_venv(tmp_path, wheel), "-c", PYTHON_APP, folder=tmp_path)
     assert "cpu:0" in call("venv/bin/backplane", "devices", cwd=tmp_path)
+    script = "from backplane import ort_provider; print(ort_provider.get_library_path())"
+    check_provider(call("venv/bin/python", "-c", script, cwd=tmp_path).strip(), tmp_path)
 
 
 def test_pip_install_from_git(tmp_path):
