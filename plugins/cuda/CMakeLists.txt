@@ -1,4 +1,4 @@
-# The kernels are compiled to one fat binary that the driver loads, and the rest is plain C++. So
+# The kernels are compiled to fat binaries that the driver loads, and the rest is plain C++. So
 # the plugin links no NVIDIA library, and the tests can reuse all of its host code as it is.
 
 find_package(CUDAToolkit 12 QUIET)
@@ -32,21 +32,59 @@ else()
   target_sources(backplane_cuda_objects PRIVATE vendor/dnn_absent.cpp)
 endif()
 
-# The kernels use nothing newer than sm_80, so one PTX serves both and every later GPU.
-set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*)
-add_custom_command(
-  OUTPUT ${fatbin}
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fatbin
-          "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]"
-          $<$<BOOL:${BACKPLANE_WERROR}>:--Werror=all-warnings>
-          -I${PROJECT_SOURCE_DIR}/sdk/include kernels/module.cu -o ${fatbin}
-  DEPENDS ${kernel_sources}
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  COMMENT "Compiling the CUDA kernels"
-  VERBATIM COMMAND_EXPAND_LISTS)
+set(BACKPLANE_CUDA_ARCHITECTURES "$ENV{BACKPLANE_CUDA_ARCHITECTURES}" CACHE STRING
+  "The GPUs to compile kernels for, such as 90 or 75;120. Empty means all.")
+set(architectures ${BACKPLANE_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  # Code for x.0 runs on every x.y. An older toolkit leaves the newest GPUs to the PTX.
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code
+    OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" architectures "${known}")
+  list(FILTER architectures INCLUDE REGEX "^(75|80|90|100|110|120)$")
+endif()
+
+# The kernels use nothing newer than sm_80, so one PTX serves it and every later GPU.
+set(nvcc_flags -std=c++17 -fatbin -Xfatbin=-compress-all -I${PROJECT_SOURCE_DIR}/sdk/include)
+foreach(architecture IN LISTS architectures)
+  if(NOT architecture MATCHES "^[0-9]+$" OR architecture LESS 75)
+    message(FATAL_ERROR
+      "BACKPLANE_CUDA_ARCHITECTURES takes numbers from 75 up, such as 90, not \"${architecture}\".")
+  elseif(architecture LESS 80)
+    list(APPEND nvcc_flags -gencode=arch=compute_75,code=sm_${architecture})
+  else()
+    list(APPEND nvcc_flags -gencode=arch=compute_80,code=sm_${architecture}
+                           -gencode=arch=compute_80,code=compute_80)
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES nvcc_flags)
+# ptxas itself refuses more than the 48 KiB of shared memory that every GPU gives a block.
+list(APPEND nvcc_flags -Xptxas=--warn-on-spills)
+if(BACKPLANE_WERROR)
+  list(APPEND nvcc_flags --Werror=all-warnings)
+endif()
+
+# Each kernels/FAMILY.cu is a module of its own.
+file(GLOB families CONFIGURE_DEPENDS kernels/*.cu)
+set(fatbins "")
+set(images "")
+foreach(source IN LISTS families)
+  cmake_path(GET source STEM family)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${family}.fatbin)
+  add_custom_command(
+    OUTPUT ${fatbin}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${nvcc_flags} -MD -MF ${fatbin}.d ${source} -o ${fatbin}
+    DEPENDS ${source}
+    DEPFILE ${fatbin}.d
+    COMMENT "Compiling the CUDA kernels of ${family}.cu"
+    VERBATIM)
+  list(APPEND fatbins ${fatbin})
+  string(APPEND images " X(${family})")
+endforeach()
+file(CONFIGURE OUTPUT families.hpp CONTENT "#define BP_CUDA_FAMILIES(X)${images}\n")
 set_source_files_properties(driver/platform.cpp PROPERTIES
-  OBJECT_DEPENDS ${fatbin} COMPILE_DEFINITIONS BP_CUDA_FATBIN="${fatbin}")
+  OBJECT_DEPENDS "${fatbins}"
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}
+  COMPILE_DEFINITIONS BP_CUDA_FATBINS="${CMAKE_CURRENT_BINARY_DIR}")
 
 backplane_plugin(cuda driver/platform.cpp)
 target_link_libraries(backplane_cuda PRIVATE backplane_cuda_objects)

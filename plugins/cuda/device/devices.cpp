@@ -11,7 +11,8 @@ namespace {
 
 using bp::DType;
 
-constexpr int kOldestCapability = 8;  // The kernels use bf16, and Ampere's tensor core shapes.
+constexpr int kTuring = 75;  // The oldest that the kernels are built for.
+constexpr int kAmpere = 80;
 constexpr int32_t kPriority = 100;
 constexpr int32_t kDlpackCuda = 2;
 constexpr bp::DTypes kBeforeAmpere{DType::f32, DType::f16, DType::i8,     DType::u8,
@@ -36,13 +37,6 @@ CUdevice device_at(const Driver& driver, int ordinal) {
   return device;
 }
 
-int attribute(const Driver& driver, int ordinal, CUdevice_attribute which) {
-  int value = 0;
-  driver.check(driver.cuDeviceGetAttribute(&value, which, device_at(driver, ordinal)),
-               "read a device's compute capability");
-  return value;
-}
-
 /// None of these calls makes a context.
 bp::DeviceInfo describe(const Driver& driver, int ordinal) {
   const CUdevice device = device_at(driver, ordinal);
@@ -52,16 +46,14 @@ bp::DeviceInfo describe(const Driver& driver, int ordinal) {
   driver.check(driver.cuDeviceGetName(name, sizeof name - 1, device), "read a device's name");
   driver.check(driver.cuDeviceGetUuid(&uuid, device), "read a device's UUID");
   driver.check(driver.cuDeviceTotalMem(&memory, device), "read a device's memory size");
-  const int major = attribute(driver, ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-  const int minor = attribute(driver, ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  const bool usable = major >= kOldestCapability;
+  const int capability = driver.capability(device);
 
   bp::DeviceInfo info;
   info.id = uuid_text(uuid, std::string_view(name).find(" MIG ") != std::string_view::npos);
-  info.description = std::string(name) + ", compute capability " + std::to_string(major) + "." +
-                     std::to_string(minor);
-  info.dtypes = usable ? kFromAmpere : kBeforeAmpere;
-  info.priority = usable ? kPriority : -1;
+  info.description = std::string(name) + ", compute capability " + std::to_string(capability / 10) +
+                     "." + std::to_string(capability % 10);
+  info.dtypes = capability >= kAmpere ? kFromAmpere : kBeforeAmpere;
+  info.priority = capability >= kTuring ? kPriority : -1;
   info.memory_total = memory;
   info.dlpack_type = kDlpackCuda;
   info.ordinal = ordinal;
@@ -95,7 +87,7 @@ struct Machine {
   std::unique_ptr<bp::Device> open(const bp_device_info& info) const {
     if (info.priority < 0) {
       throw bp::Error(BP_UNAVAILABLE, std::string(info.description) +
-                                          ", is too old: the kernels need compute capability 8.0");
+                                          ", is too old: the kernels need compute capability 7.5");
     }
     return std::make_unique<Gpu>(driver, info.ordinal, folders);
   }

@@ -19,6 +19,8 @@ Context::Context(std::shared_ptr<const Driver> driver, int ordinal)
     : driver_(std::move(driver)), ordinal_(ordinal) {
   require_parent(*driver_);
   driver_->check(driver_->cuDeviceGet(&device_, ordinal), "find the device");
+  capability_ = driver_->capability(device_);
+  multiprocessors_ = driver_->attribute(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   driver_->check(driver_->cuDevicePrimaryCtxRetain(&context_, device_), "open the device");
   try {
     load_kernels();
@@ -32,19 +34,27 @@ Context::~Context() { release(); }
 
 // Looking a kernel up also loads it, which must not happen later while a stream is being captured.
 void Context::load_kernels() {
-#define BP_KERNEL_SYMBOL(name, Params) "bp_" #name,
-  static constexpr const char* symbols[] = {BP_CUDA_KERNELS(BP_KERNEL_SYMBOL)};
+#define BP_KERNEL_SYMBOL(family, name, Params) {#family, "bp_" #name},
+  static constexpr std::pair<const char*, const char*> kernels[] = {
+      BP_CUDA_KERNELS(BP_KERNEL_SYMBOL)};
 #undef BP_KERNEL_SYMBOL
   const Scope scope(*this);
-  driver_->check(driver_->cuModuleLoadData(&module_, kernel_image()), "load the kernels");
   for (size_t i = 0; i < functions_.size(); ++i) {
-    driver_->check(driver_->cuModuleGetFunction(&functions_[i], module_, symbols[i]),
+    const auto [family, symbol] = kernels[i];
+    if (!modules_.contains(family)) {
+      CUmodule module = nullptr;
+      driver_->check(driver_->cuModuleLoadData(&module, kernel_image(family)), "load the kernels");
+      modules_[family] = module;
+    }
+    driver_->check(driver_->cuModuleGetFunction(&functions_[i], modules_[family], symbol),
                    "load a kernel");
   }
 }
 
 void Context::release() noexcept {
-  if (module_ != nullptr) clean_up([&] { driver_->cuModuleUnload(module_); });
+  clean_up([&] {
+    for (const auto& [family, module] : modules_) driver_->cuModuleUnload(module);
+  });
   if (!driver_->forked()) driver_->cuDevicePrimaryCtxRelease(device_);
 }
 

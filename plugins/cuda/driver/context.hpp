@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstddef>
+#include <map>
 #include <memory>
+#include <string_view>
 
-#include "kernels/params.hpp"
+#include "kernels/list.hpp"
 
 struct CUctx_st;
 struct CUfunc_st;
@@ -52,6 +54,9 @@ class Context {
   CUctx_st* native() const { return context_; }
   int ordinal() const { return ordinal_; }
   int device() const { return device_; }
+  /// 75 for compute capability 7.5.
+  int capability() const { return capability_; }
+  int multiprocessors() const { return multiprocessors_; }
   CUfunc_st* function(Kernel kernel) const { return functions_[static_cast<size_t>(kernel)]; }
 
  private:
@@ -62,8 +67,10 @@ class Context {
   std::shared_ptr<const Driver> driver_;
   int ordinal_;
   int device_ = 0;
+  int capability_ = 0;
+  int multiprocessors_ = 0;
   CUctx_st* context_ = nullptr;
-  CUmod_st* module_ = nullptr;
+  std::map<std::string_view, CUmod_st*> modules_;
   std::array<CUfunc_st*, static_cast<size_t>(Kernel::count)> functions_{};
 };
 

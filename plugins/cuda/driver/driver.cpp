@@ -69,6 +69,17 @@ void Driver::check(CUresult result, const char* doing) const {
               std::string("cannot ") + doing + ": " + describe(result));
 }
 
+int Driver::attribute(CUdevice device, CUdevice_attribute which) const {
+  int value = 0;
+  check(cuDeviceGetAttribute(&value, which, device), "read a device's attributes");
+  return value;
+}
+
+int Driver::capability(CUdevice device) const {
+  return (10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
+         attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
 bool Driver::forked() const { return getpid() != process_; }
 
 }  // namespace bp_cuda

@@ -39,6 +39,9 @@ class Driver {
   void check(CUresult result, const char* doing) const;
   /// Whether this process is a child of the one that started the driver, and so cannot use it.
   bool forked() const;
+  int attribute(CUdevice device, CUdevice_attribute which) const;
+  /// 75 for compute capability 7.5.
+  int capability(CUdevice device) const;
 
   bp::Library library;
   BP_DRIVER_FUNCTIONS(BP_BIND)

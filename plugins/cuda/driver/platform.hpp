@@ -3,6 +3,7 @@
 #pragma once
 
 #include <backplane/kit/library.hpp>
+#include <string_view>
 
 namespace bp_cuda {
 
@@ -11,8 +12,8 @@ namespace bp = backplane::plugin;
 /// The paths to try, in order, for a library. `folders` is the option cuda.libraries.
 std::vector<std::string> library_candidates(const std::string& file, const std::string& folders);
 
-/// The module with every kernel, as cuModuleLoadData takes it.
-const void* kernel_image();
+/// The module of kernels/family.cu, as cuModuleLoadData takes it.
+const void* kernel_image(std::string_view family);
 
 /// Throws BP_UNAVAILABLE, saying where it looked.
 inline bp::Library open_library(const std::string& file, const std::string& folders) {

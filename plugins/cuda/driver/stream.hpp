@@ -15,10 +15,10 @@ namespace bp_cuda {
 
 template <Kernel>
 struct Argument;
-#define BP_KERNEL_ARGUMENT(name, Params) \
-  template <>                            \
-  struct Argument<Kernel::name> {        \
-    using Type = Params;                 \
+#define BP_KERNEL_ARGUMENT(family, name, Params) \
+  template <>                                    \
+  struct Argument<Kernel::name> {                \
+    using Type = Params;                         \
   };
 BP_CUDA_KERNELS(BP_KERNEL_ARGUMENT)
 #undef BP_KERNEL_ARGUMENT

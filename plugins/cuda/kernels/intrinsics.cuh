@@ -10,6 +10,16 @@
 #define BP_UNROLL _Pragma("unroll")
 #define BP_NO_UNROLL _Pragma("unroll 1")
 
+#define BP_BOUNDED_ENTRY(name, Params, least_blocks)                          \
+  extern "C" __global__ void __launch_bounds__(bp_cuda::kBlock, least_blocks) \
+      bp_##name(const __grid_constant__ bp_cuda::Params params) {             \
+    bp_cuda::name(params);                                                    \
+  }
+/// Makes `name(const Params&)` the kernel bp_name, with at most 128 registers for each thread.
+#define BP_CUDA_ENTRY(name, Params) BP_BOUNDED_ENTRY(name, Params, 2)
+/// With up to 255 registers, for a kernel that would spill. Fewer threads then run at once.
+#define BP_CUDA_WIDE_ENTRY(name, Params) BP_BOUNDED_ENTRY(name, Params, 1)
+
 namespace bp_cuda {
 
 BP_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
@@ -32,8 +42,20 @@ BP_DEVICE T& shared() {
 }
 
 /// c[16x8] += a[16x16] * b[16x8] on tensor cores, in the fragment layout of PTX's mma.m16n8k16.
-BP_DEVICE void multiply_tiles(bool bf16, float (&c)[4], const uint32_t (&a)[4],
+/// Turing has no bf16, and its devices do not claim that dtype.
+BP_DEVICE void multiply_tiles([[maybe_unused]] bool bf16, float (&c)[4], const uint32_t (&a)[4],
                               const uint32_t (&b)[2]) {
+#if __CUDA_ARCH__ < 800
+  // The fragments of an m16n8k16 are those of two m16n8k8, one after the other.
+  BP_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[2 * half]), "r"(a[(2 * half) + 1]), "r"(b[half]));
+  }
+#else
 #define BP_MMA(type)                                                        \
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
                ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
@@ -45,6 +67,7 @@ BP_DEVICE void multiply_tiles(bool bf16, float (&c)[4], const uint32_t (&a)[4],
     BP_MMA("f16");
   }
 #undef BP_MMA
+#endif
 }
 
 }  // namespace bp_cuda

@@ -1,4 +1,4 @@
-// The list of kernels, and the one argument that each takes. Host and device code share this file.
+// The one argument that each kernel takes. Host and device code share this file.
 #pragma once
 
 #include <backplane/plugin.h>
@@ -229,34 +229,5 @@ struct BagParams {
   BagMode mode;
   Fault* fault;
 };
-
-/// X(name, argument) for each kernel. Its symbol in the module is bp_name.
-#define BP_CUDA_KERNELS(X)                \
-  X(map_floats, MapParams)                \
-  X(map_integers, MapParams)              \
-  X(epilogue, EpilogueParams)             \
-  X(copy, CopyParams)                     \
-  X(fill, FillParams)                     \
-  X(range, RangeParams)                   \
-  X(pad, PadParams)                       \
-  X(trilu, TriluParams)                   \
-  X(gather, GatherParams)                 \
-  X(embedding_bag, BagParams)             \
-  X(reduce_floats, ReduceParams)          \
-  X(reduce_integers, ReduceParams)        \
-  X(scan_floats, LineParams)              \
-  X(scan_integers, LineParams)            \
-  X(softmax, LineParams)                  \
-  X(norm, NormParams)                     \
-  X(pool, PoolParams)                     \
-  X(convolve, ConvParams)                 \
-  X(rotary, RotaryParams)                 \
-  X(attention_plain, AttentionParams)     \
-  X(attention_tensor_64, AttentionParams) \
-  X(attention_tensor_128, AttentionParams)
-
-#define BP_KERNEL_NAME(name, Params) name,
-enum class Kernel : size_t { BP_CUDA_KERNELS(BP_KERNEL_NAME) count };
-#undef BP_KERNEL_NAME
 
 }  // namespace bp_cuda

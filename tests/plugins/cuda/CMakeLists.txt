@@ -9,6 +9,12 @@ add_library(host_cuda SHARED host/blas.cpp host/dnn.cpp host/driver.cpp host/fib
   host/kernels.cpp host/machine.cpp host/streams.cpp)
 target_link_libraries(host_cuda PUBLIC backplane_cuda_headers Threads::Threads)
 target_link_options(host_cuda PRIVATE LINKER:-Bsymbolic)
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/plugins/cuda
+  ${PROJECT_SOURCE_DIR}/plugins/cuda/kernels/*.cu)
+list(TRANSFORM families REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" families ${families})
+file(CONFIGURE OUTPUT every_family.hpp CONTENT "${families}")
+target_include_directories(host_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # A GPU faults on a misaligned access.
 set_source_files_properties(host/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from plugins.cuda.host_build import F32, PLUGIN, model_of, randoms
+from plugins.cuda.host_build import BF16, F16, F32, PLUGIN, model_of, randoms
 from support import cli
 
 from plugins.cuda import host_build
@@ -144,14 +144,27 @@ def test_planning_opens_no_device(tmp_path):
     assert not log.exists()
 
 
-def test_a_gpu_before_ampere_is_listed_but_not_used():
+def test_a_gpu_before_turing_is_listed_but_not_used():
     (old,), _ = listing("--plugin", PLUGIN, HOST_CUDA_DEVICES="old")
     assert "bf16" not in old["dtypes"]
     message = failure("--plugin", PLUGIN, "--device", "cuda", HOST_CUDA_DEVICES="old")
-    assert "compute capability 7.5" in message and "8.0" in message
+    assert "compute capability 7.0" in message and "7.5" in message
     result = host_build.run(RELU, INPUTS, device="auto", env={"HOST_CUDA_DEVICES": "old"})
     assert not result.calls
 
 
 def test_a_wrong_option_value_is_named():
     assert "cuda.graphs must be on or off" in failure("--device", "cuda", "--set", "cuda.graphs=1")
+
+
+def test_a_t4_runs_f16_on_its_tensor_cores_and_widens_bf16():
+    env = {"HOST_CUDA_DEVICES": "turing"}
+    inputs = randoms(F16, q=(1, 2, 5, 16))
+    model = model_of("y = Attention(q, q, q)", inputs)
+    assert host_build.run_like_reference(model, inputs, env=env).calls[
+        "launch bp_attention_tensor_64"
+    ]
+    inputs = randoms(BF16, q=(1, 2, 5, 16))
+    result = host_build.run(model_of("y = Attention(q, q, q)", inputs), inputs, env=env)
+    assert "bf16" in result.report["nodes"][0]["reason"]
+    assert result.calls["launch bp_attention_plain"] == result.launches() == 1

@@ -89,13 +89,16 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  const bool major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-  if (!major && attribute != CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  return with_device(device, [&](Machine&, CUctx_st& found) {
-    *value = found.kind == "old" ? (major ? 7 : 5) : (major ? 9 : 0);
+  bool known = true;
+  const CUresult result = with_device(device, [&](Machine&, CUctx_st& found) {
+    switch (attribute) {
+      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = found.capability() / 10; break;
+      case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = found.capability() % 10; break;
+      case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 4; break;
+      default: known = false;
+    }
   });
+  return known ? result : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceCanAccessPeer(int* possible, CUdevice device, CUdevice peer) {

@@ -117,7 +117,7 @@ void run_block() {
 
 void run_grid(int64_t blocks, int threads, void (*body)(const void*), const void* params) {
   for (int64_t index = 0; index < blocks; ++index) {
-    position = {0, threads, index, blocks};
+    position = {0, threads, index, blocks, position.capability};
     block = {body, params, 0, {}, {}, 0};
     run_block();
   }

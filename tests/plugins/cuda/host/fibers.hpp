@@ -16,6 +16,7 @@ constexpr size_t kSharedBytes = size_t{48} << 10;
 struct Position {
   int thread, threads;
   int64_t block, blocks;
+  int capability;  // Of its device.
 };
 extern Position position;
 

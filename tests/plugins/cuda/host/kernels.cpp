@@ -4,11 +4,17 @@
 #include <cstdint>
 
 #include "fibers.hpp"
+#include "machine.hpp"
 
 // What kernels/intrinsics.cuh gives to nvcc.
 #define BP_DEVICE inline
 #define BP_UNROLL
 #define BP_NO_UNROLL
+#define BP_CUDA_ENTRY(name, Params)                   \
+  const host_cuda::Kernel entry_##name(               \
+      __FILE__, "bp_" #name, sizeof(bp_cuda::Params), \
+      [](const void* params) { bp_cuda::name(*static_cast<const bp_cuda::Params*>(params)); });
+#define BP_CUDA_WIDE_ENTRY BP_CUDA_ENTRY
 
 namespace bp_cuda {
 
@@ -34,7 +40,7 @@ void multiply_tiles(bool bf16, float (&c)[4], const uint32_t (&a)[4], const uint
 
 }  // namespace bp_cuda
 
-#include "kernels/kernels.cuh"
+#include "every_family.hpp"
 
 // From the PTX manual's "Matrix fragments for mma.m16n8k16 with floating point type", where lane
 // 4g + t holds
@@ -43,6 +49,7 @@ void multiply_tiles(bool bf16, float (&c)[4], const uint32_t (&a)[4], const uint
 //   c0..c3: row g, plus 8 from c2 on; column 2t + i % 2
 void bp_cuda::multiply_tiles(bool bf16, float (&c)[4], const uint32_t (&a)[4],
                              const uint32_t (&b)[2]) {
+  if (bf16 && host_cuda::position.capability < 80) host_cuda::violation("Turing has no bf16 mma");
   const host_cuda::Share* lanes =
       host_cuda::exchange_in_warp({{a[0], a[1], a[2], a[3], b[0], b[1]}});
   const auto element = [&](int lane, int first_word, int i) {
@@ -62,15 +69,20 @@ void bp_cuda::multiply_tiles(bool bf16, float (&c)[4], const uint32_t (&a)[4],
 
 namespace host_cuda {
 
+namespace {
+const Kernel* last_kernel = nullptr;
+}  // namespace
+
+Kernel::Kernel(const char* source, const char* symbol, size_t bytes,
+               void (*run)(const void*)) noexcept
+    : file(source), name(symbol), params_bytes(bytes), body(run), previous(last_kernel) {
+  last_kernel = this;
+}
+
 const Kernel* find_kernel(std::string_view name) {
-#define BP_HOST_KERNEL(kernel, Params)     \
-  {"bp_" #kernel, sizeof(bp_cuda::Params), \
-   [](const void* params) { bp_cuda::kernel(*static_cast<const bp_cuda::Params*>(params)); }},
-  static constexpr Kernel kernels[] = {BP_CUDA_KERNELS(BP_HOST_KERNEL)};
-  for (const Kernel& kernel : kernels) {
-    if (name == kernel.name) return &kernel;
-  }
-  return nullptr;
+  const Kernel* kernel = last_kernel;
+  while (kernel != nullptr && name != kernel->name) kernel = kernel->previous;
+  return kernel;
 }
 
 }  // namespace host_cuda

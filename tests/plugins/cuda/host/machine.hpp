@@ -6,12 +6,11 @@
 // memory can be touched only by work on its own device, and starts poisoned; a broken rule that
 // CUDA would not report aborts the process.
 //
-//   HOST_CUDA_DEVICES     the machine's devices: gpu, mig or old, with commas. Default: gpu,gpu
-//   HOST_CUDA_MEMORY      the bytes of each
-//   HOST_CUDA_WITHOUT     what is missing: libcuda, libcublasLt, libcudnn, or any longer name
-//   HOST_CUDA_DECLINES    fused: the libraries have no epilogues; conv: cuDNN has no algorithm
-//   HOST_CUDA_LOG         a file that gets a line for each context, launch and library call
-//   CUDA_VISIBLE_DEVICES  as NVIDIA documents it
+//   HOST_CUDA_DEVICES     the machine's devices, with commas: gpu, mig, turing or old. Default:
+//   gpu,gpu HOST_CUDA_MEMORY      the bytes of each HOST_CUDA_WITHOUT     what is missing: libcuda,
+//   libcublasLt, libcudnn, or any longer name HOST_CUDA_DECLINES    fused: the libraries have no
+//   epilogues; conv: cuDNN has no algorithm HOST_CUDA_LOG         a file that gets a line for each
+//   context, launch and library call CUDA_VISIBLE_DEVICES  as NVIDIA documents it
 #pragma once
 
 #include <cuda.h>
@@ -37,6 +36,8 @@ struct CUctx_st {
   std::map<char*, size_t> allocations;
   /// Each thread's default stream, and the legacy one under the id of no thread.
   std::map<std::thread::id, CUstream> default_streams;
+
+  int capability() const { return kind == "old" ? 70 : (kind == "turing" ? 75 : 90); }
 };
 
 namespace host_cuda {

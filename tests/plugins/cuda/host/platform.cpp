@@ -3,15 +3,20 @@
 
 #include <dlfcn.h>
 
-#include <cstdint>
 #include <cstdlib>
+#include <mutex>
+#include <set>
+
+#include "kernels.hpp"
 
 namespace bp_cuda {
+
+constexpr char kAnchor = 0;
 
 std::vector<std::string> library_candidates(const std::string& file,
                                             const std::string& /*folders*/) {
   Dl_info self{};
-  dladdr(kernel_image(), &self);
+  dladdr(&kAnchor, &self);
   const std::string path = self.dli_fname;
   const std::string folder = path.substr(0, path.rfind('/') + 1);
   const char* missing = std::getenv("HOST_CUDA_WITHOUT");
@@ -19,9 +24,11 @@ std::vector<std::string> library_candidates(const std::string& file,
   return {folder + (absent ? file : "libhost_cuda.so")};
 }
 
-const void* kernel_image() {
-  static constexpr uint32_t fatbin_magic = 0xba55ed50;
-  return &fatbin_magic;
+const void* kernel_image(std::string_view family) {
+  static std::mutex mutex;
+  static std::set<std::string> images;
+  const std::lock_guard lock(mutex);
+  return images.insert(std::string(host_cuda::kImagePrefix).append(family)).first->c_str();
 }
 
 }  // namespace bp_cuda

@@ -27,6 +27,7 @@ struct CUfunc_st {
 
 struct CUmod_st {
   CUcontext context;
+  std::string file;  // Empty for a real fat binary, which is taken to hold every kernel.
   std::list<CUfunc_st> functions;
 };
 
@@ -176,9 +177,14 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   constexpr uint32_t fatbin_magic = 0xba55ed50;
   if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  if (std::memcmp(image, &fatbin_magic, sizeof fatbin_magic) != 0) return CUDA_ERROR_INVALID_IMAGE;
-  if (current_context()->kind == "old") return CUDA_ERROR_NO_BINARY_FOR_GPU;
-  *module = new CUmod_st{current_context(), {}};
+  std::string file;
+  if (std::memcmp(image, &fatbin_magic, sizeof fatbin_magic) != 0) {
+    const std::string text = static_cast<const char*>(image);
+    if (!text.starts_with(host_cuda::kImagePrefix)) return CUDA_ERROR_INVALID_IMAGE;
+    file = "/" + text.substr(host_cuda::kImagePrefix.size()) + ".cu";
+  }
+  if (current_context()->capability() < 75) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  *module = new CUmod_st{current_context(), file, {}};
   return CUDA_SUCCESS;
 }
 
@@ -190,7 +196,7 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   const host_cuda::Kernel* kernel = host_cuda::find_kernel(name);
-  if (kernel == nullptr) return CUDA_ERROR_NOT_FOUND;
+  if (kernel == nullptr || !kernel->file.ends_with(module->file)) return CUDA_ERROR_NOT_FOUND;
   *function = &module->functions.emplace_back(CUfunc_st{kernel, module->context});
   return CUDA_SUCCESS;
 }
@@ -209,7 +215,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     const host_cuda::Kernel* kernel = function->kernel;
     host_cuda::log(std::string("launch ") + kernel->name);
     const char* bytes = static_cast<const char*>(arguments[0]);
+    const int capability = function->context->capability();
     Machine::enqueue(*stream, [=, params = std::vector<char>(bytes, bytes + kernel->params_bytes)] {
+      host_cuda::position.capability = capability;
       host_cuda::run_grid(blocks, static_cast<int>(threads), kernel->body, params.data());
     });
     return CUDA_SUCCESS;

@@ -1,0 +1,3 @@
+#include "attention.cuh"
+
+BP_CUDA_WIDE_ENTRY(attention_plain, AttentionParams)

@@ -1,0 +1,41 @@
+// The kernels, as the host knows them. Device code does not include this file, so a family whose
+// arguments have a header of their own can change without rebuilding the others.
+#pragma once
+
+#include "params.hpp"
+
+namespace bp_cuda {
+
+/// X(family, name, argument) for each kernel. Its entry point is in kernels/family.cu.
+// clang-format off
+#define BP_CUDA_KERNELS(X) \
+  X(map, map_floats, MapParams) \
+  X(map, map_integers, MapParams) \
+  X(map, epilogue, EpilogueParams) \
+  X(movement, copy, CopyParams) \
+  X(movement, fill, FillParams) \
+  X(movement, range, RangeParams) \
+  X(movement, pad, PadParams) \
+  X(movement, trilu, TriluParams) \
+  X(movement, gather, GatherParams) \
+  X(movement, embedding_bag, BagParams) \
+  X(movement, rotary, RotaryParams) \
+  X(reduce, reduce_floats, ReduceParams) \
+  X(reduce, reduce_integers, ReduceParams) \
+  X(reduce, scan_floats, LineParams) \
+  X(reduce, scan_integers, LineParams) \
+  X(normalize, softmax, LineParams) \
+  X(normalize, norm, NormParams) \
+  X(window, pool, PoolParams) \
+  X(window, convolve, ConvParams) \
+  X(attention, attention_plain, AttentionParams) \
+  X(attention_tensor, attention_tensor_64, AttentionParams) \
+  X(attention_tensor, attention_tensor_128, AttentionParams) \
+  /* One kernel a line. */
+// clang-format on
+
+#define BP_KERNEL_NAME(family, name, Params) name,
+enum class Kernel : size_t { BP_CUDA_KERNELS(BP_KERNEL_NAME) count };
+#undef BP_KERNEL_NAME
+
+}  // namespace bp_cuda

@@ -1,0 +1,5 @@
+#include "map.cuh"
+
+BP_CUDA_ENTRY(map_floats, MapParams)
+BP_CUDA_ENTRY(map_integers, MapParams)
+BP_CUDA_ENTRY(epilogue, EpilogueParams)
