@@ -20,6 +20,12 @@ foreach(path IN LISTS files ITEMS ${PROJECT_BINARY_DIR}/bin)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)
 endforeach()
 
+# PyTorch finds its back ends through a distribution's entry points, as in pyproject.toml.
+set(distribution ${PROJECT_BINARY_DIR}/python/backplane_build_tree-0.dist-info)
+file(WRITE ${distribution}/METADATA "Metadata-Version: 2.1\nName: backplane-build-tree\nVersion: 0\n")
+file(WRITE ${distribution}/entry_points.txt
+  "[torch_dynamo_backends]\nbackplane = backplane.pytorch:compile_graph\n")
+
 # In the wheel, the package's folder is also the prefix of a whole installation.
 if(SKBUILD)
   install(TARGETS backplane_python LIBRARY DESTINATION .)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from models import zoo
 
-from bench import language, machine
+from bench import language, machine, torch_compile
 from bench.decoders import DECODERS, DecoderSettings
 from bench.eager import measure_eager
 from bench.measure import ORACLE, Effort, Entry, Result, measure
@@ -38,6 +38,8 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     suite = [name for name, row in ROWS.items() if row.by_default] + [LANGUAGE]
     known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
+    known += [torch_compile.TORCH, *torch_compile.ROWS]
+    peers += torch_compile.PEERS
     others = ", ".join(name for name in known if name not in suite)
     add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
     add(
@@ -64,6 +66,10 @@ def parse() -> argparse.Namespace:
     arguments.language_rows = [
         row for row in LANGUAGE_ROWS.values() if row.name in names or LANGUAGE in names
     ]
+    arguments.torch_rows = [
+        name for name in torch_compile.ROWS if name in names or torch_compile.TORCH in names
+    ]
+    arguments.torch_peers = [name for name in torch_compile.PEERS if name in arguments.peers]
     arguments.language_peers = [name for name in LANGUAGE_PEERS if name in arguments.peers]
     arguments.peers = [name for name in [*PEERS, PROVIDER] if name in arguments.peers]
     arguments.set = dict(option.split("=", 1) for option in arguments.set)
@@ -118,6 +124,11 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
         runtimes = ["backplane", *arguments.language_peers]
         results += language.measure_language(
             row, runtimes, decoder_settings(row, arguments), effort
+        )
+    for name in arguments.torch_rows:
+        print(f"timing {torch_compile.ROWS[name]} under torch.compile", file=sys.stderr)
+        results += torch_compile.measure_torch(
+            name, arguments.torch_peers, arguments.threads, arguments.set, effort
         )
 
     report = Report(host, results)

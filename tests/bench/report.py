@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from pathlib import Path
 
-from bench import language_report
+from bench import language_report, torch_compile
 from bench.language import LanguageResult
 from bench.machine import Machine
 from bench.measure import ORACLE, Entry, Result
@@ -13,7 +13,7 @@ from bench.rows import EAGER, EAGER_CALLS, LANGUAGE_ROWS, ROWS, Row
 from bench.tables import MISSING, figure, spread, table
 
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-NAMES = TITLES | language_report.TITLES | {"pytorch": "PyTorch"}
+NAMES = TITLES | language_report.TITLES | torch_compile.PEERS | {"pytorch": "PyTorch"}
 NAMES["provider"] = "Backplane in ONNX Runtime"
 OURS: Entry = ("backplane", "f32")
 PYTORCH: Entry = ("pytorch", "f32")
@@ -121,6 +121,7 @@ class Report:
         machine = self._machine
         versions = {NAMES[r.runtime]: r.version for r in self._results if r.version}
         titles = {name: row.title for name, row in (ROWS | LANGUAGE_ROWS).items()}
+        titles |= torch_compile.ROWS
         failures = [
             f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {titles[r.row]}: {r.failure}\n"
             for r in self._results
@@ -136,6 +137,7 @@ class Report:
             self._provider(),
             self._eager(),
             *language_report.language_tables(self._language, machine.read_gbps),
+            *torch_compile.torch_tables(self._results),
             "".join(failures),
         ]
         return "\n".join(part for part in parts if part)
