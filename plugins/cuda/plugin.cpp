@@ -8,7 +8,8 @@ namespace {
 /// Earlier families have first pick of the nodes.
 void group(bp::Call& call) {
   Matcher matcher(call);
-  for (const auto family : {group_attention, group_matmul, group_convolution, group_norm}) {
+  for (const auto family : {group_attention, group_matmul, group_convolution, group_integer,
+                            group_norm, group_quantize}) {
     for (int32_t node = 0; node < matcher.num_nodes(); ++node) family(matcher, node);
   }
 }
@@ -19,10 +20,12 @@ void declare(bp::Plugin& plugin) {
   declare_convolution(plugin);
   declare_elementwise(plugin);
   declare_indexing(plugin);
+  declare_integer(plugin);
   declare_matmul(plugin);
   declare_movement(plugin);
   declare_norms(plugin);
   declare_pooling(plugin);
+  declare_quantize(plugin);
   declare_reductions(plugin);
   plugin.group(group);
 }

@@ -34,6 +34,21 @@ BP_DEVICE float shuffle_xor(float value, int lanes) {
   return __shfl_xor_sync(0xffffffffU, value, lanes);
 }
 
+BP_DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
+BP_DEVICE float float_of(uint32_t bits) { return __uint_as_float(bits); }
+
+/// `sum` plus the four products of the signed bytes of `a` and `b`.
+BP_DEVICE uint32_t dot_bytes(uint32_t a, uint32_t b, uint32_t sum) {
+  return __dp4a(static_cast<int>(a), static_cast<int>(b), static_cast<int>(sum));
+}
+
+/// (word & mask) | bits, in one instruction even if both are constants.
+BP_DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t bits) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+  return result;
+}
+
 /// The block's shared memory, uninitialised. A kernel uses one T.
 template <class T>
 BP_DEVICE T& shared() {

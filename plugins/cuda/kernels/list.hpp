@@ -2,7 +2,9 @@
 // arguments have a header of their own can change without rebuilding the others.
 #pragma once
 
+#include "integer_params.hpp"
 #include "params.hpp"
+#include "quantize_params.hpp"
 
 namespace bp_cuda {
 
@@ -31,6 +33,16 @@ namespace bp_cuda {
   X(attention, attention_plain, AttentionParams) \
   X(attention_tensor, attention_tensor_64, AttentionParams) \
   X(attention_tensor, attention_tensor_128, AttentionParams) \
+  X(quantize, quantize, QuantizeParams) \
+  X(quantize, dequantize, DequantizeParams) \
+  X(quantize, find_bounds, DynamicQuantizeParams) \
+  X(quantize, quantize_dynamically, DynamicQuantizeParams) \
+  X(quantize, gather_blocks, BlockGatherParams) \
+  X(integer, pack_lines, PackParams) \
+  X(integer, pack_windows, PackWindowsParams) \
+  X(integer, multiply_bytes, ByteProductParams) \
+  X(integer, finish_sums, FinishSumsParams) \
+  X(integer, convolve_bytes, IntegerConvParams) \
   /* One kernel a line. */
 // clang-format on
 

@@ -40,11 +40,15 @@ BP_DEVICE void pool(const PoolParams& p) {
     float peak = -INFINITY;
     int seen = 0;
     const int covered = for_each_tap(p.window, i / p.channels, [&](int64_t pixel, int) {
-      const float x = load_real(p.in, (pixel * p.channels) + channel);
+      const auto x = load<float>(p.in, (pixel * p.channels) + channel);
       sum.add(x);
       peak = maximum(peak, x);
       ++seen;
     });
+    if (!is_real(p.out.type)) {
+      const float least = p.out.type == BP_I8 ? INT8_MIN : 0;
+      return store(p.out, i, static_cast<int64_t>(fmaxf(peak, least)));
+    }
     const auto count = static_cast<float>(p.count_padding ? covered : seen);
     store(p.out, i, p.average ? sum.value / count : peak);
   });

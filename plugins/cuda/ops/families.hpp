@@ -11,23 +11,28 @@ using bp::Matcher;
 constexpr bp::DTypes kReals = bp::kFloatDTypes;
 constexpr bp::DTypes kIndices{bp::DType::i32, bp::DType::i64};
 constexpr bp::DTypes kBool{bp::DType::boolean};
+constexpr bp::DTypes kBytes{bp::DType::i8, bp::DType::u8};
 constexpr bp::DTypes kNumbers = kReals | kIndices;
-constexpr bp::DTypes kEverything = kNumbers | kBool | bp::DTypes{bp::DType::i8, bp::DType::u8};
+constexpr bp::DTypes kEverything = kNumbers | kBool | kBytes;
 
 void declare_attention(bp::Plugin& plugin);
 void declare_convolution(bp::Plugin& plugin);
 void declare_elementwise(bp::Plugin& plugin);
 void declare_indexing(bp::Plugin& plugin);
+void declare_integer(bp::Plugin& plugin);
 void declare_matmul(bp::Plugin& plugin);
 void declare_movement(bp::Plugin& plugin);
 void declare_norms(bp::Plugin& plugin);
 void declare_pooling(bp::Plugin& plugin);
+void declare_quantize(bp::Plugin& plugin);
 void declare_reductions(bp::Plugin& plugin);
 
 /// Each looks at one node, and proposes a group around it if there is one.
 void group_attention(Matcher& matcher, int32_t node);
 void group_convolution(Matcher& matcher, int32_t node);
+void group_integer(Matcher& matcher, int32_t node);
 void group_matmul(Matcher& matcher, int32_t node);
 void group_norm(Matcher& matcher, int32_t node);
+void group_quantize(Matcher& matcher, int32_t node);
 
 }  // namespace bp_cuda

@@ -84,8 +84,8 @@ struct Row {
 };
 
 constexpr Row kRows[] = {
-    {"ArgMax", ReduceOp::arg_max, kNumbers},
-    {"ArgMin", ReduceOp::arg_min, kNumbers},
+    {"ArgMax", ReduceOp::arg_max, kNumbers | kBytes},
+    {"ArgMin", ReduceOp::arg_min, kNumbers | kBytes},
     {"GlobalAveragePool", ReduceOp::mean, kReals},
     {"GlobalMaxPool", ReduceOp::max, kReals},
     {"ReduceL1", ReduceOp::l1, kNumbers},

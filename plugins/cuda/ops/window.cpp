@@ -57,7 +57,7 @@ Window window_of(const bp::Node& node) {
 
 void declare_pooling(bp::Plugin& plugin) {
   plugin.op<Pool>("AveragePool", kReals).channels_last();
-  plugin.op<Pool>("MaxPool", kReals).channels_last();
+  plugin.op<Pool>("MaxPool", kReals | kBytes).channels_last();
 }
 
 }  // namespace bp_cuda

@@ -30,6 +30,19 @@ inline float shuffle_xor(float value, int lanes) {
   return std::bit_cast<float>(shares[(thread_index() % host_cuda::kLanes) ^ lanes].word[0]);
 }
 
+inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
+inline float float_of(uint32_t bits) { return std::bit_cast<float>(bits); }
+inline uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t bits) {
+  return (word & mask) | bits;
+}
+
+inline uint32_t dot_bytes(uint32_t a, uint32_t b, uint32_t sum) {
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
+  }
+  return sum;
+}
+
 template <class T>
 T& shared() {
   static_assert(sizeof(T) <= host_cuda::kSharedBytes);
