@@ -99,9 +99,9 @@ bp_status on_stream(void* device, void* queue, const Body& body) {
       [&] { body(*static_cast<Stream*>(queue)); });
 }
 
+template <void (*Begin)(Stream&)>
 constexpr bp_capture kCapture{
-    sizeof(bp_capture),
-    [](void* device, void* queue) { return on_stream(device, queue, Recording::begin); },
+    sizeof(bp_capture), [](void* device, void* queue) { return on_stream(device, queue, Begin); },
     [](void* device, void* queue, void** recording) {
       return on_stream(device, queue, [&](Stream& stream) { *recording = new Recording(stream); });
     },
@@ -124,11 +124,14 @@ void declare_devices(bp::Plugin& plugin) {
                  [&machine](const bp_device_info& info) { return machine.open(info); },
                  nominal_device());
 
-  const std::string graphs = plugin.option("graphs", "on");
-  if (graphs != "on" && graphs != "off") {
-    bp::invalid("cuda.graphs must be on or off, not \"" + graphs + "\"");
+  const std::string graphs = plugin.option("graphs", "auto");
+  if (graphs == "auto") {
+    plugin.extension(BP_EXTENSION_CAPTURE, &kCapture<Recording::begin>);
+  } else if (graphs == "on") {
+    plugin.extension(BP_EXTENSION_CAPTURE, &kCapture<Recording::begin_capture>);
+  } else if (graphs != "off") {
+    bp::invalid("cuda.graphs must be auto, on or off, not \"" + graphs + "\"");
   }
-  if (graphs == "on") plugin.extension(BP_EXTENSION_CAPTURE, &kCapture);
   plugin.extension(BP_EXTENSION_RANGES, &kRanges);
   plugin.extension(BP_EXTENSION_EXCHANGE, &exchange_table());
 }

@@ -23,6 +23,7 @@ bp_status enter(void* device, intptr_t* stream) {
   return gpu.host().guard([&] {
     *stream = std::bit_cast<intptr_t>(gpu.incoming().native());
     gpu.context().push();
+    gpu.context().sharing().note_application();
   });
 }
 
@@ -35,8 +36,10 @@ bp_status record(void* device, intptr_t stream, void** event) {
 
 bp_status wait(void* device, intptr_t stream, void* event) {
   const Gpu& gpu = gpu_at(device);
-  return gpu.host().guard(
-      [&] { static_cast<Event*>(event)->hold_back(gpu.context(), stream_named(stream)); });
+  return gpu.host().guard([&] {
+    static_cast<Event*>(event)->hold_back(gpu.context(), stream_named(stream));
+    gpu.context().sharing().note_application();
+  });
 }
 
 bp_status finish(void* device) {
@@ -44,6 +47,7 @@ bp_status finish(void* device) {
   return gpu.host().guard([&] {
     const Driver& driver = gpu.context().driver();
     const Context::Scope scope(gpu.context());
+    const auto lock = gpu.context().sharing().exclude_captures();
     driver.check(driver.cuCtxSynchronize(), "finish the application's work");
   });
 }

@@ -83,6 +83,7 @@ void Gpu::adopt(void* buffer, size_t bytes) {
   if (bytes == 0) return;
   const Driver& driver = context_.driver();
   const Context::Scope scope(context_);
+  context_.sharing().note_application();
   const auto read = [&](void* value, CUpointer_attribute attribute) {
     return driver.cuPointerGetAttribute(value, attribute, device_address(buffer)) == CUDA_SUCCESS;
   };

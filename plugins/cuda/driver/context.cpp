@@ -21,6 +21,10 @@ Context::Context(std::shared_ptr<const Driver> driver, int ordinal)
   driver_->check(driver_->cuDeviceGet(&device_, ordinal), "find the device");
   capability_ = driver_->capability(device_);
   multiprocessors_ = driver_->attribute(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  unsigned flags = 0;
+  int active = 0;
+  driver_->check(driver_->cuDevicePrimaryCtxGetState(device_, &flags, &active), "open the device");
+  sharing_ = &Sharing::of(device_, active != 0);
   driver_->check(driver_->cuDevicePrimaryCtxRetain(&context_, device_), "open the device");
   try {
     load_kernels();

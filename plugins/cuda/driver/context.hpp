@@ -7,6 +7,7 @@
 #include <memory>
 #include <string_view>
 
+#include "driver/sharing.hpp"
 #include "kernels/list.hpp"
 
 struct CUctx_st;
@@ -52,6 +53,7 @@ class Context {
 
   const Driver& driver() const { return *driver_; }
   CUctx_st* native() const { return context_; }
+  Sharing& sharing() const { return *sharing_; }
   int ordinal() const { return ordinal_; }
   int device() const { return device_; }
   /// 75 for compute capability 7.5.
@@ -69,6 +71,7 @@ class Context {
   int device_ = 0;
   int capability_ = 0;
   int multiprocessors_ = 0;
+  Sharing* sharing_ = nullptr;
   CUctx_st* context_ = nullptr;
   std::map<std::string_view, CUmod_st*> modules_;
   std::array<CUfunc_st*, static_cast<size_t>(Kernel::count)> functions_{};

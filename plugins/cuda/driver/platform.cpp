@@ -1,7 +1,6 @@
 #include "driver/platform.hpp"
 
-#include <algorithm>
-
+#include "driver/search.hpp"
 #include "families.hpp"
 
 #define BP_EMBED(family)                       \
@@ -18,15 +17,11 @@ BP_CUDA_FAMILIES(BP_EMBED)
 namespace bp_cuda {
 
 std::vector<std::string> library_candidates(const std::string& file, const std::string& folders) {
-  std::vector<std::string> candidates;
-  for (size_t begin = 0; begin < folders.size();) {
-    const size_t end = std::min(folders.find(':', begin), folders.size());
-    if (end > begin) candidates.push_back(folders.substr(begin, end - begin) + "/" + file);
-    begin = end + 1;
-  }
-  candidates.push_back(file);
-  candidates.push_back("/usr/local/cuda/lib64/" + file);
-  return candidates;
+  return search_paths(file, folders);
+}
+
+std::vector<std::string> part_candidates(const std::string& file, const std::string& whole) {
+  return search_beside(file, whole);
 }
 
 const void* kernel_image(std::string_view family) {

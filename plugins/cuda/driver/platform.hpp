@@ -11,6 +11,8 @@ namespace bp = backplane::plugin;
 
 /// The paths to try, in order, for a library. `folders` is the option cuda.libraries.
 std::vector<std::string> library_candidates(const std::string& file, const std::string& folders);
+/// The same for a part of the library `whole`, which is open.
+std::vector<std::string> part_candidates(const std::string& file, const std::string& whole);
 
 /// The module of kernels/family.cu, as cuModuleLoadData takes it.
 const void* kernel_image(std::string_view family);
@@ -18,6 +20,10 @@ const void* kernel_image(std::string_view family);
 /// Throws BP_UNAVAILABLE, saying where it looked.
 inline bp::Library open_library(const std::string& file, const std::string& folders) {
   return bp::Library(file, library_candidates(file, folders), BP_UNAVAILABLE, RTLD_LAZY);
+}
+
+inline void open_part(const std::string& file, const std::string& whole) {
+  const bp::Library part(file, part_candidates(file, whole), BP_UNAVAILABLE, RTLD_LAZY);
 }
 
 }  // namespace bp_cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <backplane/plugin.hpp>
+#include <utility>
 
 #include "driver/driver.hpp"
 
@@ -21,6 +22,9 @@ Stream::Stream(const Context& context, void* native)
     driver.check(driver.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
     return;
   }
+  context.sharing().note_application();
+  // This handle names another stream in each thread. The default stream is ordered with them all.
+  if (stream_ == CU_STREAM_PER_THREAD) stream_ = CU_STREAM_LEGACY;
   CUcontext owner = nullptr;
   driver.check(driver.cuStreamGetCtx(stream_, &owner), "use the application's stream");
   if (owner != context.native()) {
@@ -29,7 +33,13 @@ Stream::Stream(const Context& context, void* native)
 }
 
 Stream::~Stream() {
-  if (owned_) context_.clean_up([&] { context_.driver().cuStreamDestroy(stream_); });
+  CUstream own = owned_ ? stream_ : recorder_;
+  if (own != nullptr) context_.clean_up([&] { context_.driver().cuStreamDestroy(own); });
+}
+
+CUstream Stream::native() const {
+  if (building_ != nullptr) bp::refuse("only a capture can record a library's work");
+  return capturing_ && !owned_ ? recorder_ : stream_;
 }
 
 int64_t Stream::blocks_for(int64_t count) {
@@ -43,10 +53,24 @@ void Stream::launch(Kernel kernel, const void* params, int64_t blocks, int threa
   const Driver& driver = context_.driver();
   const Context::Scope scope(context_);
   void* arguments[] = {const_cast<void*>(params)};
+  const auto grid = static_cast<unsigned>(blocks);
+  const auto block = static_cast<unsigned>(threads);
+  if (building_ == nullptr) {
+    return driver.check(driver.cuLaunchKernel(context_.function(kernel), grid, 1, 1, block, 1, 1, 0,
+                                              native(), arguments, nullptr),
+                        "launch a kernel");
+  }
+  CUDA_KERNEL_NODE_PARAMS node{};
+  node.func = context_.function(kernel);
+  node.gridDimX = grid;
+  node.blockDimX = block;
+  node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+  node.kernelParams = arguments;
+  CUgraphNode before = last_node_;
   driver.check(
-      driver.cuLaunchKernel(context_.function(kernel), static_cast<unsigned>(blocks), 1, 1,
-                            static_cast<unsigned>(threads), 1, 1, 0, stream_, arguments, nullptr),
-      "launch a kernel");
+      driver.cuGraphAddKernelNode(&last_node_, building_, before == nullptr ? nullptr : &before,
+                                  before == nullptr ? 0 : 1, &node),
+      "add a kernel to a graph");
 }
 
 Event::Event(Stream& stream)
@@ -83,20 +107,36 @@ void Event::hold_back(const Context& owner, CUstream stream) const {
                "make a stream wait");
 }
 
-// Thread-local mode leaves other threads free to allocate and to wait meanwhile.
-void Recording::begin(Stream& stream) {
+// Thread-local mode leaves other threads free to allocate, and to wait for streams and events.
+void Recording::begin_capture(Stream& stream) {
   const Driver& driver = stream.context().driver();
-  if (stream.native() == CU_STREAM_LEGACY) bp::refuse("the default stream cannot be captured");
   const Context::Scope scope(stream.context());
-  driver.check(driver.cuStreamBeginCapture(stream.native(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+  if (!stream.owned_ && stream.recorder_ == nullptr) {
+    driver.check(driver.cuStreamCreate(&stream.recorder_, CU_STREAM_NON_BLOCKING),
+                 "create a stream");
+  }
+  auto lock = stream.context().sharing().exclude_captures();
+  driver.check(driver.cuStreamBeginCapture(stream.owned_ ? stream.stream_ : stream.recorder_,
+                                           CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
                "begin a graph");
+  stream.capturing_ = std::move(lock);
+}
+
+void Recording::begin(Stream& stream) {
+  if (!stream.context().sharing().is_shared()) return begin_capture(stream);
+  const Driver& driver = stream.context().driver();
+  const Context::Scope scope(stream.context());
+  stream.last_node_ = nullptr;
+  driver.check(driver.cuGraphCreate(&stream.building_, 0), "begin a graph");
 }
 
 Recording::Recording(Stream& stream) : context_(stream.context()), faults_(stream.faults()) {
   const Driver& driver = context_.driver();
+  CUgraph captured = std::exchange(stream.building_, nullptr);
+  CUstream source = stream.native();
+  const auto lock = std::move(stream.capturing_);
   const Context::Scope scope(context_);
-  CUgraph captured = nullptr;
-  driver.check(driver.cuStreamEndCapture(stream.native(), &captured), "end a graph");
+  if (lock) driver.check(driver.cuStreamEndCapture(source, &captured), "end a graph");
   const CUresult made = driver.cuGraphInstantiateWithFlags(&graph_, captured, 0);
   driver.cuGraphDestroy(captured);
   driver.check(made, "instantiate a graph");

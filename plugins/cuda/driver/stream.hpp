@@ -8,7 +8,9 @@
 #include "driver/faults.hpp"
 
 struct CUevent_st;
+struct CUgraph_st;
 struct CUgraphExec_st;
+struct CUgraphNode_st;
 struct CUstream_st;
 
 namespace bp_cuda {
@@ -32,7 +34,8 @@ class Stream {
   ~Stream();
 
   const Context& context() const { return context_; }
-  CUstream_st* native() const { return stream_; }
+  /// For a call of the driver or a library. Refuses while a graph is being built without capture.
+  CUstream_st* native() const;
   const std::shared_ptr<Faults>& faults() const { return faults_; }
   Fault* fault_word() const { return faults_->device_word(); }
 
@@ -48,6 +51,8 @@ class Stream {
   }
 
  private:
+  friend class Recording;
+
   static int64_t blocks_for(int64_t count);
   void launch(Kernel kernel, const void* params, int64_t blocks, int threads);
 
@@ -55,6 +60,12 @@ class Stream {
   std::shared_ptr<Faults> faults_;
   CUstream_st* stream_;
   bool owned_;
+  /// Takes the place of the application's stream in a capture, which would otherwise swallow what
+  /// its other threads queue there, and forbid their use of the default stream.
+  CUstream_st* recorder_ = nullptr;
+  std::unique_lock<std::mutex> capturing_;
+  CUgraph_st* building_ = nullptr;
+  CUgraphNode_st* last_node_ = nullptr;
 };
 
 /// Passes when the work queued before it is done.
@@ -84,6 +95,9 @@ class Event {
 /// A CUDA graph of the work that was queued between `begin` and the constructor.
 class Recording {
  public:
+  /// Takes in any work, by capturing the stream. See sharing.hpp for the harm that this can do.
+  static void begin_capture(Stream& stream);
+  /// Captures if that is safe. If not, takes in our own kernels and refuses any other work.
   static void begin(Stream& stream);
   explicit Recording(Stream& stream);
   Recording(const Recording&) = delete;

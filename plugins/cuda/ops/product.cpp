@@ -31,7 +31,6 @@ void finish_rows(Stream& stream, Sink y, int64_t rows, int64_t columns, const vo
 
 Product::Product(bp::Call& call, const ProductShape& shape) : shape_(shape) {
   if (shape.k == 0 || shape.m * shape.n * shape.batch == 0) return;
-  if (shape.batch > INT32_MAX) bp::refuse("the batch is too large for cuBLASLt");
   Blas& blas = gpu_of(call).blas();
   ProductShape asked = shape;
   if (!library_applies(shape.activation, shape.type)) {

@@ -17,13 +17,14 @@ class Context {
 
   cl_context raw() const { return context_.get(); }
   /// The size of every work-group: a power of two. With one size, drivers that compile a kernel
-  /// for each size compile it once.
+  /// for each size compile it once. It is settled when the kernels are built.
   size_t lanes() const { return lanes_; }
   /// The kernels, which the first call compiles.
   cl_program program();
   /// All that their binary depends on, besides the kind of device.
   std::string program_name() const;
-  /// Empty if the driver gives none.
+  /// Empty if the driver gives none, or if the kernels needed smaller work-groups than the name
+  /// says.
   std::string binary();
   /// Takes the kernels from such a binary, unless it has them. False if the driver refuses it.
   bool load(std::string_view binary);
@@ -38,10 +39,11 @@ class Context {
 
  private:
   explicit Context(cl_device_id device);
-  std::string build_options() const;
+  Owned<cl_program> compile(size_t lanes) const;
 
   cl_device_id device_;
-  size_t lanes_;
+  size_t most_lanes_;
+  std::atomic<size_t> lanes_;
   uint64_t memory_;
   uint64_t largest_buffer_;
   std::atomic<uint64_t> allocated_ = 0;

@@ -6,7 +6,7 @@ if(NOT TARGET backplane_cuda OR NOT BACKPLANE_CUDNN_INCLUDE)
 endif()
 
 add_library(host_cuda SHARED host/blas.cpp host/dnn.cpp host/driver.cpp host/fibers.cpp
-  host/kernels.cpp host/machine.cpp host/streams.cpp)
+  host/installation.cpp host/kernels.cpp host/machine.cpp host/streams.cpp)
 target_link_libraries(host_cuda PUBLIC backplane_cuda_headers Threads::Threads)
 target_link_options(host_cuda PRIVATE LINKER:-Bsymbolic)
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/plugins/cuda

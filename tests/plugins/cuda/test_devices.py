@@ -154,7 +154,9 @@ def test_a_gpu_before_turing_is_listed_but_not_used():
 
 
 def test_a_wrong_option_value_is_named():
-    assert "cuda.graphs must be on or off" in failure("--device", "cuda", "--set", "cuda.graphs=1")
+    assert "cuda.graphs must be auto, on or off" in failure(
+        "--device", "cuda", "--set", "cuda.graphs=1"
+    )
 
 
 def test_a_t4_runs_f16_on_its_tensor_cores_and_widens_bf16():

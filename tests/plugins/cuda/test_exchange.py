@@ -1,6 +1,7 @@
 """Tensors that pass between the cuda plugin and another library with streams of its own."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p
 
@@ -191,3 +192,15 @@ def test_a_misaligned_pointer_is_refused(library, runtime, shift, offset):
     address = library.upload(X, library.stream())
     with pytest.raises(bp.Error, match="aligned"):
         runtime.op("Neg", dlpack.Array(address + shift, 4, (dlpack.CUDA, ORDINAL), offset))
+
+
+def test_the_per_thread_stream_orders_a_run_that_another_thread_makes(library, runtime, context):
+    context.use_stream(runtime.device("cuda:1"), PER_THREAD)
+    address = library.upload(0 * X, PER_THREAD)
+    x = bp.from_dlpack(dlpack.Array(address, 4, (dlpack.CUDA, ORDINAL)), runtime)
+    x.wait()
+    ends = c_void_p(address), c_void_p(X.ctypes.data)
+    library.call("cuMemcpyHtoDAsync_v2", *ends, c_size_t(X.nbytes), c_void_p(PER_THREAD))
+    with ThreadPoolExecutor(1) as thread:
+        (y,) = thread.submit(context.run, {"x": x}).result()
+    np.testing.assert_array_equal(y.numpy(), -X)

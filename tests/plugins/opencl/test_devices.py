@@ -91,6 +91,16 @@ def test_weights_that_do_not_fit_are_rerouted():
     assert [node["device"] for node in report["nodes"]] == ["cpu:0", "opencl:0"]
 
 
+def test_work_groups_are_no_larger_than_the_kernels_allow(tmp_path):
+    x = model_text.noise(3 * 100).reshape(3, 100)
+    model = model_text.parse("(float[3, 100] x) => (y) { e = Relu(x) y = Softmax(e) }")
+    flags = ["--device", "opencl", "--strict", "--cache", tmp_path]
+    powers = np.exp(np.maximum(x, 0))
+    for _ in range(2):
+        (y,) = cli.run(model, {"x": x}, *flags, env=pocl.environment(**pocl.DISGUISED))
+        np.testing.assert_allclose(y, powers / powers.sum(-1, keepdims=True), rtol=1e-5)
+
+
 def test_a_plan_needs_no_driver(tmp_path):
     assert chosen("--target", "opencl", OCL_ICD_VENDORS=str(tmp_path)) == "opencl:0"
 

@@ -266,6 +266,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   if (!machine.is_current(stream) || handle->context != stream->queue->context) {
     return CUBLAS_STATUS_EXECUTION_FAILED;
   }
+  if (p.d.batch > 65535) return CUBLAS_STATUS_EXECUTION_FAILED;  // As its largest grids do.
   Algorithm algorithm{};
   std::memcpy(static_cast<void*>(&algorithm), chosen, sizeof algorithm);
   const size_t used = std::min<size_t>(kWorkspace, algorithm.preference.workspace);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "installation.hpp"
 #include "machine.hpp"
 #include "reals.hpp"
 
@@ -47,6 +48,7 @@ struct cudnnConvolutionStruct {
 
 struct cudnnActivationStruct {
   cudnnActivationMode_t mode = CUDNN_ACTIVATION_SIGMOID;
+  bool keeps_nan = false;
 };
 
 namespace {
@@ -155,6 +157,7 @@ cudnnStatus_t enqueue(cudnnHandle_t handle, const Convolution& c, void* workspac
   if (!machine.is_current(handle->stream) || handle->context != host_cuda::current_context()) {
     return CUDNN_STATUS_BAD_PARAM_STREAM_MISMATCH;
   }
+  if (host_cuda::nvrtc_lacks_builtins()) return CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED;
   if (!c.is_valid() || bytes < kWorkspace || c.x_data == c.y_data) return CUDNN_STATUS_BAD_PARAM;
   const auto require = [&](const void* data, size_t size) {
     if (!machine.holds(handle->context, data, size) || !host_cuda::is_aligned(data, 16)) {
@@ -188,11 +191,13 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   if (host_cuda::setting("HOST_CUDA_WITHOUT").starts_with("libcudnn")) {
     host_cuda::violation("cudnnCreate aborts when one of its libraries is missing");
   }
+  if (host_cuda::cudnn_is_mixed()) return CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
   if (machine.spoils_capture()) return CUDNN_STATUS_NOT_INITIALIZED;
   *handle = new cudnnContext{host_cuda::current_context(), nullptr};
   return CUDNN_STATUS_SUCCESS;
 }
 
+size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return destroy(handle); }
 const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return "refused by the host build"; }
 
@@ -258,9 +263,10 @@ cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t how, cudn
 }
 
 cudnnStatus_t cudnnSetActivationDescriptor(cudnnActivationDescriptor_t activation,
-                                           cudnnActivationMode_t mode,
-                                           cudnnNanPropagation_t /*nan*/, double /*coefficient*/) {
+                                           cudnnActivationMode_t mode, cudnnNanPropagation_t nan,
+                                           double /*coefficient*/) {
   activation->mode = mode;
+  activation->keeps_nan = nan == CUDNN_PROPAGATE_NAN;
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -322,6 +328,10 @@ cudnnStatus_t cudnnConvolutionBiasActivationForward(
   if (bias_data == nullptr || z->array != y->array || bias->array.channels != w->array.outer ||
       bias->array.count() != w->array.outer || bias->array.type != y->array.type) {
     return CUDNN_STATUS_BAD_PARAM;
+  }
+  if (relu && !activation->keeps_nan) host_cuda::violation("this Relu would turn a NaN into 0");
+  if (activation->keeps_nan && host_cuda::setting("HOST_CUDA_DECLINES") == "nan") {
+    return CUDNN_STATUS_NOT_SUPPORTED;
   }
   if (!(relu || identity) || host_cuda::setting("HOST_CUDA_DECLINES") == "fused") {
     return CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE;

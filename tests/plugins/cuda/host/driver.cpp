@@ -112,6 +112,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return with_device(device, [&](Machine&, CUctx_st& found) {
+    *flags = 0;
+    *active = found.retained > 0 ? 1 : 0;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return with_device(device, [](Machine& machine, CUctx_st& found) {
     if (found.retained == 0) host_cuda::violation("a context was released twice");
@@ -146,6 +153,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 
 CUresult cuCtxSynchronize() {
   return with_memory([&](Machine& machine, CUctx_st& device) {
+    if (machine.spoils_captures_on(device, false)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     machine.finish_device(&device);
     return CUDA_SUCCESS;
   });

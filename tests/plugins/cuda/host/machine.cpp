@@ -212,6 +212,7 @@ void Machine::resolve(CUstream& stream) {
   CUstream& known = device.default_streams[legacy ? std::thread::id() : std::this_thread::get_id()];
   if (known == nullptr) known = create_stream(device);
   known->is_default = true;
+  known->blocking = !legacy;
   stream = known;
 }
 
@@ -224,9 +225,17 @@ bool Machine::is_current(CUstream& stream) {
 void Machine::enqueue(CUstream_st& stream, Work work) {
   if (stream.capture) {
     stream.capture->work.push_back(std::move(work));
-  } else {
-    stream.queue->pending.push_back({std::move(work), nullptr, 0});
+    return;
   }
+  // The legacy stream and the blocking ones wait for each other.
+  const auto is_legacy = [](const CUstream_st& s) { return s.is_default && !s.blocking; };
+  for (const CUstream_st* other : shared_state().streams) {
+    if (other->queue->context != stream.queue->context) continue;
+    if ((is_legacy(stream) && other->blocking) || (stream.blocking && is_legacy(*other))) {
+      stream.queue->pending.push_back({nullptr, other->queue, other->queue->queued()});
+    }
+  }
+  stream.queue->pending.push_back({std::move(work), nullptr, 0});
 }
 
 void Machine::run_until(Queue& queue, size_t position) {
@@ -250,6 +259,17 @@ void Machine::finish_device(const CUctx_st* device) {
   for (CUstream_st* stream : state_.streams) {
     if (stream->queue->context == device) run_until(*stream->queue, stream->queue->queued());
   }
+}
+
+bool Machine::spoils_captures_on(const CUctx_st& device, bool blocking_only) {
+  bool spoiled = false;
+  for (CUstream_st* stream : state_.streams) {
+    if (!stream->capture || stream->queue->context != &device) continue;
+    if (blocking_only && !stream->blocking) continue;
+    spoiled = stream->capture->spoiled = true;
+    log("spoiled a capture");
+  }
+  return spoiled;
 }
 
 bool Machine::spoils_capture() {

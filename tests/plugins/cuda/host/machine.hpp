@@ -6,11 +6,13 @@
 // memory can be touched only by work on its own device, and starts poisoned; a broken rule that
 // CUDA would not report aborts the process.
 //
-//   HOST_CUDA_DEVICES     the machine's devices, with commas: gpu, mig, turing or old. Default:
-//   gpu,gpu HOST_CUDA_MEMORY      the bytes of each HOST_CUDA_WITHOUT     what is missing: libcuda,
-//   libcublasLt, libcudnn, or any longer name HOST_CUDA_DECLINES    fused: the libraries have no
-//   epilogues; conv: cuDNN has no algorithm HOST_CUDA_LOG         a file that gets a line for each
-//   context, launch and library call CUDA_VISIBLE_DEVICES  as NVIDIA documents it
+//   HOST_CUDA_DEVICES     a list of gpu, mig, turing and old. Default: gpu,gpu
+//   HOST_CUDA_MEMORY      the bytes of each
+//   HOST_CUDA_WITHOUT     what is missing: libcuda, libcublasLt, libcudnn, or any longer name
+//   HOST_CUDA_DECLINES    fused: the libraries have no epilogues; conv: cuDNN has no algorithm;
+//                         nan: its fused call keeps no NaN; int8: cuBLASLt has no such algorithm
+//   HOST_CUDA_LOG         a file that gets a line for each context, launch and library call
+//   CUDA_VISIBLE_DEVICES  as NVIDIA documents it
 #pragma once
 
 #include <cuda.h>
@@ -71,6 +73,7 @@ struct CUstream_st {
   std::shared_ptr<host_cuda::Queue> queue;
   std::unique_ptr<CUgraph_st> capture;
   bool is_default = false;
+  bool blocking = false;
 };
 
 namespace host_cuda {
@@ -124,6 +127,8 @@ class Machine {
   void finish_device(const CUctx_st* device);
   /// For calls that are illegal while this thread captures: spoils the capture, if there is one.
   bool spoils_capture();
+  /// Spoils the captures of every thread on a device, or those of its blocking streams.
+  bool spoils_captures_on(const CUctx_st& device, bool blocking_only);
 
  private:
   struct State;

@@ -24,6 +24,10 @@ std::vector<std::string> library_candidates(const std::string& file,
   return {folder + (absent ? file : "libhost_cuda.so")};
 }
 
+std::vector<std::string> part_candidates(const std::string& file, const std::string& /*whole*/) {
+  return library_candidates(file, "");
+}
+
 const void* kernel_image(std::string_view family) {
   static std::mutex mutex;
   static std::set<std::string> images;

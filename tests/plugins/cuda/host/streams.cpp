@@ -1,5 +1,6 @@
 // The driver's streams, events, graphs and launches.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <list>
 
@@ -37,7 +38,36 @@ template <class Body>
 CUresult with_stream(CUstream& stream, const Body& body) {
   Machine machine;
   if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return machine.is_current(stream) ? body(machine) : CUDA_ERROR_INVALID_HANDLE;
+  if (!machine.is_current(stream)) return CUDA_ERROR_INVALID_HANDLE;
+  const bool legacy = stream->is_default && !stream->blocking;
+  if (legacy && machine.spoils_captures_on(*current_context(), true)) {
+    return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  }
+  return body(machine);
+}
+
+/// Checks a launch, and gives `take` its work.
+template <class Take>
+CUresult launch(const CUDA_KERNEL_NODE_PARAMS& p, const Take& take) {
+  if (p.gridDimY * p.gridDimZ * p.blockDimY * p.blockDimZ != 1 || p.sharedMemBytes != 0 ||
+      p.extra != nullptr) {
+    host_cuda::violation("only one-dimensional launches with static shared memory are served");
+  }
+  const unsigned blocks = p.gridDimX;
+  const unsigned threads = p.blockDimX;
+  if (p.func->context != current_context()) return CUDA_ERROR_INVALID_HANDLE;
+  if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > host_cuda::kMostThreads) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const host_cuda::Kernel* kernel = p.func->kernel;
+  host_cuda::log(std::string("launch ") + kernel->name);
+  const char* bytes = static_cast<const char*>(p.kernelParams[0]);
+  const int capability = p.func->context->capability();
+  take([=, params = std::vector<char>(bytes, bytes + kernel->params_bytes)] {
+    host_cuda::position.capability = capability;
+    host_cuda::run_grid(blocks, static_cast<int>(threads), kernel->body, params.data());
+  });
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -45,8 +75,8 @@ CUresult with_stream(CUstream& stream, const Body& body) {
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   Machine machine;
   if (current_context() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  if (flags != CU_STREAM_NON_BLOCKING) host_cuda::violation("only non-blocking streams are served");
   *stream = machine.create_stream(*current_context());
+  (*stream)->blocking = flags != CU_STREAM_NON_BLOCKING;
   return CUDA_SUCCESS;
 }
 
@@ -127,6 +157,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
       return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     }
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
+    host_cuda::log(stream->blocking ? "capture of a blocking stream" : "capture");
     stream->capture = std::make_unique<CUgraph_st>();
     stream->capture->context = current_context();
     stream->capture->thread = std::this_thread::get_id();
@@ -143,6 +174,24 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     std::unique_ptr<CUgraph_st> captured = std::move(stream->capture);
     *graph = captured->spoiled ? nullptr : captured.release();
     return *graph == nullptr ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned flags) {
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  *graph = new CUgraph_st{{}, current_context(), {}, false};
+  return CUDA_SUCCESS;
+}
+
+// A node's handle is its number, counted from 1.
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* params) {
+  const Machine machine;
+  const size_t after = count == 0 ? 0 : std::bit_cast<size_t>(dependencies[0]);
+  if (after != graph->work.size()) host_cuda::violation("a node may run before the one before it");
+  return launch(*params, [&](host_cuda::Work work) {
+    graph->work.push_back(std::move(work));
+    *node = std::bit_cast<CUgraphNode>(graph->work.size());
   });
 }
 
@@ -204,22 +253,10 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
                         unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** extra) {
-  if (grid_y * grid_z * block_y * block_z != 1 || shared_bytes != 0 || extra != nullptr) {
-    host_cuda::violation("only one-dimensional launches with static shared memory are served");
-  }
+  const CUDA_KERNEL_NODE_PARAMS params{function, blocks,       grid_y,    grid_z, threads, block_y,
+                                       block_z,  shared_bytes, arguments, extra,  nullptr, nullptr};
   return with_stream(stream, [&](Machine&) {
-    if (function->context != current_context()) return CUDA_ERROR_INVALID_HANDLE;
-    if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > host_cuda::kMostThreads) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-    const host_cuda::Kernel* kernel = function->kernel;
-    host_cuda::log(std::string("launch ") + kernel->name);
-    const char* bytes = static_cast<const char*>(arguments[0]);
-    const int capability = function->context->capability();
-    Machine::enqueue(*stream, [=, params = std::vector<char>(bytes, bytes + kernel->params_bytes)] {
-      host_cuda::position.capability = capability;
-      host_cuda::run_grid(blocks, static_cast<int>(threads), kernel->body, params.data());
-    });
-    return CUDA_SUCCESS;
+    return launch(params,
+                  [&](host_cuda::Work work) { Machine::enqueue(*stream, std::move(work)); });
   });
 }
