@@ -122,6 +122,15 @@ void Gpu::wait(void* queue, void* event) {
 
 void Gpu::release_event(void* event) noexcept { delete static_cast<Event*>(event); }
 
+Blas* Gpu::blas_if_present() {
+  try {
+    return &blas();
+  } catch (const bp::Error& error) {
+    if (error.status() != BP_UNSUPPORTED) throw;
+    return nullptr;
+  }
+}
+
 Stream& Gpu::incoming() {
   if (!incoming_) incoming_ = std::make_unique<Stream>(context_, nullptr);
   return *incoming_;

@@ -45,6 +45,7 @@ class Gpu final : public bp::Device {
 
   /// A library's handle, made on first use. Refuses, with the reason, if the library is missing.
   Blas& blas() { return load(blas_, open_blas); }
+  Blas* blas_if_present();
   Dnn& dnn() { return load(dnn_, open_dnn); }
 
  private:

@@ -1,11 +1,14 @@
 // The product of two matrices of signed bytes, which every integer op comes down to.
 #pragma once
 
+#include <optional>
+
 #include "device/gpu.hpp"
 #include "kernels/integer_params.hpp"
 
 namespace bp_cuda {
 
+/// On tensor cores through cuBLASLt. Without it, or where it has no algorithm, by our own kernel.
 class ByteProduct {
  public:
   /// In `specialize`.
@@ -16,6 +19,8 @@ class ByteProduct {
 
  private:
   ByteProductShape shape_;
+  std::optional<BlasProduct> library_;
+  size_t workspace_ = 0, workspace_bytes_ = 0;
 };
 
 }  // namespace bp_cuda

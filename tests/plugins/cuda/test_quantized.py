@@ -49,7 +49,11 @@ def test_an_integer_product_is_exact(a, a_zero, b, b_zero, stored):
     left = {"a": codes(np.uint8, *a), "za": codes(np.uint8, *a_zero)}
     right = {"b": codes(np.int8, *b), "zb": codes(np.int8, *b_zero)}
     inputs, constants = (left, right) if stored else (left | right, None)
-    run_like_reference(model_of("y = MatMulInteger(a, b, za, zb)", inputs, constants), inputs)
+    model = model_of("y = MatMulInteger(a, b, za, zb)", inputs, constants)
+    assert run_like_reference(model, inputs).calls["matmul int8"] == 1
+    # Our own kernel serves when cuBLASLt declines, or is missing.
+    env = {"HOST_CUDA_DECLINES": "int8"} if stored else {"HOST_CUDA_WITHOUT": "libcublasLt"}
+    assert run_like_reference(model, inputs, env=env).calls["launch bp_multiply_bytes"] == 1
 
 
 def test_the_largest_sums_are_exact():
@@ -60,10 +64,10 @@ def test_the_largest_sums_are_exact():
 
 
 CONVOLUTIONS = [
-    ((2, 8, 7, 6), (70, 8, 3, 2), "pads=[1,0,2,1], strides=[2,1]", "multiply_bytes"),
-    ((1, 6, 9), (18, 3, 4), "group=2, dilations=[2], pads=[3,3]", "multiply_bytes"),
-    ((1, 4, 3, 4, 5), (5, 4, 2, 2, 3), 'auto_pad="SAME_LOWER"', "multiply_bytes"),
-    ((2, 6, 5, 5), (12, 1, 3, 3), "group=6, pads=[1,1,1,1]", "convolve_bytes"),
+    ((2, 8, 7, 6), (70, 8, 3, 2), "pads=[1,0,2,1], strides=[2,1]", "matmul int8"),
+    ((1, 6, 9), (18, 3, 4), "group=2, dilations=[2], pads=[3,3]", "matmul int8"),
+    ((1, 4, 3, 4, 5), (5, 4, 2, 2, 3), 'auto_pad="SAME_LOWER"', "matmul int8"),
+    ((2, 6, 5, 5), (12, 1, 3, 3), "group=6, pads=[1,1,1,1]", "launch bp_convolve_bytes"),
 ]
 
 
@@ -74,7 +78,7 @@ def test_an_integer_convolution_is_exact(x, w, attributes, kernel, stored):
     right = {"w": codes(np.uint8, *w), "zw": codes(np.uint8, w[0])}
     inputs, constants = (left, right) if stored else (left | right, None)
     model = model_of(f"y = ConvInteger<{attributes}>(x, w, zx, zw)", inputs, constants)
-    assert run_like_reference(model, inputs).calls[f"launch bp_{kernel}"] == 1
+    assert run_like_reference(model, inputs).calls[kernel] == 1
 
 
 @pytest.mark.models
@@ -92,7 +96,7 @@ def test_a_qlinear_convolution_has_a_scale_for_each_filter(x, w, attributes, ker
     constants["bias"] = codes(np.int16, w[0]).astype(np.int32)
     text = f"y = QLinearConv<{attributes}>(x, s, z, w, sw, zw, sy, z, bias)"
     result = assert_codes_match(model_of(text, inputs, constants), inputs)
-    assert result.calls[f"launch bp_{kernel}"] == 1
+    assert result.calls[kernel] == 1
 
 
 def test_a_qlinear_product_has_a_scale_for_each_row_and_column():

@@ -1,9 +1,10 @@
-// cuBLASLt, for column-major matrices of one real type.
+// cuBLASLt, for column-major matrices of one real type, or of i8 with an i32 result.
 #include <cublasLt.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "machine.hpp"
 #include "reals.hpp"
@@ -78,21 +79,44 @@ struct Product {
   Layout a, b, c, d;
 
   int64_t depth() const { return operation.transpose_a == CUBLAS_OP_T ? a.rows : a.columns; }
+  bool is_integer() const { return operation.compute == CUBLAS_COMPUTE_32I; }
   bool has_bias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
 
   bool is_valid() const {
     const bool ta = operation.transpose_a == CUBLAS_OP_T;
     const bool tb = operation.transpose_b == CUBLAS_OP_T;
     for (const Layout& layout : {a, b, c, d}) {
-      if (layout.type != d.type || layout.batch != d.batch || layout.ld < layout.rows ||
-          layout.rows <= 0 || layout.columns <= 0) {
+      if (layout.batch != d.batch || layout.ld < layout.rows || layout.rows <= 0 ||
+          layout.columns <= 0) {
         return false;
       }
+    }
+    if (a.type != b.type || c.type != d.type || a.type != (is_integer() ? CUDA_R_8I : d.type) ||
+        is_integer() != (d.type == CUDA_R_32I)) {
+      return false;
     }
     return (ta ? a.columns : a.rows) == d.rows && (tb ? b.rows : b.columns) == d.columns &&
            (tb ? b.columns : b.rows) == depth() && c.rows == d.rows && c.columns == d.columns &&
            (d.batch == 1 || d.stride >= d.ld * d.columns) &&
-           (operation.compute == CUBLAS_COMPUTE_32F || d.type == CUDA_R_32F);
+           (operation.compute != CUBLAS_COMPUTE_32F_FAST_TF32 || d.type == CUDA_R_32F);
+  }
+
+  /// What cublasLtMatmul's reference asks of i8 matrices in the regular order.
+  bool suits_integer_kernels() const {
+    return operation.transpose_a == CUBLAS_OP_T && operation.transpose_b == CUBLAS_OP_N &&
+           (a.ld | b.ld | c.ld | d.ld | d.rows | depth() | a.stride | b.stride) % 4 == 0 &&
+           operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT;
+  }
+
+  void compute_integers(const int8_t* pa, const int8_t* pb, int32_t* pd) const {
+    for (int64_t batch = 0; batch < d.batch; ++batch) {
+      for (int64_t i = 0; i < d.rows * d.columns; ++i) {
+        const int8_t* left = pa + (batch * a.stride) + (i % d.rows * a.ld);
+        const int8_t* right = pb + (batch * b.stride) + (i / d.rows * b.ld);
+        pd[(batch * d.stride) + (i / d.rows * d.ld) + (i % d.rows)] =
+            std::inner_product(left, left + depth(), right, 0);
+      }
+    }
   }
 
   /// One matrix of an operand as f32, with the axis of the sum last.
@@ -163,8 +187,8 @@ const char* cublasLtGetStatusString(cublasStatus_t /*status*/) {
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation,
                                         cublasComputeType_t compute, cudaDataType_t scale) {
-  if ((compute != CUBLAS_COMPUTE_32F && compute != CUBLAS_COMPUTE_32F_FAST_TF32) ||
-      scale != CUDA_R_32F) {
+  const bool real = compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  if (!(real && scale == CUDA_R_32F) && !(compute == CUBLAS_COMPUTE_32I && scale == CUDA_R_32I)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   return create(operation, Operation{compute});
@@ -240,6 +264,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
   if (handle->context != host_cuda::current_context()) return CUBLAS_STATUS_NOT_INITIALIZED;
   if (wanted <= 0 || !product.is_valid()) return CUBLAS_STATUS_INVALID_VALUE;
   *count = 0;
+  if (product.is_integer() &&
+      (!product.suits_integer_kernels() || host_cuda::setting("HOST_CUDA_DECLINES") == "int8")) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
   if (product.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT &&
       host_cuda::setting("HOST_CUDA_DECLINES") == "fused") {
     return product.has_bias() ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
@@ -290,6 +318,18 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   if (used > 0) require(workspace, workspace_bytes, 256);
   if (p.has_bias()) {
     require(p.operation.bias, p.d.rows * host_cuda::width_of(p.d.type), algorithm.bias_alignment);
+  }
+  if (p.is_integer()) {
+    if (*static_cast<const int32_t*>(alpha) != 1 || *static_cast<const int32_t*>(beta) != 0) {
+      host_cuda::violation("only the plain integer product is served");
+    }
+    host_cuda::log("matmul int8");
+    Machine::enqueue(*stream, [=] {
+      if (used > 0) std::memset(workspace, 0xff, used);
+      p.compute_integers(static_cast<const int8_t*>(a), static_cast<const int8_t*>(b),
+                         static_cast<int32_t*>(d));
+    });
+    return CUBLAS_STATUS_SUCCESS;
   }
   host_cuda::log("matmul " + std::to_string(p.operation.epilogue));
   Machine::enqueue(*stream, [=, alpha = *static_cast<const float*>(alpha),

@@ -10,7 +10,10 @@
 
 namespace host_cuda {
 
-inline size_t width_of(cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; }
+inline size_t width_of(cudaDataType type) {
+  if (type == CUDA_R_8I) return 1;
+  return type == CUDA_R_32F || type == CUDA_R_32I ? 4 : 2;
+}
 
 inline float read(cudaDataType type, const void* array, int64_t i) {
   if (type == CUDA_R_32F) return static_cast<const float*>(array)[i];
