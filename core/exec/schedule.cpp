@@ -31,6 +31,7 @@ class Scheduler {
     infer_shapes();
     const std::vector<Step>& steps = segment_.segment->steps;
     out_.actions.reserve(steps.size());
+    send_small_inputs();
     for (step_ = 0; step_ < std::ssize(steps); ++step_) {
       if (segment_.kernels[step_]) {
         add_kernel(*segment_.kernels[step_]);
@@ -167,6 +168,20 @@ class Scheduler {
     add_copy(copy, nearest, id);
     out_.peer = space != nullptr ? space : from;
     return copies_[{source, space}] = copy;
+  }
+
+  /// A copy would cut a recording in two, so those that cost little room come before all kernels.
+  void send_small_inputs() {
+    constexpr size_t kMostBytes = size_t{4} << 20U;
+    for (const auto& kernel : segment_.kernels) {
+      if (!kernel || kernel->device()->capture() == nullptr) continue;
+      for (const AbiGraph::Entry& entry : kernel->abi().entries()) {
+        const auto known = values_.find(entry.value);
+        if (entry.host || known == values_.end() || known->second.storage < 0) continue;
+        if (out_.storages[known->second.storage].bytes <= kMostBytes)
+          resident(entry.value, kernel->space());
+      }
+    }
   }
 
   /// Adds the elements of variable shape inputs to `key`, since `specialize` may read them.

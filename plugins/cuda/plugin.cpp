@@ -9,7 +9,7 @@ namespace {
 void group(bp::Call& call) {
   Matcher matcher(call);
   for (const auto family : {group_attention, group_matmul, group_convolution, group_integer,
-                            group_norm, group_quantize}) {
+                            group_nbits, group_norm, group_quantize}) {
     for (int32_t node = 0; node < matcher.num_nodes(); ++node) family(matcher, node);
   }
 }
@@ -19,10 +19,12 @@ void declare(bp::Plugin& plugin) {
   declare_attention(plugin);
   declare_convolution(plugin);
   declare_elementwise(plugin);
+  declare_group_query(plugin);
   declare_indexing(plugin);
   declare_integer(plugin);
   declare_matmul(plugin);
   declare_movement(plugin);
+  declare_nbits(plugin);
   declare_norms(plugin);
   declare_pooling(plugin);
   declare_quantize(plugin);

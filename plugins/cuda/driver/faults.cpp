@@ -12,6 +12,10 @@ const char* describe(Fault fault) {
   switch (fault) {
     case Fault::offsets: return "EmbeddingBag's offsets fall, or lie outside its indices";
     case Fault::zero_divisor: return "an integer Div or Mod has a divisor of zero";
+    case Fault::block: return "MatMulNBits's g_idx names a block that does not exist";
+    case Fault::lengths:
+      return "seqlens_k, or a token's position, is beyond GroupQueryAttention's caches, "
+             "attention_bias or cos_cache";
     default: return "an index of a Gather, EmbeddingBag or RotaryEmbedding is out of range";
   }
 }

@@ -2,7 +2,9 @@
 // arguments have a header of their own can change without rebuilding the others.
 #pragma once
 
+#include "group_query_params.hpp"
 #include "integer_params.hpp"
+#include "nbits_params.hpp"
 #include "params.hpp"
 #include "quantize_params.hpp"
 
@@ -43,6 +45,17 @@ namespace bp_cuda {
   X(integer, multiply_bytes, ByteProductParams) \
   X(integer, finish_sums, FinishSumsParams) \
   X(integer, convolve_bytes, IntegerConvParams) \
+  X(nbits, expand_blocks, ExpandParams) \
+  X(nbits, apply_gate, GateParams) \
+  X(nbits, multiply_blocks_plain, BlockProductParams) \
+  X(nbits, multiply_4_bits_one, BlockProductParams) \
+  X(nbits, multiply_8_bits_one, BlockProductParams) \
+  X(nbits, multiply_4_bits_few, BlockProductParams) \
+  X(nbits, multiply_8_bits_few, BlockProductParams) \
+  X(group_query, move_cache, MoveCacheParams) \
+  X(group_query, append_tokens, AppendParams) \
+  X(group_query, attend_token, DecodeParams) \
+  X(group_query, merge_splits, DecodeParams) \
   /* One kernel a line. */
 // clang-format on
 

@@ -27,7 +27,7 @@ struct Sink {
 };
 
 /// What a kernel found wrong with its data. It skips the access, and the next wait reports it.
-enum class Fault : int32_t { none, index, offsets, zero_divisor };
+enum class Fault : int32_t { none, index, offsets, zero_divisor, block, lengths };
 
 /// Maps a position in a row-major shape to an element of each of up to three operands.
 struct Walk {

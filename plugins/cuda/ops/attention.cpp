@@ -1,9 +1,10 @@
 // Attention, with masks, grouped heads, a KV cache, and the projections before it.
+#include "ops/attention.hpp"
+
 #include <algorithm>
 #include <cmath>
 
 #include "ops/families.hpp"
-#include "ops/layout.hpp"
 #include "ops/projections.hpp"
 
 namespace bp_cuda {
@@ -29,57 +30,9 @@ Heads heads_in(Band band, const Shape& shape) {
   return {band.data, shape[2] * band.row_stride, shape[3], band.row_stride};
 }
 
-Heads dense_heads(void* data, const Shape& shape) {
-  return {data, product(shape, 1), product(shape, 2), shape[3]};
-}
-
-/// A tensor of the graph. A KV cache with spare room comes with strides.
-Heads heads_of(bp::Value value, const Shape& shape) {
-  if (value.rank() == 3) return heads_in({value.data(), value.dim(2)}, shape);
-  const int64_t* strides = value.raw().strides;
-  if (strides == nullptr) return dense_heads(value.data(), shape);
-  return {value.data(), strides[0], strides[1], strides[2]};
-}
-
 void copy_heads(Stream& stream, const Shape& shape, int width, Heads from, Heads to) {
   copy_strided(stream, shape, width, from.data, {from.batch, from.head, from.position, 1}, to.data,
                {to.batch, to.head, to.position, 1});
-}
-
-/// Whether every row of every head starts on a multiple of `elements`.
-bool rows_aligned(std::initializer_list<Heads> all, int64_t elements, int width) {
-  return std::all_of(all.begin(), all.end(), [&](const Heads& heads) {
-    return is_aligned(heads.data, static_cast<size_t>(elements * width)) &&
-           (heads.batch | heads.head | heads.position) % elements == 0;
-  });
-}
-
-void launch(Stream& stream, AttentionParams& p, int64_t batch, int width) {
-  const auto aligned = [&](int elements) {
-    return (p.head_size | p.value_size) % elements == 0 &&
-           rows_aligned({p.q, p.k, p.v, p.out}, elements, width);
-  };
-  const auto blocks = [&](int queries) {
-    return batch * p.heads * ((p.queries + queries - 1) / queries) *
-           ((p.value_size + kValueTile - 1) / kValueTile);
-  };
-  p.quads = aligned(4);
-  // Splitting the keys between warps pays while the blocks alone cannot fill a GPU.
-  constexpr int64_t many_blocks = 1024;
-  const bool crowded = blocks(kTensorQueries) >= many_blocks;
-  const int threads = std::min(threads_for(p.keys), crowded ? kBlock / 2 : kBlock);
-  if (p.type == BP_F32 || !aligned(8) || p.head_size > 128) {
-    stream.launch<Kernel::attention_plain>(p, blocks(kPlainQueries), threads);
-  } else if (p.head_size <= 64) {
-    stream.launch<Kernel::attention_tensor_64>(p, blocks(kTensorQueries), threads);
-  } else {
-    stream.launch<Kernel::attention_tensor_128>(p, blocks(kTensorQueries), threads);
-  }
-}
-
-void require_head_size(int64_t size) {
-  if (size <= kMaxHeadSize) return;
-  bp::refuse("cuda's attention takes heads of up to " + std::to_string(kMaxHeadSize) + " elements");
 }
 
 class Attention {
@@ -146,33 +99,28 @@ class Attention {
     params.mask.source = source(node.input(kMask));
     params.product_mask.source = source(node.input(kProductMask));
     params.lengths = node.input(kLengths).data<int64_t>();
-    launch(stream_of(call), params, y.dim(0), width_of(y));
+    launch_attention(stream_of(call), params, y.dim(0), width_of(y));
   }
 
  private:
   /// All but the pointers.
   static AttentionParams describe(const bp::Node& node, const std::array<Shape, 3>& shapes) {
-    constexpr int64_t longest = INT32_MAX / 4;
-    const auto narrow = [](int64_t count) {
-      if (count > longest) bp::refuse("the sequence is too long for cuda's attention");
-      return static_cast<int>(count);
-    };
     const auto window = [&](const char* side) {
       const int64_t size = node.get_int(side, -1);
-      return size >= longest ? -1 : static_cast<int>(size);
+      return size >= kLongestSequence ? -1 : static_cast<int>(size);
     };
     const auto& [q, k, v] = shapes;
     require_head_size(q[3]);
     if (k[0] != q[0] || v[0] != q[0]) bp::refuse("cuda's attention does not broadcast the batch");
     AttentionParams p{};
     p.type = type_of(node.input(kQ));
-    p.heads = narrow(q[1]);
-    p.heads_per_key = narrow(q[1] / std::max<int64_t>(k[1], 1));
-    p.queries = narrow(q[2]);
-    p.past = node.input(kPastKey) ? narrow(node.input(kPastKey).dim(2)) : 0;
-    p.keys = narrow(p.past + k[2]);
-    p.head_size = narrow(q[3]);
-    p.value_size = narrow(v[3]);
+    p.heads = sequence_length(q[1]);
+    p.heads_per_key = sequence_length(q[1] / std::max<int64_t>(k[1], 1));
+    p.queries = sequence_length(q[2]);
+    p.past = node.input(kPastKey) ? sequence_length(node.input(kPastKey).dim(2)) : 0;
+    p.keys = sequence_length(p.past + k[2]);
+    p.head_size = sequence_length(q[3]);
+    p.value_size = sequence_length(v[3]);
     p.left = window("left_window_size");
     p.right = node.get_int("is_causal") != 0 ? 0 : window("right_window_size");
     p.scale = node.get_float("scale", 1 / std::sqrt(static_cast<float>(q[3])));
@@ -185,7 +133,8 @@ class Attention {
     if (const bp::Value mask = node.input(kMask)) {
       std::ranges::copy(broadcast_strides(shape_of(mask), 4), p.mask.stride);
       // Keys beyond a short mask are masked.
-      if (mask.rank() > 0 && mask.dim(-1) != 1) p.keys = std::min(p.keys, narrow(mask.dim(-1)));
+      if (mask.rank() > 0 && mask.dim(-1) != 1)
+        p.keys = std::min(p.keys, sequence_length(mask.dim(-1)));
     }
     return p;
   }
@@ -217,6 +166,57 @@ class Attention {
 };
 
 }  // namespace
+
+Heads dense_heads(void* data, const Shape& shape) {
+  return {data, product(shape, 1), product(shape, 2), shape[3]};
+}
+
+Heads heads_of(bp::Value value, const Shape& shape) {
+  if (value.rank() == 3) return heads_in({value.data(), value.dim(2)}, shape);
+  const int64_t* strides = value.raw().strides;
+  if (strides == nullptr) return dense_heads(value.data(), shape);
+  return {value.data(), strides[0], strides[1], strides[2]};
+}
+
+bool rows_aligned(std::initializer_list<Heads> all, int64_t elements, int width) {
+  return std::all_of(all.begin(), all.end(), [&](const Heads& heads) {
+    return is_aligned(heads.data, static_cast<size_t>(elements * width)) &&
+           (heads.batch | heads.head | heads.position) % elements == 0;
+  });
+}
+
+void launch_attention(Stream& stream, AttentionParams& p, int64_t batch, int width) {
+  const auto aligned = [&](int elements) {
+    return (p.head_size | p.value_size) % elements == 0 &&
+           rows_aligned({p.q, p.k, p.v, p.out}, elements, width);
+  };
+  const auto blocks = [&](int queries) {
+    return batch * p.heads * ((p.queries + queries - 1) / queries) *
+           ((p.value_size + kValueTile - 1) / kValueTile);
+  };
+  p.quads = aligned(4);
+  // Splitting the keys between warps pays while the blocks alone cannot fill a GPU.
+  constexpr int64_t many_blocks = 1024;
+  const bool crowded = blocks(kTensorQueries) >= many_blocks;
+  const int threads = std::min(threads_for(p.keys), crowded ? kBlock / 2 : kBlock);
+  if (p.type == BP_F32 || !aligned(8) || p.head_size > 128) {
+    stream.launch<Kernel::attention_plain>(p, blocks(kPlainQueries), threads);
+  } else if (p.head_size <= 64) {
+    stream.launch<Kernel::attention_tensor_64>(p, blocks(kTensorQueries), threads);
+  } else {
+    stream.launch<Kernel::attention_tensor_128>(p, blocks(kTensorQueries), threads);
+  }
+}
+
+void require_head_size(int64_t size) {
+  if (size <= kMaxHeadSize) return;
+  bp::refuse("cuda's attention takes heads of up to " + std::to_string(kMaxHeadSize) + " elements");
+}
+
+int sequence_length(int64_t count) {
+  if (count > kLongestSequence) bp::refuse("the sequence is too long for cuda's attention");
+  return static_cast<int>(count);
+}
 
 void declare_attention(bp::Plugin& plugin) {
   for (const bp::DType dtype : {bp::DType::f32, bp::DType::f16, bp::DType::bf16}) {

@@ -79,6 +79,19 @@ const Families kProducts = {
        always, 96},
       {"short-block",
        "OP(T[3,40], const u8[7,3,8]~0:255, const T[21]~0.01:0.1) K=40 N=7 bits=4 block_size=16"},
+      {"8-bit-one-row",
+       "OP(T[1,320], const u8[19,10,32]~0:255, const T[190]~0.01:0.1, const u8[190]~0:255) "
+       "K=320 N=19 bits=8 block_size=32",
+       always, 320},
+      {"one-long-row",
+       "OP(T[1,4160], const u8[19,130,16]~0:255, const T[2470]~0.01:0.1) K=4160 N=19 bits=4 "
+       "block_size=32",
+       always, 4160},
+      {"fused-gate",
+       "x = T[N,64]; "
+       "g = OP(x, const u8[19,2,16]~0:255, const T[38]~0.01:0.1) K=64 N=19 block_size=32; "
+       "u = OP(x, const u8[19,2,16]~0:255, const T[38]~0.01:0.1) K=64 N=19 block_size=32; "
+       "Sigmoid(g); Mul(g, $); Mul($, u)"},
       {"8-bit",
        "OP(T[3,32], const u8[7,2,16]~0:255, const T[14]~0.01:0.1) K=32 N=7 bits=8 block_size=16"},
       {"large",
@@ -168,6 +181,10 @@ const Families kProducts = {
       {"bias",
        "y, keys, values = OP(T[1,3,32], T[1,3,16], T[1,3,16], T[1,1,4,16], T[1,1,4,16], "
        "i32[1]={6}, i32[]={7}, _, _, _, T[1,2,3,7]) num_heads=2 kv_num_heads=1"},
+      {"long-context",
+       "y, ?keys, ?values = OP(T[2,1,192], T[2,1,32], T[2,1,32], T[2,1,300,32], T[2,1,300,32], "
+       "i32[2]={290,70}, i32[]={291}) num_heads=6 kv_num_heads=1",
+       always, 291},
       {"spare-room",
        "y, ?keys, ?values = OP(T[2,1,64], T[2,1,32], T[2,1,32], T[2,2,19,16], T[2,2,19,16], "
        "i32[2]={11,4}, i32[]={12}) num_heads=4 kv_num_heads=2"},

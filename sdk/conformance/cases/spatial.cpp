@@ -58,6 +58,8 @@ const Families kSpatial = {
        "OP(T[B,3,M,7]~-128:255, const U[5,3,3,3]~-128:255, T[]~0:99, const U[]~0:99) "
        "pads=[1,1,1,1]"},
       {"no-zero-points", "OP(T[1,4,7,7]~-128:255, U[6,2,3,3]~-128:255) group=2 strides=[2,2]"},
+      {"depthwise",
+       "OP(T[2,6,5,5]~-128:255, const U[6,1,3,3]~-128:255, T[]~0:99) group=6 pads=[1,1,1,1]"},
       {"dilations", "OP(T[1,3,9,9], const U[4,3,3,3], const T[]) dilations=[2,2]"}}},
     {"QLinearConv",
      Accuracy::requantized,

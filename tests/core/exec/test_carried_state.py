@@ -168,8 +168,8 @@ def test_decoding_replays_a_recording_and_never_moves_the_cache(length, capacity
         if end == 10:
             calls.clear()
         context.run(decoder.feeds(TOKENS[:1, end - 1 : end], end, length))
-    # The transfer of the lengths, which the host works out, cuts each step in two.
-    assert calls == {"replay": 2 * 50}
+    # From a mask, the host works the lengths out, and their transfer cuts each step in two.
+    assert calls == {"replay": (2 if length == "mask" else 1) * 50}
 
 
 @every_device

@@ -94,7 +94,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
       case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = found.capability() / 10; break;
       case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = found.capability() % 10; break;
-      case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 4; break;
+      case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        *value = std::stoi(host_cuda::setting("HOST_CUDA_PROCESSORS", "4"));
+        break;
       default: known = false;
     }
   });
@@ -152,6 +154,7 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxSynchronize() {
+  host_cuda::log("wait");
   return with_memory([&](Machine& machine, CUctx_st& device) {
     if (machine.spoils_captures_on(device, false)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     machine.finish_device(&device);
@@ -175,6 +178,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
+  host_cuda::log("free");
   return with_memory([&](Machine& machine, CUctx_st& device) {
     if (!machine.free(device, pointer_to(address))) host_cuda::violation("a bad cuMemFree");
     return CUDA_SUCCESS;
@@ -270,10 +274,12 @@ CUresult copy(void* to, CUcontext to_device, const void* from, CUcontext from_de
 
 // With pageable memory these may finish early or late. Late is the harder case.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  host_cuda::log("upload");
   return copy(pointer_to(to), current_context(), from, nullptr, bytes, stream);
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  host_cuda::log("download");
   return copy(to, nullptr, pointer_to(from), current_context(), bytes, stream);
 }
 

@@ -101,6 +101,7 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 CUresult cuStreamSynchronize(CUstream stream) {
   return with_stream(stream, [&](Machine& machine) {
     if (machine.spoils_capture() || stream->capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    host_cuda::log("wait");
     Machine::run_until(*stream->queue, stream->queue->queued());
     return CUDA_SUCCESS;
   });
@@ -144,6 +145,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 CUresult cuEventSynchronize(CUevent event) {
   Machine machine;
   if (machine.spoils_capture()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  host_cuda::log("wait");
   if (event->queue) Machine::run_until(*event->queue, event->position);
   return CUDA_SUCCESS;
 }
