@@ -11,8 +11,8 @@
 namespace bp {
 namespace {
 
-constexpr std::array<std::string_view, 8> kPlanKeys = {"device",  "strict", "precision", "weigh",
-                                                       "rewrite", "guard",  "last_only", "cache"};
+constexpr std::array<std::string_view, 9> kPlanKeys = {
+    "padding", "device", "strict", "precision", "weigh", "rewrite", "guard", "last_only", "cache"};
 constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};
 
 template <class Keys>
@@ -41,7 +41,8 @@ void check_plan_values(const Options& options) {
   option_flag(options, "weigh", true);
   option_flag(options, "rewrite", true);
   option_flag(options, "guard", false);
-  option_choice(options, "precision", {"exact", "bf16", "f16", "tf32"}, 0);
+  option_choice(options, "precision", {"exact", "bf16", "f16", "tf32", "int8"}, 0);
+  option_choice(options, "padding", {"compute", "skip"}, 0);
   read_dim_options(options);
   for (const auto& option : options) {
     const bool names_devices = option.first == "device" || option.first.starts_with(kPinPrefix);

@@ -6,6 +6,8 @@
 #include "graph/irregular.hpp"
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
+#include "graph/rewrites/skip_padding.hpp"
+#include "route/int8.hpp"
 #include "route/match.hpp"
 #include "route/passes.hpp"
 
@@ -108,6 +110,14 @@ void apply_last_only(const PlanRequest& request, Graph& graph) {
   }
 }
 
+void apply_padding(Plan& plan, Graph& graph) {
+  if (option_text(plan.options, "padding") != "skip") return;
+  // The request may be that of an earlier plan.
+  std::erase_if(plan.notes, [](const std::string& note) { return note.starts_with("padding="); });
+  const bool ragged = plan.targets[0].declarations->ops.contains("RaggedAttention");
+  plan.notes.push_back(skip_padding(graph, ragged));
+}
+
 class Planner {
  public:
   explicit Planner(const PlanRequest& request)
@@ -116,10 +126,13 @@ class Planner {
   GraphPlan plan(Graph graph) {
     GraphPlan plan;
     plan.graph = std::move(graph);
+    const Int8Choices int8(plan.graph, request_);
+    narrowed_ = narrowed_ || int8.quantized_any();
     place(plan);
     if (all_placed(plan)) {
       if (!strict_ && option_flag(request_.options, "weigh", true)) weigh_transfers(plan, request_);
       narrowed_ = retype(plan, request_) || narrowed_;
+      int8.explain(plan);
     }
     for (int32_t n = 0; n < std::ssize(plan.graph.nodes); ++n) {
       Node& node = plan.graph.nodes[n];
@@ -146,6 +159,7 @@ class Planner {
       // A request may be that of an earlier plan.
       if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
     };
+    if (precision == "int8" && !narrowed_) add(int8_has_no_effect(request_.targets[0]));
     if (dtype_from_name(precision) && !narrowed_) {
       add(concat("precision=", precision,
                  " has no effect: no f32 matrix product or convolution of this model can run in ",
@@ -215,6 +229,7 @@ void fill_in(Plan& plan) {
   } else {
     resolve_cast_like(graph);
   }
+  apply_padding(plan, graph);
 
   Planner planner(plan);
   plan.main = planner.plan(std::move(graph));

@@ -57,7 +57,7 @@ void measure(const Tensor& actual, const Tensor& expected, Difference& differenc
 
 /// The limit for a value that has passed through numbers of this precision.
 double tolerance_for(const std::string& precision) {
-  if (precision == "bf16" || precision == "i8") return 5e-2;
+  if (precision == "bf16" || precision == "int8") return 5e-2;
   return precision == "f16" || precision == "tf32" ? 1e-2 : 1e-4;
 }
 
@@ -113,7 +113,7 @@ class Comparison {
     Nodes nodes = planned_nodes(program.plan());
     std::erase_if(nodes, [](const PlannedNode& node) { return !computes_tensors(node); });
     // A value near a boundary may be quantised either way, and all that follows shows it.
-    if (std::ranges::any_of(nodes, quantizes)) tolerance_ = tolerance_for("i8");
+    if (std::ranges::any_of(nodes, quantizes)) tolerance_ = tolerance_for("int8");
     return nodes;
   }
 

@@ -16,6 +16,7 @@ from models import zoo
 from bench import language, machine, torch_compile
 from bench.decoders import DECODERS, DecoderSettings
 from bench.eager import measure_eager
+from bench.less_work import LESS_WORK, SAVINGS, measure_saving
 from bench.measure import ORACLE, Effort, Entry, Result, measure
 from bench.report import Report
 from bench.rows import EAGER, LANGUAGE_ROWS, ROWS, LanguageRow, Row
@@ -36,9 +37,9 @@ QUICK = Effort(rounds=3, turn_ms=80, repeats_starts=False)
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    suite = [name for name, row in ROWS.items() if row.by_default] + [LANGUAGE]
+    suite = [name for name, row in ROWS.items() if row.by_default] + [LESS_WORK, LANGUAGE]
     known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
-    known += [torch_compile.TORCH, *torch_compile.ROWS]
+    known += [torch_compile.TORCH, *torch_compile.ROWS, LESS_WORK, *SAVINGS]
     peers += torch_compile.PEERS
     others = ", ".join(name for name in known if name not in suite)
     add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
@@ -66,6 +67,7 @@ def parse() -> argparse.Namespace:
     arguments.language_rows = [
         row for row in LANGUAGE_ROWS.values() if row.name in names or LANGUAGE in names
     ]
+    arguments.savings = [name for name in SAVINGS if name in names or LESS_WORK in names]
     arguments.torch_rows = [
         name for name in torch_compile.ROWS if name in names or torch_compile.TORCH in names
     ]
@@ -125,6 +127,9 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
         results += language.measure_language(
             row, runtimes, decoder_settings(row, arguments), effort
         )
+    for name in arguments.savings:
+        print(f"timing {SAVINGS[name].title}", file=sys.stderr)
+        results += measure_saving(name, arguments.threads, arguments.set, effort)
     for name in arguments.torch_rows:
         print(f"timing {torch_compile.ROWS[name]} under torch.compile", file=sys.stderr)
         results += torch_compile.measure_torch(

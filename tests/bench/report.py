@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import language_report, torch_compile
 from bench.language import LanguageResult
+from bench.less_work import SAVINGS, savings_table
 from bench.machine import Machine
 from bench.measure import ORACLE, Entry, Result
 from bench.rows import EAGER, EAGER_CALLS, LANGUAGE_ROWS, ROWS, Row
@@ -121,7 +122,7 @@ class Report:
         machine = self._machine
         versions = {NAMES[r.runtime]: r.version for r in self._results if r.version}
         titles = {name: row.title for name, row in (ROWS | LANGUAGE_ROWS).items()}
-        titles |= torch_compile.ROWS
+        titles |= torch_compile.ROWS | {name: saving.title for name, saving in SAVINGS.items()}
         failures = [
             f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {titles[r.row]}: {r.failure}\n"
             for r in self._results
@@ -133,6 +134,7 @@ class Report:
             self._speed("f32", True, OURS, OPENVINO),
             self._speed("bf16 (ONNX Runtime stays at f32)", True, OURS_BF16, OPENVINO_BF16),
             self._speed("Quantised and f16 files", False, OURS, OPENVINO),
+            savings_table(self._results),
             self._start(),
             self._provider(),
             self._eager(),

@@ -73,6 +73,29 @@ void attention(Inference& in) {
   in.set(3, scores);
 }
 
+void ragged_attention(Inference& in) {
+  enum : size_t { kOffsets = 3, kPositions, kMask, kProductMask };
+  const size_t rank = three_or_four(in);
+  const Heads q = heads_of(in, 0, rank, "q_num_heads");
+  const Heads k = heads_of(in, 1, rank, "kv_num_heads");
+  const Heads v = heads_of(in, 2, rank, "kv_num_heads");
+  for (const Heads* each : {&q, &k, &v}) {
+    in.same(each->batch, 1, "the first dimension and 1");
+    in.same(each->length, in.shape(kPositions, 1)[0], "the numbers of tokens and of positions");
+  }
+  in.divide(q.count, in.same(k.count, v.count, "the numbers of key and value heads"),
+            "the number of query heads");
+  in.same(q.size, k.size, "the query's and the key's head sizes");
+  const Dim offsets = in.shape(kOffsets, 1)[0];
+  in.require(offsets != 0, "the offsets are empty, and must start with 0");
+  for (const size_t mask : {kMask, kProductMask}) {
+    if (!in.has(mask)) continue;
+    const Dims& shape = in.shape_at_least(mask, 2);
+    in.expect_broadcasts_to(mask, Dims{offsets - 1, q.count, shape.end()[-2], shape.back()});
+  }
+  in.set(0, rank == 4 ? Dims{1, q.count, q.length, v.size} : Dims{1, q.length, q.count * v.size});
+}
+
 /// The cache's length after a step.
 Dim present_length(const Inference& in, const Dim& past, const Dim& total, bool has_bias) {
   const int64_t window = in.node.get_int("local_window_size");
@@ -188,6 +211,12 @@ constexpr Row kRows[] = {
      "chunk_size:int=64 kv_num_heads:int! q_num_heads:int! scale:float=0 "
      "update_rule:string=gated_delta|linear|gated|delta v_num_heads:int=0",
      kHeavy, linear_attention},
+    {"RaggedAttention",
+     "Q:T K:T V:T offsets:i64 positions:i64 attn_mask:U? product_mask:U? -> Y:T; "
+     "T=float U=float|bool",
+     "kv_num_heads:int nan_if_hidden:flag=0 q_num_heads:int scale:float softcap:float=0 "
+     "zero_if_nan:flag=0",
+     kHeavy, ragged_attention},
     {"RotaryEmbedding", "X:T cos_cache:T sin_cache:T position_ids:i64? -> Y:T; T=f32|half",
      "interleaved:flag=0 num_heads:int rotary_embedding_dim:int=0", 0, rotary_embedding},
 };

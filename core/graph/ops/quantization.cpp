@@ -83,6 +83,16 @@ void qlinear_matmul(Inference& in) {
   for (const size_t i : {6, 7}) in.expect_single(i);
 }
 
+void row_quantized_matmul(Inference& in) {
+  Dims shape = in.shape_at_least(0, 1);
+  const Dims& weights = in.shape(1, 2);
+  const size_t inner = in.flag("transB") ? 1 : 0;
+  in.same(shape.back(), weights[inner], "the inner dimensions");
+  shape.back() = weights[1 - inner];
+  in.expect(2, {shape.back()});
+  in.set(0, std::move(shape));
+}
+
 void expect_per_filter(const Inference& in, size_t i, size_t weights) {
   if (!may_be_single(in, i)) in.expect(i, {in.shape(weights)[0]});
 }
@@ -230,6 +240,8 @@ constexpr Row kRows[] = {
      "a:T a_scale:U a_zero_point:T b:V b_scale:U b_zero_point:V y_scale:U y_zero_point:W -> y:W; "
      "T=byte|float8 U=f32|half V=byte|float8 W=byte|float8",
      "", kHeavy, qlinear_matmul},
+    {"RowQuantizedMatMul", "A:f32 B:i8 b_scale:f32 -> Y:f32", "transB:flag=0", kHeavy,
+     row_quantized_matmul},
     {"ConvInteger", "x:T w:U x_zero_point:T? w_zero_point:U? -> y:i32; T=byte U=byte", kConvOptions,
      kHeavy | kSpatial, conv_integer},
     {"QLinearConv",

@@ -100,6 +100,7 @@ constexpr Decomposition kDecompositions[] = {
     {"LogSoftmax", decompose_softmax},
     {"RMSNormalization", decompose_layer_norm},
     {"RotaryEmbedding", decompose_rotary},
+    {"RowQuantizedMatMul", decompose_row_quantized},
     {"Softmax", decompose_softmax},
 };
 constexpr Decomposition kByFormula{"", decompose_activation};

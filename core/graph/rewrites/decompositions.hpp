@@ -23,6 +23,7 @@ ValueIds decompose_global_pool(Builder& builder, const Node& node);
 ValueIds decompose_attention(Builder& builder, const Node& node);
 ValueIds decompose_group_query(Builder& builder, const Node& node);
 ValueIds decompose_block_gather(Builder& b, const Node& node);
+ValueIds decompose_row_quantized(Builder& b, const Node& node);
 ValueIds decompose_rotary(Builder& builder, const Node& node);
 ValueIds decompose_einsum(Builder& builder, const Node& node);
 

@@ -7,6 +7,7 @@
 #include "attention/group_query.hpp"
 #include "attention/head.hpp"
 #include "attention/operands.hpp"
+#include "attention/ragged.hpp"
 #include "base/shares.hpp"
 #include "families.hpp"
 
@@ -215,6 +216,7 @@ void declare_attention(bp::Plugin& plugin, const Machine& machine) {
       .types(floats)
       .types({DType::boolean, DType::f32, DType::bf16});
   declare_group_query(plugin);
+  declare_ragged_attention(plugin);
 }
 
 }  // namespace backplane::cpu

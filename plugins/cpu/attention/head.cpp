@@ -33,6 +33,17 @@ Vectors vectors_of(const Matrix& matrix) {
   return {static_cast<const float*>(matrix.data), matrix.rows, matrix.columns, matrix.row_stride};
 }
 
+void pick_biases(const Matrix& row, const int64_t* places, float* biases) {
+  for (size_t key = 0; key < row.columns; ++key) {
+    const size_t at = places[key] * row.column_stride;
+    if (row.dtype == DType::f32) {
+      biases[key] = static_cast<const float*>(row.data)[at];
+    } else {
+      biases[key] = static_cast<const uint8_t*>(row.data)[at] != 0 ? 0 : -INFINITY;
+    }
+  }
+}
+
 /// A head's rows are short and far apart, so the processor does not foresee them.
 void fetch_row(const Matrix& matrix, size_t row) {
   if (row >= matrix.rows) return;
@@ -233,12 +244,12 @@ float Head::weigh(const Scoring& scoring, size_t query, size_t slot, Range keys)
   row.softcap = scoring.softcap;
   row.weights = at<std::byte>(layout_.weights) + (start * weight_bytes);
   row.dtype = keys_.dtype;
-  if (const float* bias = mask_row(scoring.mask, 0, query, scoring.limit)) {
+  if (const float* bias = mask_row(scoring, 0, query)) {
     row.bias = bias + keys.begin;
     if (scoring.mask.dtype == DType::boolean)
       scores_.drop(row.bias, -INFINITY, row.last, row.scores);
   }
-  if (const float* kept = mask_row(scoring.product_mask, 1, query, scoring.limit)) {
+  if (const float* kept = mask_row(scoring, 1, query)) {
     const float dropped = scoring.product_mask.dtype == DType::boolean ? -INFINITY : 0;
     scores_.drop(kept + keys.begin, dropped, row.last, row.scores);
   }
@@ -250,13 +261,19 @@ float Head::weigh(const Scoring& scoring, size_t query, size_t slot, Range keys)
   return 0;
 }
 
-const float* Head::mask_row(const Matrix& mask, size_t which, size_t query, size_t count) {
+const float* Head::mask_row(const Scoring& scoring, size_t which, size_t query) {
+  const Matrix& mask = which == 0 ? scoring.mask : scoring.product_mask;
   if (mask.data == nullptr) return nullptr;
-  const Matrix row = mask.block(query, 0, 1, count);
-  if (row.dtype == DType::f32 && row.column_stride == 1) return static_cast<const float*>(row.data);
+  const int64_t* places = scoring.places;
+  const Matrix row =
+      mask.block(places != nullptr ? places[scoring.position + query] : query, 0, 1, scoring.limit);
+  if (row.dtype == DType::f32 && row.column_stride == 1 && places == nullptr)
+    return static_cast<const float*>(row.data);
   auto* bias = at<float>(layout_.masks[which]);
   if (std::exchange(converted_[which], row.data) == row.data) return bias;
-  if (row.dtype != DType::boolean) {
+  if (places != nullptr) {
+    pick_biases(row, places, bias);
+  } else if (row.dtype != DType::boolean) {
     blocks_.gather(row, bias, 0);
   } else if (row.column_stride == 1) {
     scores_.bias_of(static_cast<const uint8_t*>(row.data), row.columns, bias);

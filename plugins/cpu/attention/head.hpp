@@ -23,6 +23,9 @@ struct Scoring {
   Matrix mask;
   /// Likewise. Where it is 0, so is the product of the query and the key.
   Matrix product_mask;
+  /// Optional: for each key, its column of the masks, which must be f32 or bool. Query i then has
+  /// the row `places[position + i]`.
+  const int64_t* places = nullptr;
   /// The op's attributes of these names.
   bool nan_if_hidden = false;
   bool zero_if_nan = false;
@@ -78,8 +81,9 @@ class Head {
   void blend(const float* factors, Range keys, const Matrix& y);
   /// Makes the weights of one query from row `slot` of the scores, and returns their factor.
   float weigh(const Scoring& scoring, size_t query, size_t slot, Range keys);
-  /// A query's row of a mask as f32, where false is minus infinity. Null if there is no mask.
-  const float* mask_row(const Matrix& mask, size_t which, size_t query, size_t count);
+  /// A query's row of the mask, or for 1 of the product mask, as f32, where false is minus
+  /// infinity. Null if there is no such mask.
+  const float* mask_row(const Scoring& scoring, size_t which, size_t query);
 
   template <class T>
   T* at(size_t offset) const {

@@ -34,7 +34,10 @@ template <size_t kCount>
 class Columns {
  public:
   HWY_INLINE Columns(const Rows& a, const Product& product, size_t column, size_t lanes)
-      : integer_(product.b->column_sums != nullptr), lanes_(lanes) {
+      : scales_of_rows_(a.scales),
+        zero_points_(a.zero_points),
+        integer_(product.b->column_sums != nullptr),
+        lanes_(lanes) {
     const Epilogue& epilogue = product.epilogue;
     HWY_UNROLL(4)
     for (size_t v = 0; v < kCount; ++v) {
@@ -42,18 +45,23 @@ class Columns {
       scales_[v] = splat(epilogue.scale);
       if (epilogue.scales != nullptr) scales_[v] *= load(epilogue.scales + at, lanes);
       biases_[v] = epilogue.bias != nullptr ? load(epilogue.bias + at, lanes) : splat(0);
-      offsets_[v] = hn::Set(kI32, a.zero_point);
+      offsets_[v] = hn::Set(kI32, zero_points_ != nullptr ? 1 : a.zero_point);
       if (integer_) offsets_[v] *= hn::LoadU(kI32, product.b->column_sums + at);
     }
   }
 
   /// Takes A's zero point out of a row of sums, and does all but a pointwise activation.
-  HWY_INLINE void combine(const Epilogue& epilogue, size_t at, const float* sums, float* to) const {
+  HWY_INLINE void combine(const Epilogue& epilogue, size_t row, size_t at, const float* sums,
+                          float* to) const {
     Floats x[kCount];
     HWY_UNROLL(4)
     for (size_t v = 0; v < kCount; ++v) {
       x[v] = load(sums + (v * kLanes));
-      if (integer_) {
+      if (zero_points_ != nullptr) {
+        const Ints offsets = hn::Mul(offsets_[v], hn::Set(kI32, zero_points_[row]));
+        const Ints exact = hn::Sub(hn::BitCast(kI32, x[v]), offsets);
+        x[v] = hn::Mul(hn::ConvertTo(kF32, exact), splat(scales_of_rows_[row]));
+      } else if (integer_) {
         const Ints exact = hn::Sub(hn::BitCast(kI32, x[v]), offsets_[v]);
         x[v] = hn::ConvertTo(kF32, exact);
       }
@@ -82,6 +90,8 @@ class Columns {
   Floats scales_[kCount];
   Floats biases_[kCount];
   Ints offsets_[kCount];
+  const float* scales_of_rows_;
+  const int32_t* zero_points_;
   bool integer_;
   size_t lanes_;
 };
@@ -93,16 +103,16 @@ void combine(const Rows& a, const Product& product, const Patch patch, const flo
   if (patch.columns == kPanel) {
     const Columns<kPanel / kLanes> columns(a, product, patch.column, kLanes);
     for (size_t row = 0; row < patch.rows; ++row) {
-      columns.combine(epilogue, at + (row * epilogue.stride), sums + (row * kPanel),
-                      to + (row * stride));
+      columns.combine(epilogue, patch.row + row, at + (row * epilogue.stride),
+                      sums + (row * kPanel), to + (row * stride));
     }
     return;
   }
   for (size_t i = 0; i < patch.columns; i += kLanes) {
     const Columns<1> columns(a, product, patch.column + i, patch.columns - i);
     for (size_t row = 0; row < patch.rows; ++row) {
-      columns.combine(epilogue, at + (row * epilogue.stride) + i, sums + (row * kPanel) + i,
-                      to + (row * stride) + i);
+      columns.combine(epilogue, patch.row + row, at + (row * epilogue.stride) + i,
+                      sums + (row * kPanel) + i, to + (row * stride) + i);
     }
   }
 }

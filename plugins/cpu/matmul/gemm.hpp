@@ -16,6 +16,9 @@ struct Rows {
   size_t stride = 0;  ///< In bytes. Each row is a whole number of steps, padded with zeros.
   int32_t zero_point = 0;
   const int32_t* sums = nullptr;  ///< Of each row. Needed only if the panels have zero points.
+  /// Both or neither: one for each row, in place of `zero_point`. Not for an i32 result.
+  const float* scales = nullptr;
+  const int32_t* zero_points = nullptr;
 };
 
 struct Patch;

@@ -95,6 +95,11 @@ bool match_product(const Matcher& matcher, Layer& layer) {
   if (matcher.is(layer.product, "MatMulInteger") || matcher.is(layer.product, "QLinearMatMul")) {
     return match_codes(matcher, product, layer);
   }
+  if (matcher.is(layer.product, "RowQuantizedMatMul")) {
+    layer.coded = layer.quantizes_rows = true;
+    layer.weight_scales = product.input(2);
+    return match_matrix(matcher, product.input(1), layer) && is_fixed(layer.weight_scales);
+  }
   if (!matcher.is(layer.product, "MatMul") && !matcher.is(layer.product, "Gemm")) return false;
   layer.alpha = product.get_float("alpha", 1);
   const float beta = product.get_float("beta");

@@ -13,7 +13,7 @@ struct Layer {
     float factor = 1;
   };
 
-  /// MatMul, Gemm, MatMulInteger, QLinearMatMul or MatMulNBits.
+  /// MatMul, Gemm, MatMulInteger, QLinearMatMul, MatMulNBits or RowQuantizedMatMul.
   int32_t product = -1;
   /// All the nodes, and the layer's result.
   Chain chain;
@@ -27,6 +27,8 @@ struct Layer {
   int32_t dequantize = -1;
   /// If not 0, the file lets the input be rounded to 8 bits, in blocks of this length.
   size_t input_block = 0;
+  /// Whether the input is floats that become codes, each row by its own range.
+  bool quantizes_rows = false;
 
   float alpha = 1;
   /// Whether the product node itself takes 8-bit codes. If so, these describe them: single numbers

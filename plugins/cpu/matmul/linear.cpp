@@ -8,6 +8,7 @@
 #include "matmul/block_gemm.hpp"
 #include "matmul/blocks.hpp"
 #include "matmul/packed_layer.hpp"
+#include "matmul/row_codes.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -81,6 +82,7 @@ class Linear {
         bp::refuse("the sum after the product broadcasts");
       }
     }
+    if (quantizes_rows_) return {call.reserve_scratch(row_codes_bytes(x, arithmetic()))};
     const BlockWeights& blocks = branches_[0].packed.blocks;
     return {call.reserve_scratch(blocks.memory
                                      ? block_scratch_bytes(machine_of(call), x.rows, blocks)
@@ -92,8 +94,10 @@ class Linear {
     const Machine& machine = machine_of(call);
     const Quantization quantization = dynamic_ ? measure(machine, call.value(x_))
                                                : Quantization{1, code_of(call.value(zero_point_))};
-    const Rows rows = to_rows(machine, input(call), arithmetic(), call.scratch(plan.scratch),
-                              quantization.scale, quantization.zero_point);
+    void* const scratch = call.scratch(plan.scratch);
+    const Rows rows = quantizes_rows_ ? quantize_rows(machine, input(call), arithmetic(), scratch)
+                                      : to_rows(machine, input(call), arithmetic(), scratch,
+                                                quantization.scale, quantization.zero_point);
     std::array<Product, kMostSiblings> products;
     for (size_t i = 0; i < branches_.size(); ++i) {
       products[i] = product_of(call, branches_[i], quantization.scale);
@@ -133,6 +137,7 @@ class Linear {
     const bp::Node product = matcher.node(layer.product);
     const int32_t maker = matcher.producer(product.input(0));
     x_ = (maker < 0 ? product : matcher.node(maker)).input(0).index();
+    quantizes_rows_ = layer.quantizes_rows;
     if (matcher.is(maker, "DynamicQuantizeLinear")) {
       dynamic_ = true;
       dynamic_scale_ = matcher.node(maker).output(1).index();
@@ -205,6 +210,7 @@ class Linear {
   int32_t zero_point_ = -1;
   int32_t factors_ = -1;  ///< With `epsilon_`, as in BlockInput.
   std::optional<float> epsilon_;
+  bool quantizes_rows_ = false;
   bool dynamic_ = false;
   int32_t dynamic_scale_ = -1;
 };
@@ -220,7 +226,8 @@ std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
     // A residual might come from a sibling's result, which would make a cycle.
     auto layer = match_layer(matcher, *reader, false);
     if (layer && (layers.empty() || (layer->input_zero_point == layers[0].input_zero_point &&
-                                     layer->input_block == layers[0].input_block))) {
+                                     layer->input_block == layers[0].input_block &&
+                                     layer->quantizes_rows == layers[0].quantizes_rows))) {
       layers.push_back(std::move(*layer));
     }
   }
@@ -230,6 +237,7 @@ std::vector<Layer> siblings_of(const Matcher& matcher, int32_t first) {
 /// Whether the kernel can do the work of the node that makes the layers' operand.
 bool can_absorb(const Matcher& matcher, int32_t maker, const std::vector<Layer>& layers) {
   const bp::Node node = matcher.node(maker);
+  if (layers[0].quantizes_rows) return false;
   if (layers[0].input_block != 0) {
     const auto depth = static_cast<int64_t>(layers[0].depth);
     const auto is_rows = [&](bp::Value value) {
@@ -284,6 +292,7 @@ void declare_linear(bp::Plugin& plugin) {
   const bp::DTypes bytes = {DType::u8, DType::i8};
   plugin.op<Linear>("MatMulInteger", bytes).types(bytes);
   plugin.op<Linear>("QLinearMatMul", bytes).types({DType::f32}).types(bytes).types(bytes);
+  plugin.op<Linear>("RowQuantizedMatMul", {DType::f32});
   plugin.op<Linear>("MatMulNBits", {DType::f32}).types({DType::u8, DType::f32});
 }
 

@@ -145,6 +145,11 @@ void weigh(const Task& task, Index row, const RowMask& mask, Reals& scores) {
   show(3);
 }
 
+double scale_of(const Task& task, Index head_size) {
+  if (task.attribute("scale") != nullptr) return task.get_float("scale");
+  return 1 / std::sqrt(static_cast<double>(std::max<Index>(head_size, 1)));
+}
+
 void attention(const Task& task) {
   const View q = by_heads(task.input(0), task.get_int("q_num_heads"));
   const Cache keys(task.input(4), task.input(1), task.get_int("kv_num_heads"));
@@ -155,9 +160,7 @@ void attention(const Task& task) {
   const Index length = keys.length();
   const View y = by_heads(task.output(0), heads);
   const Masks masks(task, {q.shape[0], heads, queries, length}, keys.past_length());
-  const double scale = task.attribute("scale") != nullptr
-                           ? task.get_float("scale")
-                           : 1 / std::sqrt(static_cast<double>(std::max<Index>(size, 1)));
+  const double scale = scale_of(task, size);
   keys.write(task, task.output(1));
   values.write(task, task.output(2));
   task.for_ranges(q.shape[0] * heads, queries * length, [&](Index begin, Index end) {
@@ -176,6 +179,70 @@ void attention(const Task& task) {
         masks.fill(head, row % queries, mask);
         weigh(task, row, mask, scores);
         multiply(scores.data(), v.data(), result.data(), 1, values.size(), masks.valid(head));
+        store(task.output(0), y.at(row * values.size()), values.size(), result.data());
+      }
+    }
+  });
+}
+
+/// Reads the masks of RaggedAttention for the tokens at two positions of a sequence.
+void fill_ragged_mask(const Task& task, const Shape& at, Index key, RowMask& row) {
+  const auto element = [&](Value mask) {
+    Index index = 0;
+    for (Index axis = -mask.rank(); axis < 0; ++axis) {
+      const Index coordinate = mask.dim(axis) == 1 ? 0 : at.end()[axis];
+      check_range("position", coordinate, 0, mask.dim(axis) - 1);
+      index = index * mask.dim(axis) + coordinate;
+    }
+    double value = 0;
+    load(mask, index, 1, &value);
+    return value;
+  };
+  const Value mask = task.input(5);
+  const bool boolean = mask && mask.dtype() == DType::boolean;
+  const bool hidden = boolean && element(mask) == 0;
+  row.kept[key] = task.input(6) ? element(task.input(6)) : 1;
+  row.added[key] = mask && !boolean ? element(mask) : 0;
+  if (hidden) row.kept[key] = 0;
+  if (hidden) row.added[key] = -HUGE_VAL;
+}
+
+void ragged_attention(const Task& task) {
+  const View q = by_heads(task.input(0), task.get_int("q_num_heads"));
+  const Cache keys({}, task.input(1), task.get_int("kv_num_heads"));
+  const Cache values({}, task.input(2), task.get_int("kv_num_heads"));
+  const Ints offsets = ints(task.input(3));
+  const Ints positions = ints(task.input(4));
+  const Index heads = q.shape[1];
+  const Index tokens = q.shape[2];
+  const Index size = q.shape[3];
+  if (offsets[0] != 0 || offsets.back() != tokens || !std::ranges::is_sorted(offsets))
+    invalid("the offsets must rise from 0 to the number of tokens");
+  const View y = by_heads(task.output(0), heads);
+  const double scale = scale_of(task, size);
+  task.for_ranges(heads, tokens * size, [&](Index begin, Index end) {
+    Reals query(size);
+    Reals result(values.size());
+    for (Index head = begin; head < end; ++head) {
+      const Reals k = keys.head(head / (heads / keys.heads()));
+      const Reals v = values.head(head / (heads / keys.heads()));
+      for (Index token = 0, sequence = 0; token < tokens; ++token) {
+        while (token >= offsets[sequence + 1]) ++sequence;
+        const Index first = offsets[sequence];
+        const Index length = offsets[sequence + 1] - first;
+        if (positions[token] <= (token == first ? -1 : positions[token - 1]))
+          invalid("the positions of a sequence must rise, and lie within the masks");
+        const Index row = head * tokens + token;
+        load(task.input(0), q, row * size, size, query.data());
+        RowMask mask(length);
+        Reals scores(length);
+        for (Index j = 0; j < length; ++j) {
+          scores[j] = scale * dot(query.data(), k.data() + (first + j) * size, size);
+          fill_ragged_mask(task, {sequence, head, positions[token], positions[first + j]}, j, mask);
+        }
+        weigh(task, row, mask, scores);
+        multiply(scores.data(), v.data() + first * values.size(), result.data(), 1, values.size(),
+                 length);
         store(task.output(0), y.at(row * values.size()), values.size(), result.data());
       }
     }
@@ -351,6 +418,7 @@ void rotary_embedding(const Task& task) {
 void add_attention(Kernels& kernels) {
   kernels.add("Attention", attention);
   kernels.add("GroupQueryAttention", group_query_attention);
+  kernels.add("RaggedAttention", ragged_attention);
   kernels.add("RotaryEmbedding", rotary_embedding);
 }
 

@@ -1,5 +1,6 @@
 // MatMul, Gemm and their quantised forms.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "reference/kernels.hpp"
@@ -295,6 +296,45 @@ void matmul_nbits(const Task& task) {
       .run(task);
 }
 
+/// Makes a row its codes less their zero point, and returns their scale. In f32, as the op says.
+float quantize_row(Reals& row) {
+  float low = 0;
+  float high = 0;
+  for (const double x : row) {
+    if (!std::isfinite(x)) return NAN;
+    low = std::min(low, static_cast<float>(x));
+    high = std::max(high, static_cast<float>(x));
+  }
+  const float scale = std::max(high / UINT8_MAX - low / UINT8_MAX, FLT_MIN);
+  const float zero = std::nearbyint(-low / scale);
+  for (double& x : row) {
+    x = std::clamp(std::nearbyint(static_cast<float>(x) / scale), -zero, UINT8_MAX - zero);
+  }
+  return scale;
+}
+
+void row_quantized_matmul(const Task& task) {
+  const Value a = task.input(0);
+  const Index k = a.dim(-1);
+  const Reals scales = reals(task.input(2));
+  const Index n = std::ssize(scales);
+  const bool transposed = task.flag("transB");
+  task.for_ranges(extent(a, 0, a.rank() - 1), k * n, [&](Index begin, Index end) {
+    Reals row(k);
+    Reals column(k);
+    Reals result(n);
+    for (Index i = begin; i < end; ++i) {
+      load(a, i * k, k, row.data());
+      const double scale = quantize_row(row);
+      for (Index j = 0; j < n; ++j) {
+        load(task.input(1), transposed ? j * k : j, k, column.data(), transposed ? 1 : n);
+        result[j] = dot(row.data(), column.data(), k) * scale * scales[j];
+      }
+      store(task.output(0), i * n, n, result.data());
+    }
+  });
+}
+
 }  // namespace
 
 void add_matrix(Kernels& kernels) {
@@ -304,6 +344,7 @@ void add_matrix(Kernels& kernels) {
   kernels.add("MatMul", by_dtype<matmul<double>, matmul<int64_t>>);
   kernels.add("MatMulInteger", matmul_integer);
   kernels.add("QLinearMatMul", qlinear_matmul);
+  kernels.add("RowQuantizedMatMul", row_quantized_matmul);
 }
 
 }  // namespace reference

@@ -16,7 +16,7 @@ constexpr const char* kIntroduction = R"(# Op reference
 
 These are the ops that the core knows, as plugins see them. Each is ONNX's op of that name in opset
 29, whatever the opset of the file, and [ONNX's pages](https://onnx.ai/onnx/operators/) define what it
-computes. Four are not ONNX's:
+computes. Six are not ONNX's:
 
 - `EmbeddingBag` reduces the rows `weights[indices[offsets[b]:offsets[b + 1]]]` to row `b` of its
   output. An empty bag gives zeros.
@@ -26,6 +26,12 @@ computes. Four are not ONNX's:
   of MatMulNBits's `B`: its last two axes are then one.
 - `GroupQueryAttention` is ONNX Runtime's too. The caches may be longer than `seqlens_k` says, and
   what lies past that must not affect the result. `total_sequence_length` only sizes the outputs.
+- `RaggedAttention` is `Attention` over a batch of 1 that holds sequences end to end. The tokens from
+  `offsets[b]` up to `offsets[b + 1]` attend to each other. Tokens `i` and `j` of them read each mask at
+  `[b, head, positions[i], positions[j]]`, and positions rise within a sequence. `padding=skip` makes it.
+- `RowQuantizedMatMul` rounds each row of `A` to u8 as `DynamicQuantizeLinear` would, multiplies the
+  codes by `B` exactly, and scales each column by `b_scale`. The row's scale is `max / 255 - min / 255`,
+  and at least the smallest normal f32. A row that is not finite gives NaN. `precision=int8` makes it.
 
 `Attention` has three additions, which keep a [raised](rewrites.md) node true to its file when scores
 are not finite. A kernel that ignores them is still right for ordinary values.

@@ -63,6 +63,9 @@ TEST_CASE("symbols pass through the ops of transformers") {
       {"Attention q_num_heads=4 kv_num_heads=2 outputs=2",
        "f32[b,1,32] f32[b,1,16] f32[b,1,6] bool[1,t] f32[b,2,s,8] f32[b,2,s,3]",
        "f32[b,1,12] f32[b,2,s+1,8]"},
+      {"RaggedAttention q_num_heads=4 kv_num_heads=2",
+       "f32[1,t,32] f32[1,t,16] f32[1,t,6] i64[4] i64[t] bool[3,1,1,s]", "f32[1,t,12]"},
+      {"RowQuantizedMatMul transB=1", "f32[b,s,5] i8[3,5] f32[3]", "f32[b,s,3]"},
       {"EmbeddingBag", "f32[10,4] i64[s] i64[6]", "f32[5,4]"},
       {"MatMulNBits K=40 N=3 block_size=32", "f32[b,40] u8[3,2,16] f32[6] u8[3]", "f32[b,3]"},
   });

@@ -48,6 +48,8 @@ def test_the_table_has_every_numeric_op():
         "GatherBlockQuantized",
         "GroupQueryAttention",
         "MatMulNBits",
+        "RaggedAttention",
+        "RowQuantizedMatMul",
     }
 
 
