@@ -89,3 +89,5 @@ set_source_files_properties(driver/platform.cpp PROPERTIES
 backplane_plugin(cuda driver/platform.cpp)
 target_link_libraries(backplane_cuda PRIVATE backplane_cuda_objects)
 install(PROGRAMS gpu_check.py DESTINATION share/backplane)
+file(GLOB checks CONFIGURE_DEPENDS gpu_checks/*.py)
+install(FILES ${checks} DESTINATION share/backplane/gpu_checks)

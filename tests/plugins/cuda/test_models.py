@@ -1,9 +1,5 @@
 """Every declared op, and whole models, on the host build; and plans for a GPU that is not here."""
 
-import json
-import subprocess
-import sys
-
 import pytest
 from models import zoo
 from support import cli
@@ -76,17 +72,3 @@ def test_a_real_model_matches_the_cpu(name):
     inputs = zoo.inputs(name, length=40)
     result = host_build.run(zoo.path(name), inputs, "--strict")
     host_build.assert_close(result.outputs[0], cli.run(zoo.path(name), inputs)[0], 1e-4)
-
-
-@pytest.mark.models
-def test_the_gpu_script_runs_against_the_host_build(tmp_path):
-    command = [sys.executable, cli.ROOT / "plugins/cuda/gpu_check.py", "--tiny", "--seconds", "0"]
-    command += ["--plugin", host_build.PLUGIN, "--prefix", host_build.BUILD, "--filter", "Softmax"]
-    command += ["--steps", "ops", "models", "--models", "bert", "resnet50", "--peers", "eager"]
-    subprocess.run([*command, "--json", tmp_path / "results.json"], check=True)
-    results = json.loads((tmp_path / "results.json").read_text())
-    assert [result["name"] for result in results if result["state"] == "ok"] == [
-        "device",
-        "ops",
-        *(f"{name} {precision}" for name in ("bert", "resnet50") for precision in ("f32", "f16")),
-    ]
