@@ -8,10 +8,11 @@
 //
 //   HOST_CUDA_DEVICES     a list of gpu, mig, turing and old. Default: gpu,gpu
 //   HOST_CUDA_MEMORY      the bytes of each
+//   HOST_CUDA_PROCESSORS  the multiprocessors of each. Default: 4
 //   HOST_CUDA_WITHOUT     what is missing: libcuda, libcublasLt, libcudnn, or any longer name
 //   HOST_CUDA_DECLINES    fused: the libraries have no epilogues; conv: cuDNN has no algorithm;
 //                         nan: its fused call keeps no NaN; int8: cuBLASLt has no such algorithm
-//   HOST_CUDA_LOG         a file that gets a line for each context, launch and library call
+//   HOST_CUDA_LOG         a file that gets a line for each context, launch, copy, wait and so on
 //   CUDA_VISIBLE_DEVICES  as NVIDIA documents it
 #pragma once
 
