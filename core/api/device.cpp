@@ -22,7 +22,8 @@ uint64_t total_memory(const DevicePtr& device) {
 
 std::optional<uint64_t> free_memory(const DevicePtr& device) {
   if (device) device->handle();
-  if (device && !device->target().host_memory()) return device->memory()->available();
+  if (device && (!device->target().host_memory() || device->memory()->limit()))
+    return device->memory()->available();
   FILE* file = std::fopen("/proc/meminfo", "re");
   if (file == nullptr) return std::nullopt;
   uint64_t kibibytes = 0;

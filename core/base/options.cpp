@@ -7,6 +7,7 @@
 
 #include "base/dim_options.hpp"
 #include "base/error.hpp"
+#include "base/memory_options.hpp"
 
 namespace bp {
 namespace {
@@ -102,7 +103,7 @@ bool is_plan_option(std::string_view key) {
 void check_plan_options(const Options& options) {
   for (const auto& [key, value] : options) {
     if (is_plan_option(key)) continue;
-    if (has(kRuntimeKeys, key)) {
+    if (has(kRuntimeKeys, key) || is_memory_option(key)) {
       fail(BP_INVALID, "the option ", quote(key), " can only be set when the runtime is created");
     }
     unknown_key(key, plan_keys());
@@ -113,10 +114,12 @@ void check_plan_options(const Options& options) {
 void check_runtime_options(const Options& options, std::span<const std::string> plugin_keys) {
   std::vector<std::string> known = plan_keys();
   for (const std::string_view key : kRuntimeKeys) known.emplace_back(key);
+  known.emplace_back(kMemoryLimit);
   for (const std::string& key : plugin_keys) known.push_back(key);
   for (const auto& [key, value] : options) {
-    if (!is_plan_option(key) && !has(known, key)) unknown_key(key, known);
+    if (!is_plan_option(key) && !is_memory_option(key) && !has(known, key)) unknown_key(key, known);
   }
+  check_memory_options(options);
   check_plan_values(options);
 }
 

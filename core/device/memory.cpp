@@ -8,6 +8,7 @@
 
 #include "abi/plugin.hpp"
 #include "abi/plugin_call.hpp"
+#include "base/memory_options.hpp"
 
 namespace bp {
 namespace {
@@ -69,21 +70,20 @@ Memory::Memory(Kind kind, Device* device)
 
 Memory::~Memory() { trim(); }
 
-BufferPtr Memory::allocate(size_t bytes) {
+std::shared_ptr<Memory> Memory::shared() {
+  if (kind_ == Kind::host) return shared_from_this();
+  return {device_->shared_from_this(), this};
+}
+
+BufferPtr Memory::allocate(size_t bytes, bool exact) {
   const size_t needed = aligned_size(bytes);
-  std::shared_ptr<Memory> self;
-  DevicePtr space;
-  if (kind_ == Kind::host) {
-    self = shared_from_this();
-  } else {
-    device_->handle();
-    self = {device_->shared_from_this(), this};
-    if (kind_ == Kind::device) space = device_->shared_from_this();
-  }
+  if (kind_ != Kind::host) device_->handle();
+  std::shared_ptr<Memory> self = shared();
+  DevicePtr space = kind_ == Kind::device ? device_->shared_from_this() : nullptr;
   if (unsupported_) return allocate_host(bytes);
   auto buffer = std::make_shared<Buffer>(std::move(space), nullptr, 0, bytes, nullptr);
-  std::optional<Block> block = take_idle(needed);
-  if (!block) block = take_new(needed);
+  std::optional<Block> block = take_idle(needed, exact ? needed : needed + (needed / 2));
+  if (!block) block = take_new(needed, exact ? needed : size_class(needed));
   if (!block) return allocate_host(bytes);
   buffer->data_ = block->data;
   buffer->capacity_ = block->capacity;
@@ -91,11 +91,44 @@ BufferPtr Memory::allocate(size_t bytes) {
   return buffer;
 }
 
-std::optional<Memory::Block> Memory::take_idle(size_t bytes) {
+BufferPtr Memory::charge(size_t bytes) {
+  if (!admit(bytes)) {
+    trim();
+    if (!admit(bytes)) fail_at_limit(bytes);
+  }
+  const std::shared_ptr<void> counted(nullptr,
+                                      [self = shared(), bytes](void*) { self->dismiss(bytes); });
+  {
+    const std::lock_guard lock(mutex_);
+    count_use(0);
+  }
+  DevicePtr space = kind_ == Kind::device ? device_->shared_from_this() : nullptr;
+  return std::make_shared<Buffer>(std::move(space), nullptr, 0, bytes, counted);
+}
+
+bool Memory::admit(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (limit_ && usage_.in_use + usage_.idle + bytes > *limit_) return false;
+  usage_.in_use += bytes;
+  return true;
+}
+
+void Memory::dismiss(size_t bytes) noexcept {
+  const std::lock_guard lock(mutex_);
+  usage_.in_use -= bytes;
+}
+
+void Memory::fail_at_limit(size_t bytes) const {
+  fail(BP_OUT_OF_MEMORY, kind_ == Kind::host ? kHostDevice : device_->name(), " cannot allocate ",
+       byte_size(bytes), ": ", kMemoryLimit, " allows it ", byte_size(limit_.value_or(0)), ", and ",
+       byte_size(usage().in_use), " are in use");
+}
+
+std::optional<Memory::Block> Memory::take_idle(size_t bytes, size_t most) {
   const std::lock_guard lock(mutex_);
   auto best = idle_.end();
   for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-    if (block->capacity < bytes || block->capacity > bytes + (bytes / 2)) continue;
+    if (block->capacity < bytes || block->capacity > most) continue;
     // Of equals, the latest is the likeliest to be in a cache.
     if (best == idle_.end() || block->capacity <= best->capacity) best = block;
   }
@@ -108,14 +141,22 @@ std::optional<Memory::Block> Memory::take_idle(size_t bytes) {
 }
 
 /// Nothing if there is no pinned memory to be had: plain memory is only slower.
-std::optional<Memory::Block> Memory::take_new(size_t bytes) {
-  Block block{nullptr, size_class(bytes)};
-  bp_status status = acquire(block);
+std::optional<Memory::Block> Memory::take_new(size_t bytes, size_t wanted) {
+  Block block{nullptr, wanted};
+  bool admitted = false;
+  const auto attempt = [&] {
+    admitted = admit(block.capacity);
+    const bp_status status = admitted ? acquire(block) : BP_OUT_OF_MEMORY;
+    if (admitted && status != BP_OK) dismiss(block.capacity);
+    return status;
+  };
+  bp_status status = attempt();
   if (status == BP_OUT_OF_MEMORY) {
     trim();
     block.capacity = bytes;
-    status = acquire(block);
+    status = attempt();
   }
+  if (!admitted) fail_at_limit(bytes);
   if (status != BP_OK && kind_ == Kind::host) host_is_full(bytes);
   if (status != BP_OK && kind_ == Kind::pinned) {
     unsupported_ = status == BP_UNSUPPORTED;
@@ -124,7 +165,7 @@ std::optional<Memory::Block> Memory::take_new(size_t bytes) {
   }
   if (status != BP_OK) check_status(status, device_->name(), " cannot allocate ", byte_size(bytes));
   const std::lock_guard lock(mutex_);
-  count_use(block.capacity);
+  count_use(0);
   return block;
 }
 
@@ -206,6 +247,12 @@ Memory::Usage Memory::usage() const {
 }
 
 std::optional<uint64_t> Memory::available() {
+  const std::optional<uint64_t> bytes = plugin_available();
+  if (!limit_) return bytes;
+  return std::min(bytes.value_or(UINT64_MAX), *limit_ - usage().in_use);
+}
+
+std::optional<uint64_t> Memory::plugin_available() {
   if (kind_ != Kind::device || device_->plugin().memory().available == nullptr) return std::nullopt;
   void* handle = device_->handle();
   uint64_t bytes = 0;

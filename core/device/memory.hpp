@@ -70,8 +70,15 @@ class Memory : public std::enable_shared_from_this<Memory> {
   ~Memory();
 
   /// Host blocks are aligned to 256 bytes. Frees its idle blocks before it throws BP_OUT_OF_MEMORY.
-  BufferPtr allocate(size_t bytes);
-  /// What could still be allocated, if the plugin says.
+  /// Unless it is `exact`, a block may be larger, so that it can be reused for other sizes.
+  BufferPtr allocate(size_t bytes, bool exact = false);
+  /// Counts memory that a kernel has allocated for itself, for as long as the result lives. That
+  /// buffer has no data. Throws as `allocate` does.
+  BufferPtr charge(size_t bytes);
+  /// Caps all that it holds and counts, idle blocks included. Call it before the pool is shared.
+  void set_limit(std::optional<uint64_t> bytes) { limit_ = bytes; }
+  std::optional<uint64_t> limit() const { return limit_; }
+  /// What could still be allocated, if the plugin or a limit says.
   std::optional<uint64_t> available();
   Usage usage() const;
   /// Frees the idle blocks.
@@ -87,8 +94,14 @@ class Memory : public std::enable_shared_from_this<Memory> {
     uint64_t idle_since = 0;  ///< The pool's `age_` then.
   };
 
-  std::optional<Block> take_idle(size_t bytes);
-  std::optional<Block> take_new(size_t bytes);
+  std::shared_ptr<Memory> shared();
+  std::optional<Block> take_idle(size_t bytes, size_t most);
+  std::optional<Block> take_new(size_t bytes, size_t wanted);
+  /// Counts the bytes as in use, unless they would pass the limit.
+  bool admit(size_t bytes);
+  void dismiss(size_t bytes) noexcept;
+  [[noreturn]] void fail_at_limit(size_t bytes) const;
+  std::optional<uint64_t> plugin_available();
   bp_status acquire(Block& block);
   void release(Block block) noexcept;
   void give_back(Block block) noexcept;
@@ -98,6 +111,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
   Kind kind_;
   Device* device_;
   uint64_t idle_limit_;
+  std::optional<uint64_t> limit_;
   std::atomic<bool> unsupported_ = false;
   mutable LeafMutex mutex_;
   std::vector<Block> idle_;  ///< The longest idle comes first.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/memory_options.hpp"
 #include "device/cpu_limits.hpp"
 #include "device/view.hpp"
 
@@ -101,6 +102,7 @@ Runtime::Runtime(Options options, LogCallback log, void* user)
         std::make_unique<PluginView>(std::move(file), host_->options, *rank_, host_memory_));
   }
   check_options();
+  host_memory_->set_limit(host_memory_limit(host_->options));
   for (const auto& view : plugins_) {
     if (view.get() == find_plugin(view->name())) demand_count(*view, host_->options);
   }

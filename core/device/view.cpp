@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/memory_options.hpp"
 
 namespace bp {
 
@@ -11,6 +12,9 @@ PluginView::PluginView(PluginFile file, const Options& options, const LocalRank&
     : file_(std::move(file)), rank_(rank), host_memory_(std::move(host_memory)) {
   const auto visible = options.find(name() + ".visible");
   if (visible != options.end()) visible_ = visible->second;
+  for (const auto& option : options) {
+    if (is_memory_option(option.first)) limits_.insert(option);
+  }
 }
 
 bool PluginView::is_fallback() const {
@@ -60,6 +64,9 @@ PluginView::Contents PluginView::look() {
     for (const ListedDevice& device : listed) {
       const size_t number = found.devices.size();
       found.devices.push_back(std::make_shared<Device>(file_.plugin, device, number, host_memory_));
+      Device& made = *found.devices.back();
+      if (!made.target().host_memory())
+        made.memory()->set_limit(device_memory_limit(limits_, made.name()));
     }
   } catch (const PluginFault& fault) {
     found.state = fault.state;

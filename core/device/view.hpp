@@ -43,6 +43,7 @@ class PluginView {
 
   PluginFile file_;
   std::optional<std::string> visible_;
+  Options limits_;  ///< The options that cap memory.
   LocalRank rank_;
   std::shared_ptr<Memory> host_memory_;
   CallMutex looking_;

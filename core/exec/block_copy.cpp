@@ -6,11 +6,20 @@
 namespace bp {
 namespace {
 
+/// State that its device has no room for waits on the host, until a run has made some.
+BufferPtr allocate(Device* space, size_t bytes, Streams& streams) {
+  try {
+    return streams.allocate(space, bytes);
+  } catch (const DeviceFull&) {
+    return streams.allocate(nullptr, bytes);
+  }
+}
+
 BufferPtr zeros(Device* space, size_t bytes, Streams& streams) {
   std::shared_ptr<void> pages = reserve_pages(bytes);
   BufferPtr host = wrap_host(pages.get(), bytes, pages);
-  if (space == nullptr) return host;
-  BufferPtr buffer = streams.allocate(space, bytes);
+  if (space == nullptr && !streams.caps_host()) return host;
+  BufferPtr buffer = allocate(space, bytes, streams);
   streams.copy(buffer->address(), host->address(), bytes);
   streams.retire(host);
   return buffer;
@@ -41,7 +50,7 @@ Tensor copy_block(const Slot& from, const Block& block, Shape shape, Streams& st
   Device* space = source.buffer->device().get();
   const size_t bytes = byte_count(source.dtype, shape);
   BufferPtr buffer =
-      shape == block.extents ? streams.allocate(space, bytes) : zeros(space, bytes, streams);
+      shape == block.extents ? allocate(space, bytes, streams) : zeros(space, bytes, streams);
   const size_t runs = run == 0 ? 0 : element_count(block.extents) / run;
   for (size_t i = 0; i < runs; ++i) {
     Address to = buffer->address();
@@ -56,7 +65,7 @@ Tensor copy_block(const Slot& from, const Block& block, Shape shape, Streams& st
   }
   streams.retire(source.buffer, source.buffer->size());
   streams.retire(buffer, 0);
-  return {source.dtype, std::move(shape), std::move(buffer), source.buffer->device()};
+  return {source.dtype, std::move(shape), buffer, buffer->device()};
 }
 
 void make_dense(Slot& slot, Streams& streams) {

@@ -17,8 +17,9 @@ struct Block {
 /// Row-major, in elements.
 Shape strides_of(std::span<const int64_t> shape);
 
-/// Queues a copy of the block into a dense tensor of `shape`, in the space of `from`. The rest of
-/// it is zeros, which in host memory take up none until they are written.
+/// Queues a copy of the block into a dense tensor of `shape`, in the space of `from` if that
+/// has room, or else the host's. The rest of it is zeros, which in host memory take up none until
+/// they are written.
 Tensor copy_block(const Slot& from, const Block& block, Shape shape, Streams& streams);
 
 /// Gives a slot with spare room a dense buffer, for a kernel that cannot take strides.

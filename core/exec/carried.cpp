@@ -61,7 +61,11 @@ void CarriedState::add(size_t output, size_t input) {
   if (!kv_) kv_ = std::make_shared<KvCaches>(find_kv_caches(model_.graph));
   const auto cache = std::ranges::find(kv_->caches, input, &KvCaches::Cache::input);
   if (cache != kv_->caches.end() && cache->output == output) carry.cache = &*cache;
+  auto ports = ports_ ? *ports_ : std::vector<std::pair<size_t, size_t>>();
+  ports.emplace_back(output, input);
+  CarriedPorts shared = std::make_shared<decltype(ports)>(std::move(ports));
   carries_.push_back(std::move(carry));
+  ports_ = std::move(shared);
   by_output_[output] = by_input_[input] = carries_.size() - 1;
 }
 
@@ -247,6 +251,19 @@ BufferPtr CarriedState::extend(const Slot& past, std::span<const int64_t> shape,
   BufferPtr buffer = streams.allocate(space, byte_count(past.tensor.dtype, capacity));
   strides = strides_of(capacity);
   return buffer;
+}
+
+void CarriedState::move_to_host() {
+  for (Carry& carry : carries_) {
+    for (Slot* slot : {&carry.state.slot, &carry.staged, &carry.earlier.slot}) {
+      Tensor& tensor = slot->tensor;
+      if (!tensor.buffer || !tensor.buffer->device()) continue;
+      BufferPtr host = streams_.allocate(nullptr, tensor.buffer->size());
+      copy_now(host->address(), tensor.buffer->address(), host->size());
+      tensor.buffer = std::move(host);
+      tensor.device = nullptr;
+    }
+  }
 }
 
 void CarriedState::take(size_t output, const Tensor& result, const Shape& strides) {

@@ -7,6 +7,8 @@
 
 namespace bp {
 
+using CarriedPorts = std::shared_ptr<const std::vector<std::pair<size_t, size_t>>>;
+
 /// A failed run leaves the state as it was. One that fails after it has returned is undone before
 /// the next, unless another was already queued on its results: the state is then lost.
 ///
@@ -25,6 +27,8 @@ class CarriedState {
   void bind(size_t input, const Tensor* tensor, Device* space);
   /// The input that an output is carried to, if it is.
   std::optional<size_t> input_of(size_t output) const;
+  /// Each carried output with its input. Null if there is none.
+  const CarriedPorts& ports() const { return ports_; }
 
   // The steps of a run, in order.
   /// Puts the state in the place of the inputs that were left out. Throws if it is lost, or lacks a
@@ -38,6 +42,9 @@ class CarriedState {
   /// buffer while there is room, and then a longer one. Null if it needs a plain one.
   static BufferPtr extend(const Slot& past, std::span<const int64_t> shape, Device* space,
                           Shape& strides, Streams& streams);
+  /// Moves the state to the host, so that another plan finds the devices free. The queues must be
+  /// idle.
+  void move_to_host();
   /// Takes a run's result. Throws if a cache has outgrown its fixed capacity.
   void take(size_t output, const Tensor& result, const Shape& strides);
   /// Makes the results the state. `fence` is null if the run is done.
@@ -98,6 +105,7 @@ class CarriedState {
   Streams& streams_;
   std::shared_ptr<const KvCaches> kv_;  ///< Found when the first output is carried.
   std::vector<Carry> carries_;
+  CarriedPorts ports_;
   std::vector<size_t> by_output_;  ///< Indices into `carries_`, or SIZE_MAX.
   std::vector<size_t> by_input_;
   std::map<size_t, Tensor> bound_;

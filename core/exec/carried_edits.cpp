@@ -142,6 +142,7 @@ void CarriedState::copy_from(CarriedState& source) {
   bound_ = std::map(source.bound_);
   carries_ = std::move(carries);
   kv_ = source.kv_;
+  ports_ = source.ports_;
   by_output_ = source.by_output_;
   by_input_ = source.by_input_;
 }

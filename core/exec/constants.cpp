@@ -20,17 +20,6 @@ BufferPtr wrap(Bytes bytes) {
   return buffer;
 }
 
-/// Weights leave part of a device's memory for the values of a run.
-void check_room(Device& device, size_t bytes) {
-  constexpr uint64_t kLargestReserve = uint64_t{1} << 30U;
-  const uint64_t reserve = std::min(device.target().info.memory_total / 4, kLargestReserve);
-  const std::optional<uint64_t> available = device.memory()->available();
-  if (!available || *available >= bytes + reserve) return;
-  fail(BP_OUT_OF_MEMORY, "its weights (", byte_size(bytes), ") do not fit on ", device.name(),
-       ", which has ", byte_size(*available), " free and keeps ", byte_size(reserve),
-       " for running");
-}
-
 BufferPtr host_buffer(const Constant& constant, ConstantBuffers& buffers) {
   BufferPtr buffer = buffers.find(constant.id, nullptr);
   if (!buffer) buffers.add(constant.id, buffer = wrap(constant.load()));
@@ -57,6 +46,25 @@ void ConstantBuffers::add(uint64_t id, const BufferPtr& buffer) {
 void ConstantBuffers::forget_unused() {
   const std::scoped_lock lock(mutex_);
   std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
+}
+
+uint64_t ConstantBuffers::list(const Device& device, std::set<uint64_t>& ids) const {
+  // Letting go of a buffer may call its plugin, so that happens after the lock.
+  std::vector<std::pair<uint64_t, std::weak_ptr<Buffer>>> found;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [key, buffer] : buffers_) {
+      if (key.second == &device) found.emplace_back(key.first, buffer);
+    }
+  }
+  uint64_t bytes = 0;
+  for (const auto& [id, entry] : found) {
+    const BufferPtr buffer = entry.lock();
+    if (!buffer) continue;
+    ids.insert(id);
+    bytes += buffer->size();
+  }
+  return bytes;
 }
 
 bool is_costly_to_fold(const GraphPlan& plan) {
@@ -161,13 +169,24 @@ ConstantPtr GraphConstants::constant(ValueId value) {
 BufferPtr GraphConstants::buffer(const Constant& constant, const DevicePtr& device, Bytes loaded) {
   BufferPtr result = buffers_.find(constant.id, device.get());
   if (result) return result;
-  if (device) check_room(*device, byte_count(constant.dtype, constant.shape));
   result = wrap(loaded.data == nullptr ? constant.load() : std::move(loaded));
   if (device) {
-    const BufferPtr host = std::exchange(result, device->memory()->allocate(result->size()));
+    const BufferPtr host =
+        std::exchange(result, device->memory()->allocate(result->size(), /*exact=*/true));
     copy_now(result->address(), host->address(), host->size());
   }
   buffers_.add(constant.id, result);
+  return result;
+}
+
+BufferPtr GraphConstants::charge(const Constant& constant, Device& device, bool packed) {
+  const std::shared_ptr<Memory> memory = device.memory();
+  std::weak_ptr<Buffer>& known = charges_[{constant.id, memory.get(), packed}];
+  BufferPtr result = known.lock();
+  if (result) return result;
+  known = result = memory->charge(byte_count(constant.dtype, constant.shape));
+  // Under an id of its own, since no other plan can use it.
+  buffers_.add(new_constant_id(), result);
   return result;
 }
 

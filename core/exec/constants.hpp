@@ -16,6 +16,8 @@ class ConstantBuffers {
   BufferPtr find(uint64_t id, const Device* device) const;
   void add(uint64_t id, const BufferPtr& buffer);
   void forget_unused();
+  /// The bytes of all those on a device. Adds their ids to `ids`.
+  uint64_t list(const Device& device, std::set<uint64_t>& ids) const;
 
  private:
   mutable LeafMutex mutex_;
@@ -37,6 +39,7 @@ class GraphConstants : public ConstantSource {
   /// The result may refer to this object. Loading it may throw Refused.
   ConstantPtr constant(ValueId value) override;
   BufferPtr buffer(const Constant& constant, const DevicePtr& device, Bytes loaded) override;
+  BufferPtr charge(const Constant& constant, Device& device, bool packed) override;
 
  private:
   class Operands;
@@ -53,6 +56,8 @@ class GraphConstants : public ConstantSource {
   GraphCachePtr blobs_;
   const Uses& uses_;
   std::unordered_map<ValueId, ConstantPtr> lazy_;
+  /// By constant and memory. Kernels that pack one constant are taken to share the copy.
+  std::map<std::tuple<uint64_t, const Memory*, bool>, std::weak_ptr<Buffer>> charges_;
   Computed kept_;
   std::deque<ValueId> large_;  ///< Those of `kept_` that may be dropped, the oldest first.
   size_t large_bytes_ = 0;

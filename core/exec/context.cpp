@@ -11,17 +11,6 @@ constexpr size_t kFrugalScheduleBytes = size_t{48} << 10U;
 constexpr size_t kFrugalArenaBytes = size_t{16} << 10U;
 constexpr uint64_t kRunsPerSweep = 256;
 
-/// A device with no room for a run gives up all its work.
-Refusals everything_on(const DeviceFull& full, const Executable& executable) {
-  const Error error(BP_OUT_OF_MEMORY, concat("the values of a run do not fit: ", full.reason));
-  Refusals refusals;
-  executable.each_kernel([&](const Kernel& kernel) {
-    if (kernel.space() == full.device) kernel.note_refusal(error, refusals);
-  });
-  if (refusals.reasons.empty()) fail(BP_OUT_OF_MEMORY, full.reason);
-  return refusals;
-}
-
 }  // namespace
 
 Context::Context(Program& program)
@@ -104,7 +93,8 @@ void Context::run_checked(const RunArguments& arguments) {
     tied = program_.executable(variant_);
     clash = tied->ties().find_clash(inputs_);
     variant_.untied = clash.has_value();
-    run_from(clash ? program_.executable(variant_) : tied, arguments);
+    // The clash points into that plan. Otherwise the run may drop it, to make room for another.
+    run_from(clash ? program_.executable(variant_) : std::move(tied), arguments);
   } catch (const Error& error) {
     if (error.status() != BP_INVALID) throw;
     if (clash) fail(BP_INVALID, clash->describe(), ": ", error.what());
@@ -167,7 +157,12 @@ void Context::check_outputs(const RunArguments& arguments) {
 }
 
 void Context::run_from(Program::ExecutablePtr executable, const RunArguments& arguments) {
-  for (;;) {
+  const Overflow::Caller caller{variant_, inputs_, [this] {
+                                  trim();
+                                  carried_.move_to_host();
+                                }};
+  executable = program_.overflow().start(std::move(executable), caller);
+  for (size_t overflows = 0;;) {
     Runner& runner = runner_for(executable, arguments);
     try {
       attempt(runner, arguments);
@@ -177,7 +172,8 @@ void Context::run_from(Program::ExecutablePtr executable, const RunArguments& ar
       executable = program_.fallback(*executable, refused.refusals);
     } catch (const DeviceFull& full) {
       clean_up(runner.main);
-      executable = program_.fallback(*executable, everything_on(full, *executable));
+      streams_.drop_arenas(0);
+      executable = program_.overflow().next(std::move(executable), full, overflows++, caller);
     } catch (const MergedNodeError&) {
       clean_up(runner.main);
       if (variant_.as_written || !fits_as_written(*executable->plan()->model, inputs_)) throw;
@@ -308,7 +304,7 @@ void Context::conclude(const Executable& executable, const RunArguments& argumen
     if (!carried_.input_of(i)) buffer->set_pending(fence);
     if (fence) streams_.retire(buffer, buffer->size());
   }
-  program_.note_run(executable);
+  program_.note_run(executable, carried_.ports());
   // Nothing fails from here on.
   carried_.commit(executable.plan(), fence);
   for (size_t i = 0; i < results_.size(); ++i) {

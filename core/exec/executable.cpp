@@ -247,6 +247,17 @@ const PreparedGraph& Executable::prepared(const Body& body) const {
   return *body.prepared;
 }
 
+std::vector<uint64_t> Executable::held_weights() const {
+  std::map<const Device*, std::set<const Buffer*>> held;
+  each_kernel([&](const Kernel& kernel) { kernel.list_weights(held[kernel.device().get()]); });
+  std::vector<uint64_t> bytes;
+  for (const DevicePtr& device : devices_) {
+    bytes.push_back(0);
+    for (const Buffer* buffer : held[device.get()]) bytes.back() += buffer->size();
+  }
+  return bytes;
+}
+
 void Executable::each_kernel(const std::function<void(const Kernel&)>& visit) const {
   visit_kernels(main(), visit);
 }

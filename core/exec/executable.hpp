@@ -79,6 +79,8 @@ class Executable {
   bool lasting() const { return lasting_; }
   /// About how much memory its kernels and their weights take.
   size_t bytes() const { return bytes_; }
+  /// By target, the bytes of weights that its kernels hold now.
+  std::vector<uint64_t> held_weights() const;
   /// Calls `visit` for each kernel, those of prepared bodies too.
   void each_kernel(const std::function<void(const Kernel&)>& visit) const;
 

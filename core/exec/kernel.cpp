@@ -126,10 +126,22 @@ void Kernel::prepare(ConstantSource& constants) {
     check(status, "prepare");
   }
   for (size_t i = 0; i < entries.size(); ++i) {
-    if (operands_[i].constant_id == 0 || operands_[i].packed || entries[i].produced) continue;
+    Operand& operand = operands_[i];
+    if (operand.constant_id == 0 || (entries[i].produced && !operand.packed)) continue;
+    const ConstantPtr constant = constants.constant(entries[i].value);
+    // The host reads other weights from their file's pages, which only a cap counts.
+    if (operand.packed || (space() == nullptr && device_->memory()->limit()))
+      operand.charge = constants.charge(*constant, *device_, operand.packed);
+    if (operand.packed) continue;
     const bool host = entries[i].host || space() == nullptr;
-    operands_[i].buffer = constants.buffer(*constants.constant(entries[i].value),
-                                           host ? nullptr : device_, services.take(i));
+    operand.buffer = constants.buffer(*constant, host ? nullptr : device_, services.take(i));
+  }
+}
+
+void Kernel::list_weights(std::set<const Buffer*>& buffers) const {
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    const BufferPtr& held = operands_[i].packed ? operands_[i].charge : operands_[i].buffer;
+    if (held && !abi_.entries()[i].host) buffers.insert(held.get());
   }
 }
 

@@ -24,6 +24,10 @@ class ConstantSource {
   /// The constant in a device's memory, or with a null device, in the host's. `loaded` holds its
   /// bytes if they have been read already.
   virtual BufferPtr buffer(const Constant& constant, const DevicePtr& device, Bytes loaded) = 0;
+  /// Counts a constant that is in no pool as that device's memory, while the result lives.
+  virtual BufferPtr charge(const Constant& /*constant*/, Device& /*device*/, bool /*packed*/) {
+    return nullptr;
+  }
 };
 
 /// What `prepare`, `specialize` or a capture made.
@@ -72,6 +76,8 @@ class Kernel {
 
   /// If the error moves this step down the device list, adds it and returns true.
   bool note_refusal(const Error& error, Refusals& refusals) const;
+  /// Adds the buffers of its weights, and those that stand for the packed ones.
+  void list_weights(std::set<const Buffer*>& buffers) const;
   /// The bytes of a constant that has a buffer in host memory.
   const void* host_constant(int32_t entry) const;
 
@@ -94,6 +100,7 @@ class Kernel {
     uint64_t constant_id = 0;
     bool packed = false;
     BufferPtr buffer;
+    BufferPtr charge;
   };
 
   /// Every new shape scans these for every kernel, so they lie side by side, with their hashes.

@@ -54,7 +54,7 @@ class RunServices : public KernelServices {
     try {
       return space->memory()->allocate(bytes);
     } catch (const Error& error) {
-      if (error.status() == BP_OUT_OF_MEMORY) full.emplace(space, error.what());
+      if (error.status() == BP_OUT_OF_MEMORY) full.emplace(space, bytes, error.what());
       throw;
     }
   }
@@ -86,6 +86,7 @@ class Player {
       next = range.end;
     }
     perform(next, schedule_.actions.size());
+    streams_.join_sends();
     for (const Schedule::Result& result : schedule_.results) {
       const Storage& storage = schedule_.storages[result.storage];
       Slot& slot = slots_[result.value];
@@ -196,8 +197,9 @@ class Player {
   void perform(Action& action) {
     if (action.kernel == nullptr) {
       const Storage& from = schedule_.storages[action.from];
-      streams_.copy(schedule_.storages[action.to].address, from.address, from.bytes);
-      return;
+      const Address& to = schedule_.storages[action.to].address;
+      if (action.overlaps) return streams_.send(to, from.address, from.bytes);
+      return streams_.copy(to, from.address, from.bytes);
     }
     if (run_.executable.guarded()) poison(schedule_, action, streams_);
     call(action);

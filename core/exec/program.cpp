@@ -18,7 +18,7 @@ constexpr size_t kFurtherBytes = size_t{256} << 20U;
 constexpr size_t kFurtherCopies = 3;
 /// An idle context goes once this many runs have not needed it.
 constexpr uint64_t kIdleRuns = 256;
-/// Runs that return early take turns on this many contexts.
+/// Runs that return early take turns on this many contexts, or on one for each named device.
 constexpr size_t kRunsInFlight = 2;
 
 /// `resolve` gives the index of a device among the request's targets.
@@ -34,6 +34,24 @@ int index_of(PlanRequest& request, const Target& target) {
       std::ranges::find(request.targets, target.name, &Target::name) - request.targets.begin();
   if (index == std::ssize(request.targets)) request.targets.push_back(target);
   return static_cast<int>(index);
+}
+
+/// A `device` option that lists several of the target's plugin stands for so many like it.
+void add_copies_of_target(PlanRequest& request) {
+  Target copy = request.targets[0];
+  const std::string plugin = copy.declarations->plugin;
+  std::vector<std::string> names;
+  for (const std::string& name : split(option_text(request.options, "device"), ',')) {
+    if (name == plugin) names.push_back(plugin + ":0");
+    if (name.starts_with(plugin + ":") && parse_count(name.substr(plugin.size() + 1)))
+      names.push_back(name);
+  }
+  if (names.size() < 2) return;
+  request.targets.clear();
+  for (const std::string& name : names) {
+    copy.name = name;
+    index_of(request, copy);
+  }
 }
 
 PlanRequest for_variant(PlanRequest request, const Variant& variant, const FixedDims& dims) {
@@ -74,6 +92,7 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
     if (index == std::ssize(devices)) devices.push_back(device);
     return index;
   });
+  check_capped_devices(runtime, request);
   return request;
 }
 
@@ -89,15 +108,18 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
         "this plan is approximate: a target file has only the op table, and the "
         "plugin may still decline or fuse nodes");
   }
+  add_copies_of_target(request);
+  request.named = request.targets.size();
   for (const DevicePtr& device : runtime.choose(kHostDevices, false).devices)
     index_of(request, device->target());
   request.listed = request.targets.size();
-  request.named = 1;
   add_pins(request, [&](const std::string& name) {
-    const Target& first = request.targets[0];
-    const bool is_first = name == first.name || name == first.declarations->plugin;
-    return is_first ? 0 : index_of(request, runtime.device(name)->target());
+    if (name == request.targets[0].declarations->plugin) return 0;
+    const auto known = std::ranges::find(request.targets, name, &Target::name);
+    return index_of(request,
+                    known != request.targets.end() ? *known : runtime.device(name)->target());
   });
+  check_capped_devices(runtime, request);
   return request;
 }
 
@@ -117,11 +139,30 @@ Program::Program(RuntimePtr runtime, std::shared_ptr<const Model> model, const O
       request_(request_plan(*runtime_, std::move(model), options, true, devices_)),
       ports_(*request_.model),
       dims_(*request_.model, options),
-      cache_(Cache::open(*runtime_, options)),
-      first_(build(for_variant(request_, {}, dims_), !dims_.empty())),
-      latest_(first_->plan()) {}
+      cache_(Cache::open(*runtime_, options)) {
+  latest_ = make_first(first_request())->plan();
+}
 
 Program::~Program() = default;
+
+PlanRequest Program::first_request() const { return for_variant(request_, {}, dims_); }
+
+Program::ExecutablePtr Program::make_first(PlanRequest request) {
+  ExecutablePtr made = build(std::move(request), !dims_.empty());
+  const std::scoped_lock lock(mutex_);
+  return first_ = std::move(made);
+}
+
+Program::ExecutablePtr Program::first() {
+  const auto find = [&] {
+    const std::scoped_lock lock(mutex_);
+    return first_;
+  };
+  if (ExecutablePtr found = find()) return found;
+  const std::scoped_lock building(building_);
+  const ExecutablePtr found = find();
+  return found ? found : make_first(first_request());
+}
 
 std::shared_ptr<Program> make_program(RuntimePtr runtime, std::shared_ptr<const Model> model,
                                       const Options& options) {
@@ -131,11 +172,18 @@ std::shared_ptr<Program> make_program(RuntimePtr runtime, std::shared_ptr<const 
 }
 
 Program::ExecutablePtr Program::build(PlanRequest request, bool lasting) {
+  if (request.run_shapes) {
+    rooms_.measure(request);
+  } else {
+    rooms_.measure_at_rest(request);
+  }
   // Each round rules out at least one more placement, so this ends.
   for (;;) {
     try {
-      auto executable = std::make_shared<Executable>(make_plan(request), devices_, buffers_,
-                                                     cache_.get(), lasting);
+      const std::shared_ptr<Plan> plan = make_plan(request);
+      auto executable =
+          std::make_shared<Executable>(plan, devices_, buffers_, cache_.get(), lasting);
+      plan->held_weights = executable->held_weights();
       buffers_.forget_unused();
       log_rerouting(*executable->plan());
       return executable;
@@ -195,7 +243,7 @@ Program::ExecutablePtr Program::further(const Matches& matches, const Make& make
 }
 
 Program::ExecutablePtr Program::executable(const Variant& variant) {
-  if (variant == Variant{}) return first_;
+  if (variant == Variant{}) return first();
   return further(
       [&](const Further& entry) { return entry.variant == variant; },
       [&] {
@@ -210,6 +258,7 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
   all.add(refusals);
   const auto same = [&](const Further& entry) {
     return !entry.variant && entry.executable->plan()->model == failed.plan()->model &&
+           entry.executable->plan()->run_shapes == failed.plan()->run_shapes &&
            entry.refusals.same_work(all);
   };
   return further(same, [&] {
@@ -224,20 +273,27 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
 bool Program::keeps(const Executable& executable) const {
   if (executable.lasting()) return true;
   const std::scoped_lock lock(mutex_);
-  return &executable == first_.get() || std::ranges::any_of(further_, [&](const Further& entry) {
-    return entry.executable.get() == &executable;
-  });
+  return &executable == first_.get() || overflow_.keeps(executable) ||
+         std::ranges::any_of(
+             further_, [&](const Further& entry) { return entry.executable.get() == &executable; });
 }
 
 std::shared_ptr<const Plan> Program::plan() const {
-  const std::scoped_lock lock(mutex_);
-  return latest_;
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const Plan> latest = latest_;
+  const CarriedPorts carried = latest_carried_;
+  lock.unlock();
+  if (!carried) return latest;
+  auto copy = std::make_shared<Plan>(*latest);
+  copy->main.carried = *carried;
+  return copy;
 }
 
-void Program::note_run(const Executable& executable) {
+void Program::note_run(const Executable& executable, const CarriedPorts& carried) {
   std::shared_ptr<const Plan> earlier;
   const std::scoped_lock lock(mutex_);
   if (latest_ != executable.plan()) earlier = std::exchange(latest_, executable.plan());
+  if (latest_carried_ != carried) latest_carried_ = carried;
 }
 
 /// Work that is queued behind a failure may fail too, so a run never shares its queues with
@@ -246,7 +302,7 @@ void Program::borrow(std::list<Idle>& borrowed) {
   {
     const std::scoped_lock lock(mutex_);
     auto found = std::ranges::find_if(idle_, [](Idle& idle) { return !idle.context.in_flight(); });
-    if (found == idle_.end() && idle_.size() >= kRunsInFlight) --found;
+    if (found == idle_.end() && idle_.size() >= std::max(kRunsInFlight, request_.named)) --found;
     if (found != idle_.end()) borrowed.splice(borrowed.begin(), idle_, found);
   }
   if (borrowed.empty()) borrowed.emplace_back(*this);
@@ -265,10 +321,18 @@ void Program::run(const RunArguments& arguments) {
     borrowed.splice(borrowed.begin(), idle_, std::prev(idle_.end()));
 }
 
+void Program::drop_idle_contexts() {
+  std::list<Idle> contexts;
+  const std::scoped_lock lock(mutex_);
+  contexts.swap(idle_);
+}
+
 void Program::trim() {
-  std::vector<ExecutablePtr> staying{first_};
+  overflow_.trim();
+  std::vector<ExecutablePtr> staying;
   {
     const std::scoped_lock lock(mutex_);
+    if (first_) staying.push_back(first_);
     for (const Further& entry : lasting_) staying.push_back(entry.executable);
   }
   for (const ExecutablePtr& executable : staying) executable->each_kernel(&Kernel::trim);

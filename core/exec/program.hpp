@@ -2,7 +2,9 @@
 #pragma once
 
 #include "device/runtime.hpp"
-#include "exec/executable.hpp"
+#include "exec/carried.hpp"
+#include "exec/overflow.hpp"
+#include "exec/rooms.hpp"
 
 namespace bp {
 
@@ -46,9 +48,10 @@ class Program {
   bool keeps(const Executable& executable) const;
   /// What to run when `failed` has met these refusals. Throws if nothing is left to try.
   ExecutablePtr fallback(const Executable& failed, const Refusals& refusals);
+  Overflow& overflow() { return overflow_; }
   /// The plan of the latest run.
   std::shared_ptr<const Plan> plan() const;
-  void note_run(const Executable& executable);
+  void note_run(const Executable& executable, const CarriedPorts& carried);
 
   /// Runs on an idle context, or a new one.
   void run(const RunArguments& arguments);
@@ -62,12 +65,17 @@ class Program {
   };
   struct Idle;
 
+  PlanRequest first_request() const;
+  /// Both need `building_`, but in the constructor.
   ExecutablePtr build(PlanRequest request, bool lasting);
+  ExecutablePtr make_first(PlanRequest request);
+  ExecutablePtr first();
   /// The cached plan that `matches`, or else the one that `make` gives.
   template <class Matches, class Make>
   ExecutablePtr further(const Matches& matches, const Make& make);
   void log_rerouting(const Plan& plan) const;
   void borrow(std::list<Idle>& borrowed);
+  void drop_idle_contexts();
   void trim();
 
   RuntimePtr runtime_;
@@ -77,15 +85,19 @@ class Program {
   FixedDims dims_;
   std::unique_ptr<Cache> cache_;
   ConstantBuffers buffers_;
-  ExecutablePtr first_;
+  Rooms rooms_{devices_, buffers_};
   CallMutex building_;       ///< So that threads which need one plan make it once.
-  mutable LeafMutex mutex_;  ///< Guards the next five. In the lists, the latest used comes first.
+  mutable LeafMutex mutex_;  ///< Guards the next seven. In the lists, the latest used comes first.
+  ExecutablePtr first_;      ///< Null while it is being replaced, and if that fails.
   std::shared_ptr<const Plan> latest_;
+  CarriedPorts latest_carried_;
   std::list<Further> further_;
   std::list<Further> lasting_;  ///< Those that are never dropped.
   std::list<Idle> idle_;
   uint64_t runs_ = 0;
+  Overflow overflow_{*this};
 
+  friend class Overflow;
   friend std::shared_ptr<Program> make_program(RuntimePtr, std::shared_ptr<const Model>,
                                                const Options&);
   std::function<void()> trim_ = [this] { trim(); };

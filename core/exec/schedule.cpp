@@ -12,6 +12,9 @@ namespace {
 
 using Kind = Storage::Kind;
 
+/// The last use of a storage that a peer may be reading at any time.
+constexpr int32_t kSent = INT32_MAX;
+
 bool same_plugin(const Device* a, const Device* b) { return &a->plugin() == &b->plugin(); }
 
 class Scheduler {
@@ -32,6 +35,7 @@ class Scheduler {
     const std::vector<Step>& steps = segment_.segment->steps;
     out_.actions.reserve(steps.size());
     send_small_inputs();
+    find_peer_readers();
     for (step_ = 0; step_ < std::ssize(steps); ++step_) {
       if (segment_.kernels[step_]) {
         add_kernel(*segment_.kernels[step_]);
@@ -72,7 +76,10 @@ class Scheduler {
 
   /// Lifetimes are counted in actions, and this is the next one.
   int32_t now() const { return static_cast<int32_t>(out_.actions.size()); }
-  void touch(int32_t storage) { out_.storages[storage].block.last = now(); }
+  void touch(int32_t storage) {
+    int32_t& last = out_.storages[storage].block.last;
+    last = std::max(last, now());
+  }
 
   void take_inputs(std::span<const Slot> slots, std::span<const Tensor> elements) {
     for (const PreparedSegment::Input& input : segment_.inputs) {
@@ -184,6 +191,50 @@ class Scheduler {
     }
   }
 
+  void find_peer_readers() {
+    std::unordered_map<ValueId, ValueId> viewed;
+    const auto root = [&](ValueId id) {
+      const auto found = viewed.find(id);
+      return found == viewed.end() ? id : found->second;
+    };
+    for (int32_t s = 0; s < std::ssize(segment_.kernels); ++s) {
+      Device* space = segment_.kernels[s] ? segment_.kernels[s]->space() : nullptr;
+      if (space != nullptr) first_steps_.try_emplace(space, s);
+    }
+    for (size_t s = 0; first_steps_.size() > 1 && s < segment_.kernels.size(); ++s) {
+      const Kernel* kernel = segment_.kernels[s].get();
+      if (kernel == nullptr) {
+        const Node& view = plan_.graph.nodes[segment_.segment->steps[s].lead];
+        viewed[view.outputs[0]] = root(view.inputs[0]);
+        continue;
+      }
+      for (const AbiGraph::Entry& entry : kernel->abi().entries()) {
+        if (entry.produced || entry.host || kernel->space() == nullptr) continue;
+        std::vector<Device*>& readers = peer_readers_[root(entry.value)];
+        if (std::ranges::count(readers, kernel->space()) == 0) readers.push_back(kernel->space());
+      }
+    }
+  }
+
+  /// A peer that has nothing to do yet takes a value as soon as it is made, so that the copy
+  /// overlaps the rest of this stage.
+  void send_early(const Kernel& kernel) {
+    if (peer_readers_.empty() || kernel.space() == nullptr) return;
+    for (const ValueId id : kernel.step().outputs) {
+      const auto readers = peer_readers_.find(id);
+      const int32_t source = values_.at(id).storage;
+      if (readers == peer_readers_.end() || source < 0) continue;
+      for (Device* peer : readers->second) {
+        if (first_steps_.at(peer) <= step_ || !same_plugin(peer, kernel.space())) continue;
+        const int32_t copy = add_storage(Kind::arena, peer, out_.storages[source].bytes, id);
+        add_copy(copy, source, id);
+        out_.actions.back().overlaps = true;
+        out_.storages[source].block.last = kSent;
+        copies_[{source, peer}] = copy;
+      }
+    }
+  }
+
   /// Adds the elements of variable shape inputs to `key`, since `specialize` may read them.
   void bind_inputs(const Kernel& kernel, Action& action, std::vector<int64_t>& key) {
     const auto entries = kernel.abi().entries();
@@ -219,7 +270,8 @@ class Scheduler {
       if (reuse.output != entry || reuse.how != BP_REUSE_OVERWRITE) continue;
       const int32_t storage = storage_of(action, reuse.input);
       if (storage < 0 || out_.storages[storage].kind != Kind::arena ||
-          out_.storages[storage].space != kernel.space())
+          out_.storages[storage].space != kernel.space() ||
+          out_.storages[storage].block.last == kSent)
         continue;
       const ValueId id = entries[reuse.input].value;
       if (segment_.last_use.at(id) == step_ && facts(id).shape == output.shape &&
@@ -311,6 +363,7 @@ class Scheduler {
     }
     note_appends(kernel, action);
     out_.actions.push_back(std::move(action));
+    send_early(kernel);
   }
 
   void add_results() {
@@ -381,6 +434,9 @@ class Scheduler {
   Streams& streams_;
   std::unordered_map<ValueId, Known> values_;
   std::map<std::pair<int32_t, Device*>, int32_t> copies_;
+  std::map<Device*, int32_t> first_steps_;
+  /// Where a value or its views are read. Empty unless the segment has several devices.
+  std::unordered_map<ValueId, std::vector<Device*>> peer_readers_;
   int32_t step_ = 0;
   Refused refused_;
   Schedule out_;

@@ -1,7 +1,7 @@
 // One segment at one set of shapes: the calls, the copies, and where each value lies.
 #pragma once
 
-#include "exec/arena.hpp"
+#include "base/arena.hpp"
 #include "exec/executable.hpp"
 #include "exec/slot.hpp"
 #include "exec/streams.hpp"
@@ -54,6 +54,7 @@ struct Action {
   std::string_view value_name;
   int32_t from = -1;
   int32_t to = -1;
+  bool overlaps = false;  ///< A copy to a peer, during which its source goes on working.
 };
 
 /// An output that its kernel can make by adding to an input's buffer.

@@ -69,7 +69,7 @@ BufferPtr Streams::allocate(Device* space, size_t bytes) {
       return space->memory()->allocate(bytes);
     } catch (const Error& error) {
       if (error.status() != BP_OUT_OF_MEMORY) throw;
-      if (retired_.empty()) throw DeviceFull(space, error.what());
+      if (retired_.empty()) throw DeviceFull(space, bytes, error.what());
     }
     finish();
   }
@@ -86,7 +86,8 @@ Address Streams::arena(Device* space, size_t bytes, Device* peer) {
   finish();
   arena.reset();
   ++generation_;
-  const bool staging = space == nullptr && peer != nullptr;
+  // Pinned memory has a pool of its own, which a cap on the host's would not see.
+  const bool staging = space == nullptr && peer != nullptr && !caps_host();
   arena = staging ? allocate_staging(peer->shared_from_this(), roomy) : allocate(space, roomy);
   return arena->address();
 }
@@ -103,16 +104,46 @@ void Streams::copy(const Address& to, const Address& from, size_t bytes) {
   Lane* source =
       from.device == nullptr || from.device == own.device.get() ? nullptr : &lane(*from.device);
   if (to.device == nullptr || from.device == nullptr) {
-    finish_host_users(&own);
+    for (Lane& other : lanes_) {
+      if (other.uses_host && &other != &own) follow(own, other);
+    }
     own.uses_host = host_in_use_ = true;
   }
   own.busy = true;
-  if (source != nullptr) own.queue->wait(source->queue->record());
+  if (source != nullptr) follow(own, *source);
   own.queue->copy(to, from, bytes);
-  if (source == nullptr) return;
   // The source's next kernel may reuse the memory that is being read.
-  source->busy = true;
-  source->queue->wait(own.queue->record());
+  if (source != nullptr) follow(*source, own);
+}
+
+void Streams::send(const Address& to, const Address& from, size_t bytes) {
+  if (bytes == 0) return;
+  Lane& own = lane(*to.device);
+  Lane& source = lane(*from.device);
+  follow(own, source);
+  own.queue->copy(to, from, bytes);
+  sends_.emplace_back(&source, own.queue->record());
+}
+
+void Streams::join_sends() {
+  for (const auto& [source, end] : sends_) {
+    source->busy = true;
+    source->queue->wait(end);
+  }
+  sends_.clear();
+}
+
+/// Makes one lane's later work wait for another's so far. The host waits only between two plugins,
+/// and the result is then null.
+EventPtr Streams::follow(Lane& later, Lane& earlier) {
+  if (&later.device->plugin() != &earlier.device->plugin()) {
+    finish(earlier);
+    return nullptr;
+  }
+  later.busy = true;
+  EventPtr event = earlier.queue->record();
+  later.queue->wait(event);
+  return event;
 }
 
 void Streams::copy(const Buffer& to, const Tensor& from) {
@@ -204,11 +235,11 @@ void Streams::settle_fences(Lane& lane) noexcept {
   lane.fences.clear();
 }
 
-void Streams::finish_host_users(const Lane* except) {
+void Streams::finish_host_users() {
   for (Lane& lane : lanes_) {
-    if (lane.uses_host && &lane != except) finish(lane);
+    if (lane.uses_host) finish(lane);
   }
-  host_in_use_ = except != nullptr && except->uses_host;
+  host_in_use_ = false;
   if (!busy()) drop_retired();
 }
 
@@ -227,10 +258,11 @@ void Streams::finish_run() {
 }
 
 EventPtr Streams::fence() {
-  const auto last = std::ranges::find_if(lanes_, &Lane::busy);
-  if (last == lanes_.end()) return nullptr;
+  const auto last = std::find_if(lanes_.rbegin(), lanes_.rend(), std::mem_fn(&Lane::busy));
+  if (last == lanes_.rend()) return nullptr;
+  // The host does not wait for the earlier stages, so that other runs can be queued behind them.
   for (Lane& lane : lanes_) {
-    if (&lane != &*last) finish(lane);
+    if (lane.busy && &lane != &*last) depend_on(follow(*last, lane));
   }
   EventPtr fence = last->queue->record(sources_);
   if (!fence) return nullptr;
@@ -256,6 +288,7 @@ Streams::Held Streams::abandon() noexcept {
   }
   host_in_use_ = false;
   sources_.clear();
+  sends_.clear();
   retired_bytes_ = 0;
   return std::exchange(retired_, {});
 }

@@ -10,10 +10,11 @@ namespace bp {
 
 /// Thrown when a device has no memory for the values of a run.
 struct DeviceFull : std::exception {
-  DeviceFull(const Device* device, std::string reason)
-      : device(device), reason(std::move(reason)) {}
+  DeviceFull(const Device* device, size_t bytes, std::string reason)
+      : device(device), bytes(bytes), reason(std::move(reason)) {}
 
   const Device* device;
+  size_t bytes;  ///< What it was asked for.
   std::string reason;
 };
 
@@ -59,6 +60,7 @@ class Streams {
 
   /// Throws DeviceFull for a device's memory.
   BufferPtr allocate(Device* space, size_t bytes);
+  bool caps_host() const { return runtime_->host_memory()->limit().has_value(); }
   /// Grows the space's arena if need be. `peer` is a device that the host's exchanges data with.
   Address arena(Device* space, size_t bytes, Device* peer);
   /// Changes whenever an arena moves or a queue is replaced.
@@ -66,13 +68,17 @@ class Streams {
 
   /// Queues a copy after the work so far. Two devices must be of one plugin.
   void copy(const Address& to, const Address& from, size_t bytes);
-  /// The same between any two spaces.
+  /// The same between two devices, but the source goes on with its work meanwhile. That work must
+  /// not write what is being read until `join_sends`.
+  void send(const Address& to, const Address& from, size_t bytes);
+  void join_sends();
+  /// `copy` between any two spaces.
   void copy(const Buffer& to, const Tensor& from);
   /// The tensor in host memory, ready to read.
   Tensor read(const Tensor& tensor);
   /// Call before the host touches memory that queued work may use.
   void before_host_work() {
-    if (host_in_use_) finish_host_users(nullptr);
+    if (host_in_use_) finish_host_users();
   }
   /// Call after running a kernel on the lane.
   void after_kernel(Lane& lane);
@@ -103,7 +109,8 @@ class Streams {
  private:
   static void finish(Lane& lane);
   static void settle_fences(Lane& lane) noexcept;
-  void finish_host_users(const Lane* except);
+  static EventPtr follow(Lane& later, Lane& earlier);
+  void finish_host_users();
   bool busy() const;
   bool holds_too_much() const;
   void drop_retired();
@@ -115,6 +122,7 @@ class Streams {
   size_t retired_bytes_ = 0;
   std::vector<EventPtr> sources_;  ///< The queued work of other runs that this one reads from.
   std::list<Lane> lanes_;
+  std::vector<std::pair<Lane*, EventPtr>> sends_;  ///< Each one's source, and its end.
   bool host_in_use_ = false;
   uint64_t generation_ = 1;
 };

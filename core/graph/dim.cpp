@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <memory>
 
 #include "base/dtype.hpp"
 #include "base/error.hpp"
+#include "graph/dim_values.hpp"
 
 namespace bp {
 namespace {
@@ -441,6 +443,42 @@ bool zero_implies_zero(const Dim& a, const Dim& b) {
     }
   }
   return true;
+}
+
+void DimValues::set(const Dim& dim, int64_t value) {
+  const Terms terms = terms_of(dim);
+  if (terms.size() != 1 || terms[0].coefficient != 1 || terms[0].factors.size() != 1) return;
+  if (terms[0].factors[0]->kind == Kind::kSymbol) values_[terms[0].factors[0]->id] = value;
+}
+
+double DimValues::evaluate(const Dim& dim, double guess, bool& guessed) const {
+  if (dim.is_constant()) return static_cast<double>(dim.value());
+  const auto of_atom = [&](const Atom& atom) {
+    if (atom.kind == Kind::kSymbol) {
+      const auto found = values_.find(atom.id);
+      if (found != values_.end()) return static_cast<double>(found->second);
+      guessed = true;
+      return std::clamp(guess, static_cast<double>(atom.bounds.lowest),
+                        static_cast<double>(atom.bounds.highest));
+    }
+    double result = evaluate(atom.operands[0], guess, guessed);
+    for (const Dim& operand : std::span(atom.operands).subspan(1)) {
+      const double next = evaluate(operand, guess, guessed);
+      if (atom.kind == Kind::kFloorDiv) {
+        result = next == 0 ? 0 : std::floor(result / next);
+      } else {
+        result = atom.kind == Kind::kMin ? std::min(result, next) : std::max(result, next);
+      }
+    }
+    return result;
+  };
+  double sum = 0;
+  for (const Term& term : Polynomial::of(dim)->terms) {
+    auto part = static_cast<double>(term.coefficient);
+    for (const AtomPtr& atom : term.factors) part *= of_atom(*atom);
+    sum += part;
+  }
+  return sum;
 }
 
 void append(std::string& text, const Dim& dim) {

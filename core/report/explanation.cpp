@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_table.hpp"
+#include "route/budget.hpp"
 #include "route/match.hpp"
 #include "route/transfers.hpp"
 
@@ -123,10 +124,16 @@ void follow_with_added_nodes(const GraphPlan& graph, std::vector<int>& targets) 
 /// The number of transfers if the first device also had `op`.
 size_t transfers_with(const Plan& plan, const GraphPlan& graph, const std::string& op) {
   std::vector<int> targets = node_targets(graph);
+  int stage = 0;  // The device that has this part of a model that was cut.
   for (size_t n = 0; n < targets.size(); ++n) {
     const Placement& placement = graph.placements[n];
+    const Node& node = graph.graph.nodes[n];
     if (placement.held_from >= 0) targets[n] = placement.held_from;
-    if (placement.how == How::rerouted && graph.graph.nodes[n].op == op) targets[n] = 0;
+    if (targets[n] != kHost && (targets[n] == 0 || plan.crowded_out.contains(node.name))) {
+      stage = targets[n];
+    } else if (placement.how == How::rerouted && node.op == op) {
+      targets[n] = stage;
+    }
   }
   follow_with_added_nodes(graph, targets);
   if (option_flag(plan.options, "weigh", true)) {
@@ -142,8 +149,10 @@ std::vector<Explanation::MissingOp> rank_missing(const Plan& plan, size_t transf
   each_graph(plan.main, [&](const GraphPlan& graph) {
     for (size_t n = 0; n < graph.placements.size(); ++n) {
       const Placement& placement = graph.placements[n];
-      if (placement.how == How::rerouted && placement.held_from != 0)
-        ++counts[graph.graph.nodes[n].op];
+      const Node& node = graph.graph.nodes[n];
+      if (placement.how == How::rerouted && placement.held_from != 0 &&
+          !plan.crowded_out.contains(node.name))
+        ++counts[node.op];
     }
   });
   std::vector<Explanation::MissingOp> missing;
@@ -162,6 +171,26 @@ std::vector<Explanation::MissingOp> rank_missing(const Plan& plan, size_t transf
   return missing;
 }
 
+std::vector<Explanation::MemoryEntry> list_memory(const Plan& plan) {
+  const Footprint footprint(plan, plan.run_shapes);
+  std::set<int> targets;
+  for (int target = 0; std::cmp_less(target, plan.named); ++target) targets.insert(target);
+  for (const Footprint::Task& task : footprint.tasks) targets.insert(task.placement->target);
+  std::vector<Explanation::MemoryEntry> entries;
+  for (const int target : targets) {
+    const MemoryUse use = footprint.on(target);
+    Explanation::MemoryEntry& entry = entries.emplace_back();
+    entry.device = plan.targets[target].name;
+    // A body that has not run may hold none of its weights yet.
+    entry.weights =
+        std::max(use.weights, plan.held_weights.empty() ? 0 : plan.held_weights[target]);
+    if (use.values_known) entry.scratch = use.need() - use.weights - use.cache;
+    if (use.cache_known) entry.cache = use.cache;
+    entry.capacity = capacity_of(plan, target);
+  }
+  return entries;
+}
+
 }  // namespace
 
 Explanation explain(const Plan& plan) {
@@ -178,6 +207,9 @@ Explanation explain(const Plan& plan) {
     }
   });
   result.missing = rank_missing(plan, result.transfers.size());
+  result.memory = list_memory(plan);
+  result.notes = plan.notes;
+  if (!plan.memory_note.empty()) result.notes.push_back(plan.memory_note);
   return result;
 }
 

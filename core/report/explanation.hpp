@@ -28,9 +28,20 @@ struct Explanation {
     int64_t transfers = 0;  ///< How many fewer there would be with it. It may be negative.
   };
 
+  /// In bytes. A figure is absent if it depends on a shape, or a size, that is not known.
+  struct MemoryEntry {
+    std::string device;
+    uint64_t weights = 0;
+    std::optional<uint64_t> scratch;
+    std::optional<uint64_t> cache;
+    std::optional<uint64_t> capacity;
+  };
+
   std::vector<NodeEntry> nodes;  ///< One for each node of the file.
   std::vector<TransferEntry> transfers;
-  std::vector<MissingOp> missing;  ///< The most useful first.
+  std::vector<MissingOp> missing;   ///< The most useful first.
+  std::vector<MemoryEntry> memory;  ///< For each device that was named or has work.
+  std::vector<std::string> notes;
 };
 
 Explanation explain(const Plan& plan);

@@ -22,6 +22,26 @@ std::string op_list(const std::map<std::string, size_t>& counts) {
   return join(names, kShown);
 }
 
+std::string memory_table(const Explanation& explained) {
+  const auto size = [](const std::optional<uint64_t>& bytes, const char* absent) {
+    return bytes ? byte_size(*bytes) : absent;
+  };
+  Rows rows{{"MEMORY", "WEIGHTS", "SCRATCH", "CACHE", "CAPACITY"}};
+  for (const auto& entry : explained.memory) {
+    rows.push_back({entry.device, byte_size(entry.weights), size(entry.scratch, "?"),
+                    size(entry.cache, "?"), size(entry.capacity, "-")});
+  }
+  return rows.size() > 1 ? "\n" + table(rows) : "";
+}
+
+Json memory_json(const Explanation::MemoryEntry& entry) {
+  Json::Fields fields{{"device", entry.device}, {"weights", entry.weights}};
+  if (entry.scratch) fields.emplace_back("scratch", *entry.scratch);
+  if (entry.cache) fields.emplace_back("cache", *entry.cache);
+  if (entry.capacity) fields.emplace_back("capacity", *entry.capacity);
+  return Json::object(fields);
+}
+
 std::string closing_lines(const Plan& plan, const Explanation& explained) {
   std::string text = counted(explained.transfers.size(), "transfer") + ".";
   if (!explained.missing.empty()) {
@@ -32,8 +52,8 @@ std::string closing_lines(const Plan& plan, const Explanation& explained) {
                 : concat("bring ", counted(best.nodes, "node"), " to ", plan.targets[0].name, ".");
   }
   text += '\n';
-  for (const std::string& note : plan.notes) text += concat("note: ", note, "\n");
-  return text;
+  for (const std::string& note : explained.notes) text += concat("note: ", note, "\n");
+  return text + memory_table(explained);
 }
 
 }  // namespace
@@ -107,11 +127,14 @@ std::string plan_json(const Plan& plan) {
     missing.push_back(
         Json::object({{"op", op.op}, {"nodes", op.nodes}, {"transfers", op.transfers}}));
   }
+  std::vector<Json> memory;
+  for (const auto& entry : explained.memory) memory.push_back(memory_json(entry));
   return Json::document({{"version", kReportVersion},
                          {"nodes", Json::lines(nodes)},
                          {"transfers", Json::lines(transfers)},
                          {"missing", Json::lines(missing)},
-                         {"notes", plan.notes}});
+                         {"memory", Json::lines(memory)},
+                         {"notes", explained.notes}});
 }
 
 }  // namespace bp

@@ -171,6 +171,7 @@ std::string target_json(const Target& target) {
                          {"device", target.name},
                          {"dtypes", name_list(target.info.dtypes)},
                          {"host_memory", target.host_memory()},
+                         {"memory_total", target.info.memory_total},
                          {"ops", Json::lines(rows)},
                          {"quantized", Json::lines(quantized)}});
 }
@@ -198,6 +199,7 @@ Target parse_target(std::string_view text) {
   target.info.priority = 1;
   target.info.dtypes = parse_dtypes(field(file, "dtypes", Parsed::value_t::array));
   target.info.traits = flag(file, "host_memory") ? BP_DEVICE_HOST_MEMORY : 0;
+  if (file.contains("memory_total")) target.info.memory_total = whole_number(file, "memory_total");
   target.declarations = std::move(declarations);
   return target;
 }

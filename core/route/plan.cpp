@@ -7,8 +7,11 @@
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
 #include "graph/rewrites/skip_padding.hpp"
+#include "route/budget.hpp"
 #include "route/int8.hpp"
+#include "route/layer_order.hpp"
 #include "route/match.hpp"
+#include "route/partition.hpp"
 #include "route/passes.hpp"
 
 namespace bp {
@@ -149,8 +152,9 @@ class Planner {
     return plan;
   }
 
+  void require_placed() const { unplaced_.fail_if_any("cannot run on any device"); }
+
   void conclude(std::vector<std::string>& notes) const {
-    unplaced_.fail_if_any("cannot run on any device");
     const std::string& first = request_.targets[0].name;
     if (strict_)
       rerouted_.fail_if_any(concat("cannot run on ", first, ", and --strict forbids rerouting"));
@@ -208,6 +212,29 @@ class Planner {
   NodeList rerouted_;
 };
 
+/// While a device is over its budget, rules some nodes out for it and places them all again.
+void place_within_budgets(Plan& plan, Graph graph) {
+  const auto refused = plan.refusals.reasons;
+  const bool limited = has_budgets(plan);
+  // One round nearly always does. After these, the rest is left to the run that does not fit.
+  const size_t most_rounds = 4 * plan.targets.size();
+  std::set<std::string> known;
+  for (size_t round = 0;; ++round) {
+    Planner planner(plan);
+    plan.main = planner.plan(limited ? graph : std::exchange(graph, {}));
+    planner.require_placed();
+    if (limited && round == 0 && is_over_budget(plan)) {
+      order_by_layers(graph);
+    } else if (round == 0 || round == most_rounds || !partition(plan, known)) {
+      planner.conclude(plan.notes);
+      break;
+    }
+  }
+  check_host_budget(plan);
+  // A later plan may have other rooms.
+  plan.refusals.reasons = refused;
+}
+
 void fill_in(Plan& plan) {
   Graph graph = plan.model->graph;
   remove_dead_nodes(graph);
@@ -230,10 +257,7 @@ void fill_in(Plan& plan) {
     resolve_cast_like(graph);
   }
   apply_padding(plan, graph);
-
-  Planner planner(plan);
-  plan.main = planner.plan(std::move(graph));
-  planner.conclude(plan.notes);
+  place_within_budgets(plan, std::move(graph));
 }
 
 }  // namespace
@@ -264,7 +288,7 @@ void Refusals::add(const Refusals& more) {
                                             : more.reasons.begin()->second);
 }
 
-std::shared_ptr<const Plan> make_plan(PlanRequest request) {
+std::shared_ptr<Plan> make_plan(PlanRequest request) {
   auto plan = std::make_shared<Plan>();
   static_cast<PlanRequest&>(*plan) = std::move(request);
   check_pins(*plan);

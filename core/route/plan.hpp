@@ -63,6 +63,8 @@ struct GraphPlan {
   std::vector<Segment> segments;
   /// By node. The nodes' own `bodies` have moved here.
   std::map<int32_t, std::vector<GraphPlan>> bodies;
+  /// For reports: each output that the latest run carried, and its input, by their places.
+  std::vector<std::pair<size_t, size_t>> carried;
 };
 
 /// What devices turned down after planning. Nodes go by name, which is the same in every attempt.
@@ -80,6 +82,13 @@ struct Refusals {
   void add(const Refusals& more);
 };
 
+/// What is known of a device's memory, besides its size.
+struct Room {
+  std::optional<uint64_t> free;
+  std::set<uint64_t> resident;  ///< The constants that are there already, and so take no more.
+  uint64_t unseen = 0;          ///< What a run turned out to need beyond the planner's estimate.
+};
+
 struct PlanRequest {
   std::shared_ptr<const Model> model;
   /// The device list in order, then any devices that only pins name.
@@ -89,6 +98,9 @@ struct PlanRequest {
   std::map<std::string, int> pins;  ///< A node of the file, and its target.
   Options options;
   Refusals refusals;
+  std::vector<Room> rooms;  ///< By target. Empty if no device is open.
+  /// The input shapes of a run that did not fit. The plan makes room for those, and takes any.
+  std::optional<std::vector<Shape>> run_shapes;
   std::vector<std::string> notes;
 };
 
@@ -96,11 +108,16 @@ struct Plan : PlanRequest {
   GraphPlan main;
   /// For each node of the file, how it is reported unless a kernel does its work.
   std::vector<How> default_how;
+  /// The nodes that the first device could run but has no room for, and a note that says so.
+  std::set<std::string> crowded_out;
+  std::string memory_note;
+  /// By target, the bytes of weights that a program's kernels hold. Empty without a program.
+  std::vector<uint64_t> held_weights;
 };
 
 /// Opens no device and reads no large constant. Throws, listing every such node, if a node can run
 /// nowhere, or is rerouted in strict mode.
-std::shared_ptr<const Plan> make_plan(PlanRequest request);
+std::shared_ptr<Plan> make_plan(PlanRequest request);
 
 /// Whether a node's output shapes are known only once it has run.
 bool is_data_shaped(const Node& node, const Placement& placement);

@@ -49,7 +49,16 @@ std::vector<Flow> find_flows(const GraphPlan& plan) {
       for (const ValueId output : node.outputs) start(output, n);
     }
   }
-  for (const ValueId output : graph.outputs) read(output, {-1, true});
+  std::vector<bool> stays(graph.outputs.size());
+  for (const auto& [output, input] : plan.carried) {
+    stays[output] = true;
+    const int32_t made = flow_of[graph.outputs[output]];
+    if (made >= 0 && input < graph.inputs.size())
+      flows[flow_of[graph.inputs[input]]].producer = flows[made].producer;
+  }
+  for (size_t i = 0; i < stays.size(); ++i) {
+    if (!stays[i]) read(graph.outputs[i], {-1, true});
+  }
   return flows;
 }
 

@@ -17,7 +17,8 @@ struct Transfer {
 /// The target of each node that has a kernel in a run, and kHost for the others.
 std::vector<int> node_targets(const GraphPlan& plan);
 
-/// The copies of one run whose inputs and outputs are on the host. Constants and shapes cause none.
+/// The copies of one run whose inputs and outputs are on the host, but for the carried ones.
+/// Constants and shapes cause none.
 std::vector<Transfer> find_transfers(const GraphPlan& plan, const PlanRequest& request,
                                      std::span<const int> targets);
 

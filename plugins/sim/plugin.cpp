@@ -70,6 +70,9 @@ class Device final : public bp::Device {
     machine_.timeline.submit(ordinal_, queue, [&memory, target, source, bytes] {
       std::memmove(target.resolve(memory, bytes).get(), source.resolve(memory, bytes).get(), bytes);
     });
+    if (!machine_.settings.trace) return;
+    trace(queue, "copied " + std::to_string(bytes) + " bytes from " + source.name() + " to " +
+                     target.name());
   }
 
   void* create_queue(void* native) override {
@@ -100,11 +103,13 @@ class Device final : public bp::Device {
     auto launch = std::make_shared<Launch>(call, machine_.settings, machine_.memory, ordinal_);
     if (launch->needs_call()) {
       machine_.timeline.finish(ordinal_, call.queue());
-      return launch->run(machine_.reference, &call);
+      launch->run(machine_.reference, &call);
+    } else {
+      machine_.timeline.submit(ordinal_, call.queue(), [launch, &reference = machine_.reference] {
+        launch->run(reference, nullptr);
+      });
     }
-    machine_.timeline.submit(ordinal_, call.queue(), [launch, &reference = machine_.reference] {
-      launch->run(reference, nullptr);
-    });
+    if (machine_.settings.trace) trace(call.queue(), std::string("ran ") + call.node(0).raw().name);
   }
 
  private:
@@ -119,10 +124,19 @@ class Device final : public bp::Device {
       return {std::shared_ptr<void>(), static_cast<uint8_t*>(buffer) + offset};
     }
 
+    std::string name() const { return device >= 0 ? device_id(device) : "host"; }
+
     int device = -1;  ///< Negative for the host.
     void* buffer;
     size_t offset;
   };
+
+  /// Logs when the queue has done the work so far.
+  void trace(void* queue, const std::string& what) {
+    machine_.timeline.submit(ordinal_, queue, [this, line = device_id(ordinal_) + " " + what] {
+      host().log(BP_LOG_INFO, line);
+    });
+  }
 
   /// For the calls that cannot return a failure.
   void log_misuse(const std::function<void()>& body) const noexcept {

@@ -101,6 +101,7 @@ Settings::Settings(bp::Plugin& plugin, const Reference& reference)
       memory(read_number(plugin, "memory", kDefaultMemory, 1, INT64_MAX)),
       compile_ms(read_number(plugin, "compile_ms", "0", 0, kLongestCompile)),
       quantized(choose("quantized", plugin.option("quantized", "off"), kSwitches) % 2 == 1),
+      trace(choose("trace", plugin.option("trace", "off"), kSwitches) % 2 == 1),
       dtypes(read_dtypes(plugin.option("dtypes", quantized ? "i8,u8" : kAll), reference)) {
   const std::string list = plugin.option("ops", kAll);
   for (const bp_op* row : reference.ops()) ops.push_back({row, Fault::none, list == kAll});

@@ -27,6 +27,7 @@ struct Settings {
   uint64_t memory = 0;  ///< Of each device, in bytes.
   uint64_t compile_ms = 0;
   bool quantized = false;
+  bool trace = false;
   bp::DTypes dtypes;
   std::vector<DeclaredOp> ops;  ///< All that reference has.
 };

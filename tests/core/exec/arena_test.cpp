@@ -1,4 +1,4 @@
-#include "exec/arena.hpp"
+#include "base/arena.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <random>
