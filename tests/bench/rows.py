@@ -68,6 +68,40 @@ _OTHERS = {
     "whisper": "Whisper tiny",
 }
 
+#: Architectures that the kernels were tuned on, and those that were only ever timed.
+TUNED = {
+    "efficientnet": "EfficientNet-B0",
+    "convnext": "ConvNeXt-T",
+    "regnet": "RegNetY-800MF",
+    "squeezenet": "SqueezeNet 1.1",
+    "swin": "Swin-T",
+    "mobilevit": "MobileViT-S",
+    "segformer": "SegFormer-B0, 384x384",
+    "unet": "U-Net, 256x256",
+    "yolo": "YOLO-style detector, 416x416",
+    "deberta": "DeBERTa-v3, 6 layers, 1x128",
+    "t5": "T5-small, both halves, 1x128",
+    "lstm": "Two-way LSTM, 128 steps",
+}
+HELD_OUT = {
+    "deeplab": "DeepLabV3, 384x384",
+    "pvt": "PVTv2-B0",
+    "levit": "LeViT-128S",
+    "marian": "Marian, both halves, 1x128",
+    "conformer": "Conformer, 128 frames",
+    "gru": "GRU, 128 steps",
+}
+_QUANTIZED = {
+    "mobilenetv2-qdq": "MobileNetV2, QDQ int8",
+    "efficientnet-qdq": "EfficientNet-B0, QDQ int8",
+    "regnet-qdq": "RegNetY-800MF, QDQ int8",
+    "yolo-qdq": "YOLO-style detector, QDQ int8",
+    "squeezenet-qdq": "SqueezeNet 1.1, QDQ int8 per tensor",
+    "unet-qdq": "U-Net, QDQ int8 per tensor",
+    "lstm-int8": "Two-way LSTM, dynamic int8",
+    "mobilevit-int8": "MobileViT-S, dynamic int8",
+}
+
 ROWS = {
     row.name: row
     for row in [
@@ -85,6 +119,8 @@ ROWS = {
         Row("resnet50-qdq", "ResNet-50, QDQ int8", "resnet50-qdq", stored="int8"),
         Row("minilm-f16", "MiniLM 1x128, f16 file", "minilm-f16", stored="f16"),
         Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
+        *(Row(name, title, name) for name, title in (TUNED | HELD_OUT).items()),
+        *(Row(name, title, name, stored="int8") for name, title in _QUANTIZED.items()),
         Row(EAGER, "Add of 16 floats", model=""),
         *(Row(name, title, name, length=32, by_default=False) for name, title in _OTHERS.items()),
     ]

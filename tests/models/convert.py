@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,17 @@ def to_f16(source: Path, file: Path) -> None:
     onnx.save(model.model, file, save_as_external_data=True, location=f"{file.name}.data")
 
 
+@contextmanager
+def _prepared(source: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        prepared = Path(folder) / "prepared.onnx"
+        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+        yield prepared
+
+
 def to_dynamic_int8(source: Path, file: Path) -> None:
-    quantization.quantize_dynamic(source, file, weight_type=quantization.QuantType.QInt8)
+    with _prepared(source) as prepared:
+        quantization.quantize_dynamic(prepared, file, weight_type=quantization.QuantType.QInt8)
 
 
 def to_fused(source: Path, file: Path) -> None:
@@ -47,16 +57,16 @@ class _Batches(quantization.CalibrationDataReader):
         return next(self.batches, None)
 
 
-def to_qdq(source: Path, file: Path, batches: Iterable[dict[str, Any]]) -> None:
-    """u8 activations and per-channel i8 weights, calibrated on `batches`."""
-    with tempfile.TemporaryDirectory() as folder:
-        prepared = Path(folder) / "prepared.onnx"
-        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+def to_qdq(
+    source: Path, file: Path, batches: Iterable[dict[str, Any]], per_channel: bool = True
+) -> None:
+    """u8 activations and i8 weights, calibrated on `batches`."""
+    with _prepared(source) as prepared:
         quantization.quantize_static(
             prepared,
             file,
             _Batches(batches),
-            per_channel=True,
+            per_channel=per_channel,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )

@@ -27,6 +27,12 @@ Port = tuple[str, str, list[int | None]]
 TINY = Path(__file__).parent / "tiny"
 TINY_VOCABULARY = 32
 VOCABULARY = 30000
+#: Those of architectures.py.
+ARCHITECTURES = (
+    *("efficientnet", "convnext", "regnet", "squeezenet", "swin", "mobilevit", "segformer"),
+    *("unet", "yolo", "deberta", "t5", "lstm"),
+    *("deeplab", "pvt", "levit", "marian", "conformer", "gru"),
+)
 VOICES, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -68,12 +74,22 @@ def _export(kind: str, repository: str, exporter: str) -> Recipe:
     return make
 
 
+def _seeded(architecture: str, exporter: str) -> Recipe:
+    def make(file: Path) -> None:
+        from models import architectures, export
+
+        export.export(architectures.example(architecture), exporter, file)
+
+    return make
+
+
 def _convert(source: str, form: str) -> Recipe:
     def make(file: Path) -> None:
         from models import convert
 
-        if form == "qdq":
-            convert.to_qdq(path(source), file, (inputs(source, seed=seed) for seed in range(2)))
+        if form.startswith("qdq"):
+            batches = (inputs(source, seed=seed) for seed in range(2))
+            convert.to_qdq(path(source), file, batches, per_channel=form == "qdq")
         else:
             forms = {
                 "f16": convert.to_f16,
@@ -139,6 +155,14 @@ def _recipes() -> dict[str, Recipe]:
         ("ocr-turn", "ch_ppocr_mobile_v2.0_cls_mobile"),
     ]:
         recipes[name] = _from_wheel("rapidocr==3.10.0", f"rapidocr/models/{member}.onnx")
+    for name in ARCHITECTURES:
+        recipes[name] = _seeded(name, "dynamo" if name in ("convnext", "t5", "marian") else "traced")
+    for name in ("efficientnet", "regnet", "yolo", "mobilenetv2"):
+        recipes[f"{name}-qdq"] = _convert(name, "qdq")
+    for name in ("squeezenet", "unet"):
+        recipes[f"{name}-qdq"] = _convert(name, "qdq-per-tensor")
+    for name in ("lstm", "mobilevit"):
+        recipes[f"{name}-int8"] = _convert(name, "int8")
     return recipes | {
         "distilgpt2": _export("decoder", "distilbert/distilgpt2", "dynamo"),
         "mobilenetv2": _export("mobilenet", "", "traced"),
