@@ -37,7 +37,7 @@ class Pusher {
   }
 
   bool push() {
-    if (node_.op == "Transpose") return absorb_transpose(editor_, node_);
+    if (node_.op == "Transpose") return merge_transposes();
     const auto source = std::ranges::find_if(node_.inputs, [&](ValueId v) { return has_twin(v); });
     if (source == node_.inputs.end() || editor_.graph()[node_.outputs[0]].facts.evaluated()) {
       return false;
@@ -60,11 +60,44 @@ class Pusher {
   }
 
  private:
-  bool has_twin(ValueId value) const { return twins_.contains(value); }
+  /// Whether it costs nothing to have the value with its channels last. Files have such Transposes
+  /// too. At rank 3 they are as likely to be between tokens and features, and are left alone.
+  bool has_twin(ValueId value) const {
+    if (twins_.contains(value)) return true;
+    if (value == kAbsent || editor_.rank(value) < 4 || editor_.graph()[value].constant)
+      return false;
+    const auto joined = join_transposes(editor_, value, to_last(editor_.rank(value)));
+    return joined && joined->perm.size() < 2;
+  }
+
+  /// One Transpose, though views lie between it and an earlier one.
+  ValueId transpose(ValueId value, const Shape& perm) {
+    constexpr size_t kMostAxes = 6;
+    const auto joined = join_transposes(editor_, value, perm);
+    const bool gains = joined && is_view(editor_.producer(value)) && joined->perm.size() > 1 &&
+                       joined->perm.size() <= kMostAxes && !Layout(editor_.dims(value)).is(perm);
+    ValueId result = gains ? editor_.reshape(joined->source, joined->extents) : kAbsent;
+    if (result != kAbsent) {
+      const ValueId moved = editor_.op("Transpose", {result}, {{"perm", joined->perm}});
+      result = editor_.reshape(moved, permuted(editor_.dims(value), perm));
+    }
+    return result != kAbsent ? result : editor_.transpose(value, perm);
+  }
+
+  bool merge_transposes() {
+    const ValueId x = node_.inputs[0];
+    if (editor_.rank(x) < 0 || !is_view(editor_.producer(x)) ||
+        !join_transposes(editor_, x, permutation(editor_, node_))) {
+      return absorb_transpose(editor_, node_);
+    }
+    const ValueId result = transpose(x, permutation(editor_, node_));
+    const ValueId worker = behind_views(editor_, result);
+    return editor_.replace(result, editor_.producer(worker, "Transpose") ? worker : kAbsent);
+  }
 
   /// The value with its channels last, broadcasting as it did.
   ValueId twin(ValueId value) {
-    if (has_twin(value) && editor_.rank(value) == rank_) return twins_[value];
+    if (twins_.contains(value) && editor_.rank(value) == rank_) return twins_[value];
     if (editor_.rank(value) == 0) return value;
     if (const int64_t missing = rank_ - editor_.rank(value); missing > 0) {
       if (editor_.dims(value) == Dims(editor_.rank(value), 1)) return value;
@@ -72,7 +105,7 @@ class Pusher {
     }
     const Node* dequantizer = editor_.producer(value, "DequantizeLinear");
     if (dequantizer == nullptr || editor_.graph()[value].constant || !has_one_scale(*dequantizer)) {
-      return editor_.transpose(value, to_last(rank_));
+      return transpose(value, to_last(rank_));
     }
     // The codes are transposed instead, so that the dequantiser stays next to its reader.
     ValueIds inputs = dequantizer->inputs;
@@ -116,7 +149,7 @@ class Pusher {
 
   bool push_first(ValueIds inputs, Settings changes = {}) {
     if (!has_twin(inputs[0])) return false;
-    inputs[0] = twins_[inputs[0]];
+    inputs[0] = twin(inputs[0]);
     return finish(editor_.copy(node_, inputs, changes));
   }
 

@@ -1,8 +1,40 @@
 #include "graph/rewrites/layout.hpp"
 
+#include <algorithm>
+
 #include "graph/op_table.hpp"
 
 namespace bp {
+namespace {
+
+/// A part of an axis of each of two shapes that view the same elements.
+struct Factor {
+  Dim extent;
+  std::array<int64_t, 2> axes;
+};
+
+/// Outermost first. Empty if an axis of one shape ends inside an axis of the other, unevenly.
+std::vector<Factor> common_factors(std::array<Dims, 2> shapes) {
+  std::vector<Factor> factors;
+  for (std::array<int64_t, 2> at{};;) {
+    for (const size_t i : {0, 1}) {
+      while (at[i] < std::ssize(shapes[i]) && shapes[i][at[i]] == 1) ++at[i];
+    }
+    const bool ended = at[0] == std::ssize(shapes[0]);
+    if (ended != (at[1] == std::ssize(shapes[1]))) return {};
+    if (ended) return factors;
+    Dim* part = &shapes[0][at[0]];
+    Dim* whole = &shapes[1][at[1]];
+    if (*part == 0 || *whole == 0) return {};
+    if (!exact_div(*whole, *part)) std::swap(part, whole);
+    const std::optional<Dim> rest = exact_div(*whole, *part);
+    if (!rest) return {};
+    factors.push_back({std::exchange(*part, 1), at});
+    *whole = *rest;
+  }
+}
+
+}  // namespace
 
 Layout::Layout(Dims extents) : extents_(std::move(extents)) {
   for (int64_t axis = 0; axis < std::ssize(extents_); ++axis) {
@@ -68,6 +100,37 @@ ValueId behind_views(const Editor& editor, ValueId value) {
   return value;
 }
 
+std::optional<JoinedTransposes> join_transposes(const Editor& editor, ValueId value,
+                                                const Shape& perm) {
+  const Node* earlier = editor.producer(behind_views(editor, value), "Transpose");
+  if (earlier == nullptr || editor.rank(earlier->inputs[0]) < 0) return {};
+  const Shape first = permutation(editor, *earlier);
+  std::vector<Factor> factors =
+      common_factors({permuted(editor.dims(earlier->inputs[0]), first), editor.dims(value)});
+  if (factors.empty()) return {};
+
+  // The factors in the source's order, and then the place of each in the result's.
+  Shape order = axis_range(0, std::ssize(factors));
+  std::ranges::stable_sort(order, {}, [&](int64_t i) { return first[factors[i].axes[0]]; });
+  Shape last = axis_range(0, std::ssize(factors));
+  const Shape moved = inverse(perm);
+  std::ranges::stable_sort(last, {}, [&](int64_t i) { return moved[factors[i].axes[1]]; });
+  const Shape places = permuted(inverse(last), order);
+
+  JoinedTransposes joined{earlier->inputs[0], {}, {}};
+  Shape starts;
+  for (size_t i = 0; i < order.size(); ++i) {
+    if (i == 0 || places[i] != places[i - 1] + 1) {
+      joined.extents.emplace_back(1);
+      starts.push_back(places[i]);
+    }
+    joined.extents.back() = joined.extents.back() * factors[order[i]].extent;
+  }
+  joined.perm = axis_range(0, std::ssize(starts));
+  std::ranges::sort(joined.perm, {}, [&](int64_t i) { return starts[i]; });
+  return joined;
+}
+
 ValueId Editor::reshape(ValueId value, const Dims& extents) {
   for (int step = 0;; ++step) {
     if (graph()[value].facts.shape == extents) return value;
@@ -87,15 +150,9 @@ ValueId Editor::transpose(ValueId value, Shape perm) {
   if (perm == axis_range(0, std::ssize(perm))) return value;
 
   // Perhaps the elements end up as they lie already, here or behind views and another Transpose.
-  const Node* earlier = producer(behind_views(*this, value), "Transpose");
   ValueId unmoved = Layout(dims(value)).is(perm) ? value : kAbsent;
-  if (earlier != nullptr && rank(earlier->inputs[0]) >= 0) {
-    const Dims first = dims(earlier->inputs[0]);
-    Layout layout(first);
-    if (layout.transpose(first, permutation(*this, *earlier)) &&
-        layout.transpose(dims(value), perm) && layout.is(axis_range(0, std::ssize(first)))) {
-      unmoved = earlier->inputs[0];
-    }
+  if (const auto joined = join_transposes(*this, value, perm); joined && joined->perm.size() < 2) {
+    unmoved = joined->source;
   }
   const ValueId view = unmoved == kAbsent ? kAbsent : reshape(unmoved, result);
   return view != kAbsent ? view : op("Transpose", {value}, {{"perm", std::move(perm)}});

@@ -39,4 +39,15 @@ Shape inverse(const Shape& perm);
 ValueId behind_views(const Editor& editor, ValueId value);
 bool is_view(const Node* node);
 
+/// A Transpose, views, and another Transpose, as one Transpose of as few axes as can be.
+struct JoinedTransposes {
+  ValueId source;
+  Dims extents;  ///< The source's elements, seen with those axes. Under two, nothing moves.
+  Shape perm;
+};
+/// For `value` transposed by `perm`. Nothing if no Transpose lies behind its views, or if those
+/// views cut across that one's axes.
+std::optional<JoinedTransposes> join_transposes(const Editor& editor, ValueId value,
+                                                const Shape& perm);
+
 }  // namespace bp

@@ -170,6 +170,24 @@ TEST_CASE("channels stay last between spatial nodes") {
         "ReduceMax(Transpose(" + last + "))");
 }
 
+TEST_CASE("tokens that are viewed as an image have their channels last already") {
+  const std::string image =
+      "x: f32[n,12,3]; k: const f32[4,3,3,3]; t = Transpose(x) perm=0,2,1;"
+      "i = Reshape(t {0,3,3,4});";
+  CHECK(channels_last(image + "y = Conv(i k)") == "Transpose(Conv'(x,k))");
+  CHECK(channels_last(image + "r = Relu(i); y = Conv(r k)") == "Transpose(Conv'(Relu(x),k))");
+}
+
+TEST_CASE("transposes on either side of a view become one") {
+  const std::string patches = "x: f32[n,3,6,8]; k: const f32[4,3,3,3]; c = Conv(x k);";
+  CHECK(
+      channels_last(patches + "v = Reshape(c {0,4,2,2,3,2}); y = Transpose(v) perm=0,3,5,2,4,1") ==
+      "Transpose(Conv'(Transpose(x),k))");
+  // This view cuts across the axes.
+  CHECK(channels_last(patches + "v = Reshape(c {0,4,3,8}); y = Transpose(v) perm=0,3,1,2") ==
+        "Transpose(Transpose(Conv'(Transpose(x),k)))");
+}
+
 TEST_CASE("a decomposition writes the node's outputs and keeps its origins") {
   CHECK(decomposed("a, b, c: f32[4,4]; y = Gemm(a b c) transB=1") ==
         "Add(MatMul(a,Transpose(b)),c)");
