@@ -14,6 +14,7 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
   declare_norms(plugin);
   declare_elementwise(plugin, machine);
   declare_rearrangements(plugin);
+  declare_parts(plugin);
   declare_gathers(plugin);
   declare_resize(plugin);
   declare_grid_sample(plugin);
@@ -26,21 +27,17 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
 }
 
 /// An earlier pass has the first choice of nodes.
-template <bool kOwnConvolutions>
 void group(bp::Call& call) {
   Matcher matcher(call);
+  group_onednn_products(matcher);
+  group_onednn_convolutions(matcher);
   group_linear(matcher);
-  if (kOwnConvolutions) group_convolutions(matcher);
+  group_convolutions(matcher);
+  group_recurrent(matcher);
   group_quantized_pools(matcher);
+  group_quantized_moves(matcher);
   group_channel_norms(matcher);
-}
-
-/// `library` is the option "cpu.library".
-bool wants_onednn(const std::string& library) {
-  if (library != "auto" && library != "onednn") {
-    bp::invalid("cpu.library must be auto or onednn, not '" + library + "'");
-  }
-  return library == "onednn";
+  group_elementwise(matcher);
 }
 
 class HostDevice final : public bp::Device {};
@@ -65,12 +62,11 @@ bp::DeviceInfo describe(const Machine& machine) {
 
 BACKPLANE_PLUGIN("cpu", BACKPLANE_VERSION, plugin) {
   using namespace backplane::cpu;
-  const Machine& machine = plugin.state<Machine>(plugin.host(), plugin.option("isa", "auto"));
+  const Machine& machine = plugin.state<Machine>(plugin.host(), plugin.option("isa", "auto"),
+                                                 plugin.option("library", "auto"));
   plugin.devices([&machine] { return std::vector{describe(machine)}; },
                  [](const bp_device_info&) { return std::make_unique<HostDevice>(); },
                  describe(machine));
-  const bool onednn = wants_onednn(plugin.option("library", "auto"));
-  if (onednn) declare_onednn_convolutions(plugin, machine);
   declare(plugin, machine);
-  plugin.group(onednn ? group<false> : group<true>);
+  plugin.group(group);
 }

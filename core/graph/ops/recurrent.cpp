@@ -48,7 +48,7 @@ constexpr Row kRows[] = {
     {"LSTM",
      "X:T W:T R:T B:T? sequence_lens:i32? initial_h:T? initial_c:T? P:T? -> Y:T? Y_h:T? Y_c:T?; "
      "T=float",
-     BP_RECURRENT "activations:strings input_forget:flag=0", kHeavy,
+     BP_RECURRENT "activations:strings input_forget:flag=0 accuracy_level:int=0", kHeavy,
      [](Inference& in) { recurrent(in, 4, 3); }},
 };
 

@@ -104,17 +104,23 @@ ValueIds lower_matmul_to_float(Lowerer& b, Node& node) {
 ValueIds lower_dynamic_lstm(Lowerer& b, Node& node) {
   constexpr size_t kFirstScale = 8;
   require_inputs(node, {0, 1, 2, kFirstScale, kFirstScale + 2});
+  const int64_t hidden = node.get_int("hidden_size");
+  if (hidden < 1 || hidden > INT32_MAX) fail(BP_INVALID, "hidden_size is ", hidden);
   for (const size_t i : {0, 1}) {
     // The weights are [directions, inputs, gates], with a scale for each direction or each gate.
-    const auto spread = [&](size_t input) {
-      return b.op("Reshape", {b.cast(node.input(input), DType::f32), b.list({0, 1, -1})});
+    // Transposed, each row is one block.
+    const auto for_each_row = [&](size_t input) {
+      const ValueId column = b.op("Reshape", {node.input(input), b.list({0, -1, 1})});
+      return b.op("Expand", {column, b.list({1, 4 * hidden, 1})});
     };
     const size_t scale = kFirstScale + (2 * i);
-    const ValueId steps = b.op("Sub", {b.cast(node.inputs[1 + i], DType::f32), spread(scale + 1)});
+    const ValueId codes = b.op("Transpose", {node.inputs[1 + i]}, {{"perm", Shape{0, 2, 1}}});
     node.inputs[1 + i] =
-        b.op("Transpose", {b.op("Mul", {steps, spread(scale)})}, {{"perm", Shape{0, 2, 1}}});
+        b.op("DequantizeLinear", {codes, for_each_row(scale), for_each_row(scale + 1)},
+             {{"axis", 2}, {"block_size", INT32_MAX}});
   }
   node.op = "LSTM";
+  node.attributes["accuracy_level"] = Shape{4};
   node.inputs.resize(kFirstScale);
   return b.add(std::move(node));
 }

@@ -19,9 +19,18 @@ Isa widest(int64_t targets) {
   return (targets & HWY_AVX2) != 0 ? Isa::avx2 : Isa::portable;
 }
 
+/// Intel's matrix unit, which only oneDNN uses.
+bool has_amx() {
+#if HWY_ARCH_X86_64
+  return __builtin_cpu_supports("amx-bf16") != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
-Machine::Machine(bp::Host host, const std::string& isa) : host_(host) {
+Machine::Machine(bp::Host host, const std::string& isa, const std::string& library) : host_(host) {
   int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
   isa_ = std::min(widest(targets), parse_limit(isa));
   limited_ = isa_ != widest(targets);
@@ -35,6 +44,13 @@ Machine::Machine(bp::Host host, const std::string& isa) : host_(host) {
   if (isa_ == Isa::avx2 && isa != "avx2") vnni_ = __builtin_cpu_supports("avxvnni") != 0;
   bf16_ = isa_ == Isa::avx512 && __builtin_cpu_supports("avx512bf16") != 0;
 #endif
+  if (library == "onednn") {
+    onednn_dtypes_ = product_dtypes();
+  } else if (library == "auto") {
+    if (bf16_ && has_amx()) onednn_dtypes_ = {DType::bf16};
+  } else if (library != "own") {
+    bp::invalid("cpu.library must be auto, onednn or own, not '" + library + "'");
+  }
 }
 
 std::string Machine::features() const {

@@ -25,7 +25,8 @@ enum class Isa { portable, avx2, avx512 };
 class Machine {
  public:
   /// `isa` is the option "cpu.isa": auto, avx512, avx2 or portable. It is an upper limit.
-  Machine(bp::Host host, const std::string& isa);
+  /// `library` is the option "cpu.library": auto, onednn or own.
+  Machine(bp::Host host, const std::string& isa, const std::string& library);
 
   bp::Host host() const { return host_; }
   size_t workers() const { return host_.workers(); }
@@ -38,6 +39,8 @@ class Machine {
   bp::DTypes product_dtypes() const {
     return bf16_ ? bp::DTypes{DType::f32, DType::bf16} : bp::DTypes{DType::f32};
   }
+  /// The floats whose products and convolutions go to oneDNN.
+  bp::DTypes onednn_dtypes() const { return onednn_dtypes_; }
   /// For people: "AVX-512, VNNI, bf16".
   std::string features() const;
   /// The column of Highway's dispatch tables: see CPU_DISPATCH.
@@ -64,6 +67,7 @@ class Machine {
   bool limited_ = false;
   bool vnni_ = false;
   bool bf16_ = false;
+  bp::DTypes onednn_dtypes_;
   size_t target_ = 0;
   mutable WeightCache weights_;
 };

@@ -58,6 +58,11 @@ using Owned = std::unique_ptr<Object, dnnl_status_t (*)(Object*)>;
 
 }  // namespace
 
+bool takes(const Matcher& matcher, bp::Node node) {
+  return machine_of(matcher.call()).onednn_dtypes().contains(node.input(0).dtype()) &&
+         !matcher.is(matcher.producer(node.input(1)), "DequantizeLinear");
+}
+
 const bp::Library& library() {
   static const bp::Library loaded = open_library();
   return loaded;

@@ -17,6 +17,10 @@
 
 namespace backplane::cpu::onednn {
 
+/// Whether `cpu.library` gives it this product or convolution. Quantised ones stay with our own
+/// kernels, whose sums cannot saturate.
+bool takes(const Matcher& matcher, bp::Node node);
+
 /// Refuses the kernel if the library cannot be loaded.
 const bp::Library& library();
 /// Throws for a failure; "unimplemented" becomes a refusal. `what` completes "oneDNN cannot ...".

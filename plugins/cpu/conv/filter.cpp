@@ -82,6 +82,9 @@ Filter::Filter(const bp::Call& call, const Convolution& layer)
   for (const float zero : read_floats(call, zero_point, outputs, 0)) {
     zero_points.push_back(static_cast<int32_t>(zero));
   }
+  constexpr float kNearTheBottom = 40;
+  small_codes = (!layer.x.zero_point || is_fixed(layer.x.zero_point)) &&
+                zero_of(call, layer.x) + (x_dtype == DType::i8 ? 128 : 0) <= kNearTheBottom;
   const double x_scale = scale_of(call, layer.x);
   const double unit = scale_of(call, layer.inner.value ? layer.inner : layer.y);
   const bool counted = layer.bias && layer.bias.dtype() == DType::i32;

@@ -1,6 +1,7 @@
 // Convolution as im2col and GEMM. A: a row of [tap][channel of a group] for each place, padded with
 // zeros to a whole step. B: the weights in that order, as panels for each group. Scratch memory has
-// the recoded image if one is needed, then for each thread a block of rows and their sums.
+// the recoded image if one is needed, then for each thread a block of rows, their Squares and
+// their sums.
 #include <numeric>
 
 #include "conv/implicit_gemm.hpp"
@@ -27,8 +28,9 @@ struct Im2col::Partition {
   bool gathers = false;  ///< Otherwise the image is already a matrix.
   size_t row_parts = 1;
   size_t column_parts = 1;
-  size_t block_rows = 0;
-  size_t stride = 0;  ///< Of a gathered row, in bytes.
+  size_t block_rows = 0;  ///< 0 if the GEMM takes the whole image, and shares it out itself.
+  size_t stride = 0;      ///< Of a gathered row, in bytes.
+  size_t squares = 0;     ///< Of a block.
   size_t recoded_bytes = 0;
   size_t part_bytes = 0;
 };
@@ -57,7 +59,7 @@ Im2col::Im2col(const Machine& machine, const Filter& filter) : machine_(machine)
     } else {
       const int32_t* zero_points = filter.zero_points.data() + (group * outputs);
       panels_.push_back(pack_integers(machine, b, {zero_points, zero_points + outputs}, key,
-                                      group == 0 ? nullptr : panels_.data()));
+                                      group == 0 ? nullptr : panels_.data(), filter.small_codes));
     }
   }
   width_ = kStepBytes / elements_per_step(panels_[0].arithmetic());
@@ -72,7 +74,7 @@ Im2col::Partition Im2col::partition(const Window& window) const {
   split.gathers = !std::ranges::all_of(window.axes, &WindowAxis::is_pointwise) ||
                   panels_.size() > 1 || b.depth * width_ % kStepBytes != 0 ||
                   b.zero_points != nullptr;
-  if (!split.gathers) return split;
+  if (!split.gathers && !b.limited()) return split;
 
   // Threads share out whichever is larger, the rows or the weights, and each reads all the other.
   const size_t rows = window.places();
@@ -90,7 +92,11 @@ Im2col::Partition Im2col::partition(const Window& window) const {
   const size_t share = std::max<size_t>(1, ceil_div(rows, split.row_parts));
   const size_t most = std::clamp(kBlockBytes / split.stride, kFewestBlockRows, kMostBlockRows);
   split.block_rows = round_up(ceil_div(share, ceil_div(share, most)), kTileRows);
-  split.part_bytes = round_up(split.block_rows * (split.stride + sizeof(int32_t)), kCacheLine);
+  if (!split.gathers) split.stride = 0;
+  if (b.limited()) split.squares = squares_count(split.block_rows, b.steps());
+  split.part_bytes = round_up(
+      (split.block_rows * (split.stride + sizeof(int32_t))) + (split.squares * sizeof(Squares)),
+      kCacheLine);
   return split;
 }
 
@@ -133,7 +139,8 @@ void Im2col::run_part(const Window& window, const Operands& operands, const Part
   const size_t panel = part % split.column_parts * share;
   const size_t band = part / split.column_parts;
   const size_t end = window.places() * (band + 1) / split.row_parts;
-  auto* sums = reinterpret_cast<int32_t*>(rows + (split.block_rows * split.stride));
+  auto* squares = reinterpret_cast<Squares*>(rows + (split.block_rows * split.stride));
+  auto* sums = reinterpret_cast<int32_t*>(squares + split.squares);
   for (size_t row = 0; depth * width_ % kStepBytes != 0 && row < split.block_rows; ++row) {
     std::memset(rows + (row * split.stride) + (depth * width_ / kStepBytes * kStepBytes), 0,
                 kStepBytes);
@@ -142,13 +149,20 @@ void Im2col::run_part(const Window& window, const Operands& operands, const Part
   for (size_t place = window.places() * band / split.row_parts; place < end;) {
     const size_t count = std::min(split.block_rows, end - place);
     for (size_t group = 0; group < panels_.size(); ++group) {
-      gatherer.gather(group, place, count, rows, split.stride);
+      Rows a{rows, count, split.stride, operands.zero_point, sums};
+      if (split.gathers) {
+        gatherer.gather(group, place, count, rows, split.stride);
+      } else {
+        a.stride = depth * width_;
+        a.data = static_cast<const std::byte*>(operands.x) + (place * a.stride);
+      }
       const Panels b = panels_[group].some(panel, panel + share, width);
       for (size_t row = 0; b.zero_points != nullptr && row < count; ++row) {
         sums[row] = sum_of_row(rows + (row * split.stride), depth, width_);
       }
+      if (b.limited()) measure_rows(machine_, a, b.steps(), squares);
       const Product own = product(operands, b, place, (group * columns) + (panel * width));
-      multiply_here(machine_, {rows, count, split.stride, operands.zero_point, sums}, {&own, 1});
+      multiply_here(machine_, a, {&own, 1});
     }
     place += count;
   }
@@ -169,7 +183,7 @@ void Im2col::run(const Window& window, const Operands& operands) const {
     ready.x = operands.scratch;
     ready.zero_point += filter_.x_dtype == DType::i8 ? 128 : 0;
   }
-  if (!chosen.gathers) {
+  if (chosen.block_rows == 0) {
     const Product whole = product(ready, panels_[0], 0, 0);
     const Rows rows{ready.x, window.places(), window.channels * width_, ready.zero_point};
     return multiply(machine_, rows, {&whole, 1});

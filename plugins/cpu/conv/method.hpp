@@ -39,6 +39,8 @@ struct Filter {
   DType y_dtype;
   DType residual_dtype;
   Activation activation;
+  /// Whether x has codes whose zero is near the bottom of their range, as after a Relu.
+  bool small_codes = false;
   // Each has an element for each output. The last two are empty for floats.
   std::vector<float> bias;
   std::vector<float> scales;

@@ -1,4 +1,4 @@
-// Conv and ConvTranspose on oneDNN, for `cpu.library=onednn`. Nothing is fused into these: oneDNN's
+// Conv and ConvTranspose on oneDNN. Nothing is fused into these: oneDNN's
 // activations drop NaN, and its SSE4.1 sum after a depthwise layer faults on unaligned channels.
 #include "base/onednn.hpp"
 
@@ -130,9 +130,14 @@ void OnednnConvolution::run(bp::Call& call, const Plan& plan) const {
 
 }  // namespace
 
-void declare_onednn_convolutions(bp::Plugin& plugin, const Machine& machine) {
-  plugin.op<OnednnConvolution>("Conv", machine.product_dtypes()).channels_last();
-  plugin.op<OnednnConvolution>("ConvTranspose", {DType::f32}).channels_last();
+void group_onednn_convolutions(Matcher& matcher) {
+  for (int32_t index = 0; index < matcher.num_nodes(); ++index) {
+    const bp::Node node = matcher.node(index);
+    if ((matcher.is(index, "Conv") || matcher.is(index, "ConvTranspose")) &&
+        onednn::takes(matcher, node)) {
+      matcher.propose<OnednnConvolution>({index});
+    }
+  }
 }
 
 }  // namespace backplane::cpu

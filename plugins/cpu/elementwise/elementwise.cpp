@@ -1,22 +1,15 @@
 // The ops that take each position alone: arithmetic, logic, activations, casts and quantisation.
-#include <cmath>
 #include <limits>
-#include <mutex>
 
-#include "elementwise/loops.hpp"
+#include "elementwise/operation.hpp"
 #include "families.hpp"
-#include "matmul/blocks.hpp"
+#include "matmul/dynamic_range.hpp"
 
 namespace backplane::cpu {
 namespace {
 
-/// Stands in for a zero point that is left out.
-constexpr int64_t kZero = 0;
 /// Waking a thread and moving lines between caches costs more than a short loop.
 constexpr size_t kGrain = 2 * grain_for(1);
-
-bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-DType computed(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 
 /// Clip's limit, which may change between runs.
 float limit_of(const Machine& machine, bp::Value value, float absent) {
@@ -37,29 +30,14 @@ class Elementwise {
   }
 
   explicit Elementwise(bp::Call& call)
-      : clips_(call.op() == "Clip"),
-        quantizes_(call.op().ends_with("izeLinear")),
-        operands_(quantizes_ || call.op() == "Where" ? 3 : 1) {
-    const Machine& machine = machine_of(call);
-    if (operands_ == 1 && !clips_ && call.num_inputs() > 1) operands_ = 2;
-    parameters_ =
-        clips_ ? Activation{Activation::Kind::clip} : activation_of(Matcher(call), call.node(0));
-    std::string_view op = parameters_ ? "Activation" : call.op();
-    if (call.get_int("fmod") != 0) op = "Remainder";
-    if (!parameters_) parameters_.alpha = call.get_float("alpha");
-    const DType from = call.input(0).dtype();
-    const DType to = call.output(0).dtype();
-    loop_ = vector_loop(machine, op, from, to);
-    widens_ = loop_ == nullptr && op != "Where" && (is_half(from) || is_half(to));
-    if (widens_) loop_ = vector_loop(machine, op, computed(from), computed(to));
-    if (loop_ == nullptr) loop_ = scalar_loop(op, computed(from), widens_ ? computed(to) : to);
-    if (loop_ == nullptr) bp::refuse("cpu has no loop for these dtypes");
+      : quantizes_(call.op().ends_with("izeLinear")), operation_(Matcher(call), call.node(0)) {
+    if (operation_.loop == nullptr) bp::refuse("cpu has no loop for these dtypes");
   }
 
   Plan specialize(bp::Call& call) const {
     const Shape shape = shape_of(call.output(0));
     std::vector<Shape> strides;
-    for (size_t i = 0; i < operands_; ++i) {
+    for (size_t i = 0; i < operation_.operands; ++i) {
       const bp::Value input = call.input(i);
       strides.push_back(quantizes_ && i > 0 ? along_axis(call, input)
                                             : broadcast_strides(shape_of(input), shape.size()));
@@ -101,15 +79,15 @@ class Elementwise {
     const Machine& machine = machine_of(call);
     const bp::Value y = call.output(0);
     LoopArgs first;
-    first.parameters = parameters_;
-    if (clips_) {
+    first.parameters = operation_.parameters;
+    if (operation_.reads_limits) {
       constexpr float kInfinity = std::numeric_limits<float>::infinity();
       first.parameters.alpha = limit_of(machine, inputs[1], -kInfinity);
       first.parameters.beta = limit_of(machine, inputs[2], kInfinity);
     }
     std::array<size_t, Walk::kOperands> widths{};
-    for (size_t i = 0; i < operands_; ++i) {
-      first.inputs[i] = inputs[i] ? inputs[i].data() : &kZero;
+    for (size_t i = 0; i < operation_.operands; ++i) {
+      first.inputs[i] = inputs[i] ? inputs[i].data() : &kNoZeroPoint;
       first.steps[i] = walk.inner().strides[i];
       widths[i] = inputs[i] ? width_of(inputs[i].dtype()) : 0;
     }
@@ -118,12 +96,13 @@ class Elementwise {
     machine.parallel_ranges(walk.size(), kGrain, [&](size_t begin, size_t end, size_t) {
       LoopArgs args = first;
       walk.for_each(begin, end, [&](const Walk::Offsets& offsets, size_t position, size_t count) {
-        for (size_t i = 0; i < operands_; ++i) {
+        for (size_t i = 0; i < operation_.operands; ++i) {
           args.inputs[i] = static_cast<const char*>(first.inputs[i]) + (offsets[i] * widths[i]);
         }
         args.output = output + (position * width);
         args.count = count;
-        widens_ ? run_widened(machine, args, inputs[0].dtype(), y.dtype()) : loop_(args);
+        operation_.widens ? run_widened(machine, args, inputs[0].dtype(), y.dtype())
+                          : operation_.loop(args);
       });
     });
   }
@@ -135,7 +114,7 @@ class Elementwise {
     for (size_t done = 0; done < whole.count; done += kPiece) {
       LoopArgs part = whole;
       part.count = std::min(kPiece, whole.count - done);
-      for (size_t i = 0; i < operands_; ++i) {
+      for (size_t i = 0; i < operation_.operands; ++i) {
         part.inputs[i] =
             static_cast<const char*>(whole.inputs[i]) + (done * whole.steps[i] * width_of(from));
         if (!is_half(from)) continue;
@@ -145,17 +124,13 @@ class Elementwise {
       }
       void* output = static_cast<char*>(whole.output) + (done * width_of(to));
       part.output = is_half(to) ? pieces[whole.steps[0] == 0 ? 1 : 0] : output;
-      loop_(part);
+      operation_.loop(part);
       if (is_half(to)) convert(machine, part.output, DType::f32, output, to, part.count);
     }
   }
 
-  bool clips_;
   bool quantizes_;
-  bool widens_ = false;
-  size_t operands_;
-  Activation parameters_;
-  Loop loop_ = nullptr;
+  Operation operation_;
 };
 
 template <class T>
@@ -169,19 +144,9 @@ void clip_integers(bp::Call& call) {
 void dynamic_quantize(bp::Call& call) {
   const Machine& machine = machine_of(call);
   const auto x = call.input<float>(0);
-  std::mutex mutex;
-  float low = 0;
-  float high = 0;
-  machine.parallel_ranges(x.size(), kGrain, [&](size_t begin, size_t end, size_t) {
-    float range[2] = {};
-    block_ops(machine).widen_range(x.data() + begin, end - begin, range[0], range[1]);
-    const std::scoped_lock lock(mutex);
-    low = std::min(low, range[0]);
-    high = std::max(high, range[1]);
-  });
-  const float scale = high == low ? 1 : (high - low) / UINT8_MAX;
-  const auto zero_point =
-      static_cast<uint8_t>(std::fmin(std::fmax(std::nearbyint(-low / scale), 0.0F), 255.0F));
+  const Quantization chosen = choose_quantization(machine, {x.data(), x.size()});
+  const float scale = chosen.scale;
+  const auto zero_point = static_cast<uint8_t>(chosen.zero_point);
   if (call.output(1)) *call.output(1).data<float>() = scale;
   if (call.output(2)) *call.output(2).data<uint8_t>() = zero_point;
   auto* y = call.output(0).data<uint8_t>();

@@ -20,7 +20,11 @@ struct LoopArgs {
 
 using Loop = void (*)(const LoopArgs&);
 
-/// A loop on f32 vectors, or null. `op` is ONNX's name, or "Activation" for LoopArgs::parameters.
+/// Stands in for a zero point that is left out.
+inline constexpr int64_t kNoZeroPoint = 0;
+
+/// A loop on f32 vectors, or null. `op` is ONNX's name, "Activation" for LoopArgs::parameters, or
+/// "Table" for bytes and a CodeTable.
 Loop vector_loop(const Machine& machine, std::string_view op, DType from = DType::f32,
                  DType to = DType::f32);
 

@@ -135,7 +135,8 @@ Loop bool_loop(std::string_view op, DType to) {
   if (op == "Or") return binary<Flag, std::logical_or<>>;
   if (op == "Xor") return binary<Flag, std::not_equal_to<>>;
   if (op == "Equal") return binary<Flag, std::equal_to<>>;
-  return op == "Not" ? unary<Flag, std::logical_not<>> : cast_to<Flag>(to);
+  if (op == "Cast") return cast_to<Flag>(to);
+  return op == "Not" ? unary<Flag, std::logical_not<>> : nullptr;
 }
 
 Loop where_loop(size_t bits) {
@@ -155,8 +156,8 @@ Loop scalar_loop(std::string_view op, DType from, DType to) {
     case DType::f32: return number_loop<float>(op, to);
     case DType::i32: return number_loop<int32_t>(op, to);
     case DType::i64: return number_loop<int64_t>(op, to);
-    case DType::u8: return cast_to<uint8_t>(to);
-    case DType::i8: return cast_to<int8_t>(to);
+    case DType::u8: return op == "Cast" ? cast_to<uint8_t>(to) : nullptr;
+    case DType::i8: return op == "Cast" ? cast_to<int8_t>(to) : nullptr;
     case DType::boolean: return bool_loop(op, to);
     default: return nullptr;
   }

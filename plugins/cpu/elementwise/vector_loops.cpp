@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/simd.hpp"
-#include "elementwise/loops.hpp"
+#include "elementwise/code_table.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "elementwise/vector_loops.cpp"
 #include <hwy/foreach_target.h>
@@ -21,28 +21,38 @@ using BF16 = hwy::bfloat16_t;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 template <class T>
-class Operand {
- public:
+struct Operand {
   Operand(const LoopArgs& args, size_t index)
-      : data_(static_cast<const T*>(args.inputs[index])),
-        varies_(args.steps[index] != 0),
-        first_(splat(static_cast<float>(*data_))) {}
+      : first(splat(static_cast<float>(*static_cast<const T*>(args.inputs[index])))),
+        data(static_cast<const T*>(args.inputs[index])),
+        varies(args.steps[index] != 0) {}
   HWY_INLINE Floats at(size_t i, size_t count) const {
-    return varies_ ? load(data_ + i, count) : first_;
+    return varies ? load(data + i, count) : first;
   }
 
- private:
-  const T* data_;
-  bool varies_;
-  Floats first_;
+  Floats first;
+  const T* data;
+  bool varies;
 };
 
-/// Stores `result(i, count)` for each vector, where `count` is all that remains.
+/// Stores `result(i, lanes)` for each vector.
 template <class To, class Result>
 HWY_INLINE void fill(const LoopArgs& args, const Result& result) {
   auto* y = static_cast<To*>(args.output);
-  for (size_t i = 0, count = args.count; i < count; i += kLanes) {
-    store(result(i, count - i), y + i, count - i);
+  for_each_vector(args.count, [=](size_t i, size_t lanes)
+                                  CPU_INLINE { store(result(i, lanes), y + i, lanes); });
+}
+
+/// The same for `function` of the first operands, with loops of their own for the common steps.
+template <class To, class First, class... Rest, class Function>
+HWY_INLINE void fill_from(const LoopArgs& args, const Function& function, Operand<First> first,
+                          Operand<Rest>... rest) {
+  if (first.varies && (!rest.varies && ...)) {
+    fill<To>(args, [=](size_t i, size_t n)
+                       CPU_INLINE { return function(load(first.data + i, n), rest.first...); });
+  } else {
+    fill<To>(args, [=](size_t i, size_t n)
+                       CPU_INLINE { return function(first.at(i, n), rest.at(i, n)...); });
   }
 }
 
@@ -60,9 +70,7 @@ void unary(const LoopArgs& args) {
 
 template <Floats (*kFunction)(Floats, Floats)>
 void binary(const LoopArgs& args) {
-  const Operand<float> a(args, 0);
-  const Operand<float> b(args, 1);
-  fill<float>(args, [&](size_t i, size_t n) HWY_ATTR { return kFunction(a.at(i, n), b.at(i, n)); });
+  fill_from<float>(args, kFunction, Operand<float>(args, 0), Operand<float>(args, 1));
 }
 
 void activation(const LoopArgs& args) {
@@ -88,26 +96,48 @@ void elu(const LoopArgs& args) {
 
 template <class Code>
 void quantize(const LoopArgs& args) {
-  const Operand<float> x(args, 0);
-  const Operand<float> scale(args, 1);
-  const Operand<Code> zero_point(args, 2);
-  const Floats low = splat(std::numeric_limits<Code>::min());
-  fill<Code>(args, [&](size_t i, size_t n) HWY_ATTR {
-    const Floats code =
-        hn::Add(hn::Round(hn::Div(x.at(i, n), scale.at(i, n))), zero_point.at(i, n));
-    return hn::IfThenElseZero(hn::Eq(code, code),
-                              at_most(hn::Max(code, low), std::numeric_limits<Code>::max()));
-  });
+  using Limits = std::numeric_limits<Code>;
+  const auto to_code = [](Floats x, Floats scale, Floats zero_point) CPU_INLINE {
+    const Floats code = hn::Add(hn::Round(hn::Div(x, scale)), zero_point);
+    return hn::IfThenElseZero(hn::Eq(code, code), clip(code, Limits::min(), Limits::max()));
+  };
+  fill_from<Code>(args, to_code, Operand<float>(args, 0), Operand<float>(args, 1),
+                  Operand<Code>(args, 2));
 }
 
 template <class Code>
 void dequantize(const LoopArgs& args) {
-  const Operand<Code> x(args, 0);
-  const Operand<float> scale(args, 1);
-  const Operand<Code> zero_point(args, 2);
-  fill<float>(args, [&](size_t i, size_t n) HWY_ATTR {
-    return hn::Mul(hn::Sub(x.at(i, n), zero_point.at(i, n)), scale.at(i, n));
-  });
+  const auto to_real = [](Floats x, Floats scale, Floats zero_point)
+                           CPU_INLINE { return hn::Mul(hn::Sub(x, zero_point), scale); };
+  fill_from<float>(args, to_real, Operand<Code>(args, 0), Operand<float>(args, 1),
+                   Operand<Code>(args, 2));
+}
+
+/// A shuffle looks up 16 entries, and gives 0 for a negative index. So each half of the table is
+/// eight shuffles, of which a code gets those up to its own row: see CodeTable.
+void look_up(const LoopArgs& args) {
+  const auto* x = static_cast<const uint8_t*>(args.inputs[0]);
+  const auto& table = *static_cast<const CodeTable*>(args.inputs[1]);
+  auto* y = static_cast<uint8_t*>(args.output);
+  const size_t count = args.count;
+  size_t i = 0;
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  const hn::ScalableTag<int8_t> bytes;
+  const auto* rows = reinterpret_cast<const int8_t*>(table.differences.data());
+  for (; i + hn::MaxLanes(bytes) <= count; i += hn::MaxLanes(bytes)) {
+    auto low = hn::LoadU(bytes, reinterpret_cast<const int8_t*>(x + i));
+    auto high = hn::Xor(low, hn::Set(bytes, INT8_MIN));
+    auto found = hn::Zero(bytes);
+    repeat<8>([&](size_t row) CPU_INLINE {
+      found ^= hn::TableLookupBytesOr0(hn::LoadDup128(bytes, rows + (16 * row)), low) ^
+               hn::TableLookupBytesOr0(hn::LoadDup128(bytes, rows + (16 * row) + 128), high);
+      low = hn::SaturatedSub(low, hn::Set(bytes, 16));
+      high = hn::SaturatedSub(high, hn::Set(bytes, 16));
+    });
+    hn::StoreU(found, bytes, reinterpret_cast<int8_t*>(y + i));
+  }
+#endif
+  for (; i < count; ++i) y[i] = table.codes[x[i]];
 }
 
 /// For the lanes that a vector function does not cover.
@@ -203,6 +233,7 @@ constexpr Row kRows[] = {
     {"DequantizeLinear", dequantize<uint8_t>, DType::u8},
     {"DequantizeLinear", dequantize<int8_t>, DType::i8},
     {"DequantizeLinear", dequantize<int32_t>, DType::i32},
+    {"Table", look_up, DType::u8, DType::u8},
     {"Activation", activation},
     {"Abs", unary<absolute>},
     {"Ceil", unary<round_up>},

@@ -47,7 +47,9 @@ void fetch_result(const Epilogue& epilogue, const Patch& patch) {
     const size_t stride = epilogue.stride * size;
     const auto* at =
         static_cast<const char*>(matrix) + (patch.row * stride) + (patch.column * size);
-    for (size_t i = 0; i < patch.columns * size; i += kCacheLine) {
+    // Narrow panels share a line, which the first of them fetches.
+    const size_t skipped = -(patch.column * size) % kCacheLine;
+    for (size_t i = skipped; i < patch.columns * size; i += kCacheLine) {
       for (size_t row = 0; row < patch.rows; ++row) fetch_line(at + (row * stride) + i);
     }
   };
@@ -243,6 +245,7 @@ class BlockedGemm {
       const size_t rows = first_row(index + 1) - (patch.row + patch.rows);
       if (finishes)
         fetch_result(product.epilogue, {patch.row + patch.rows, patch.column, rows, patch.columns});
+      if (a_.squares != nullptr) tile.squares = a_.squares + (index * squares_count(1, steps_));
       kernels_.get(product.b->arithmetic(), rows, patch.columns)(tile);
       patch.rows += rows;
       tile.a = static_cast<const std::byte*>(tile.a) + (rows * a_.stride);
@@ -296,6 +299,21 @@ void multiply_here(const Machine& machine, const Rows& a, std::span<const Produc
   for (Piece piece{0, 0, gemm.size()}; piece.begin < piece.limit; piece.begin = piece.end) {
     piece.end = gemm.cut(piece.begin, piece.limit);
     gemm.run(piece);
+  }
+}
+
+void measure_rows(const Machine& machine, Rows& a, size_t steps, Squares* squares) {
+  a.squares = squares;
+  const size_t tiles = ceil_div(a.count, kTileRows);
+  const auto measure = tile_kernels(machine).measure;
+  Tile tile;
+  tile.a = a.data;
+  tile.a_stride = a.stride;
+  tile.steps = steps;
+  for (size_t index = 0; index < tiles; ++index, squares += squares_count(1, steps)) {
+    const size_t rows = (a.count / tiles) + (index < a.count % tiles ? 1 : 0);
+    measure(tile, rows, squares);
+    tile.a = static_cast<const std::byte*>(tile.a) + (rows * a.stride);
   }
 }
 

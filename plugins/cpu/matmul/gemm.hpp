@@ -19,6 +19,7 @@ struct Rows {
   /// Both or neither: one for each row, in place of `zero_point`. Not for an i32 result.
   const float* scales = nullptr;
   const int32_t* zero_points = nullptr;
+  const Squares* squares = nullptr;  ///< From measure_rows, if the panels need them.
 };
 
 struct Patch;
@@ -59,6 +60,12 @@ void multiply(const Machine& machine, const Rows& a, std::span<const Product> pr
 
 /// The same on the calling thread alone, for use inside a parallel loop.
 void multiply_here(const Machine& machine, const Rows& a, std::span<const Product> products);
+
+/// For panels that are `limited`: the Squares that so many rows have, and a pass that finds them.
+constexpr size_t squares_count(size_t rows, size_t steps) {
+  return ceil_div(rows, kTileRows) * ceil_div(steps, kSegmentSteps);
+}
+void measure_rows(const Machine& machine, Rows& a, size_t steps, Squares* squares);
 
 /// The scratch memory that to_rows needs: none if `a` can be multiplied where it is.
 size_t rows_bytes(const Matrix& a, Arithmetic arithmetic);

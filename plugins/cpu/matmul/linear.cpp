@@ -1,12 +1,10 @@
 // The kernel for linear layers that share an input, such as Q, K and V, and the pass that finds
 // them.
 #include <algorithm>
-#include <cmath>
-#include <mutex>
 
 #include "families.hpp"
 #include "matmul/block_gemm.hpp"
-#include "matmul/blocks.hpp"
+#include "matmul/dynamic_range.hpp"
 #include "matmul/packed_layer.hpp"
 #include "matmul/row_codes.hpp"
 
@@ -14,30 +12,6 @@ namespace backplane::cpu {
 namespace {
 
 constexpr size_t kMostSiblings = 8;
-
-/// How floats stand for 8-bit codes.
-struct Quantization {
-  float scale = 1;
-  int32_t zero_point = 0;
-};
-
-/// What DynamicQuantizeLinear chooses.
-Quantization measure(const Machine& machine, bp::Value x) {
-  std::mutex mutex;
-  float low = 0;
-  float high = 0;
-  machine.parallel_ranges(x.size(), 2 * grain_for(1), [&](size_t begin, size_t end, size_t) {
-    float own_low = 0;
-    float own_high = 0;
-    block_ops(machine).widen_range(x.data<float>() + begin, end - begin, own_low, own_high);
-    const std::scoped_lock lock(mutex);
-    low = std::min(low, own_low);
-    high = std::max(high, own_high);
-  });
-  const float scale = high == low ? 1 : (high - low) / 255;
-  const float zero_point = std::nearbyint(-low / scale);
-  return {scale, zero_point >= 0 ? static_cast<int32_t>(std::min(zero_point, 255.0F)) : 0};
-}
 
 int32_t code_of(bp::Value value) {
   if (!value) return 0;
@@ -92,8 +66,10 @@ class Linear {
   void run(bp::Call& call, const Plan& plan) const {
     if (branches_[0].packed.blocks.memory) return run_in_blocks(call, plan);
     const Machine& machine = machine_of(call);
-    const Quantization quantization = dynamic_ ? measure(machine, call.value(x_))
-                                               : Quantization{1, code_of(call.value(zero_point_))};
+    const bp::Value x = call.value(x_);
+    const Quantization quantization =
+        dynamic_ ? choose_quantization(machine, {x.data<float>(), x.size()})
+                 : Quantization{1, code_of(call.value(zero_point_))};
     void* const scratch = call.scratch(plan.scratch);
     const Rows rows = quantizes_rows_ ? quantize_rows(machine, input(call), arithmetic(), scratch)
                                       : to_rows(machine, input(call), arithmetic(), scratch,

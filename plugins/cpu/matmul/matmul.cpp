@@ -3,6 +3,8 @@
 
 #include "families.hpp"
 #include "matmul/blocks.hpp"
+#include "matmul/doubles.hpp"
+#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -32,32 +34,43 @@ size_t offset_of(bp::Value value, const std::vector<size_t>& batch, size_t index
   return offset;
 }
 
+/// The products that a node makes.
+struct Batch {
+  Matrix a;
+  Matrix b;
+  std::vector<size_t> batch;
+  size_t count = 1;
+};
+
+Batch batch_of(const bp::Call& call) {
+  const bp::Value a = call.input(0);
+  const bp::Value b = call.input(1);
+  Batch plan;
+  plan.a = matrix_of(a, call.get_int("transA") != 0, true);
+  plan.b = matrix_of(b, call.get_int("transB") != 0, false);
+  for (int back = std::max(a.rank(), b.rank()); back > 2; --back) {
+    const int64_t extent = a.dim(-back) < 0 || a.dim(-back) == 1 ? b.dim(-back) : a.dim(-back);
+    plan.batch.push_back(extent < 0 ? 1 : extent);
+    plan.count *= plan.batch.back();
+  }
+  if (b.rank() <= 2 && plan.a.column_stride == 1 && plan.a.row_stride == plan.a.columns) {
+    plan.a.rows *= std::exchange(plan.count, 1);
+  }
+  return plan;
+}
+
+bool has_addend(const bp::Call& call) { return call.input(2) && call.get_float("beta") != 0; }
+
 class MatMul {
  public:
-  struct Plan {
-    Matrix a;
-    Matrix b;
-    std::vector<size_t> batch;
-    size_t count = 1;
+  struct Plan : Batch {
     size_t rows_bytes = 0;  ///< Of one matrix of A.
     size_t rows = 0;        ///< In scratch memory: A, converted.
     size_t addend = 0;      ///< In scratch memory: beta * C, in the result's shape.
   };
 
   Plan specialize(bp::Call& call) const {
-    const bp::Value a = call.input(0);
-    const bp::Value b = call.input(1);
-    Plan plan;
-    plan.a = matrix_of(a, call.get_int("transA") != 0, true);
-    plan.b = matrix_of(b, call.get_int("transB") != 0, false);
-    for (int back = std::max(a.rank(), b.rank()); back > 2; --back) {
-      const int64_t extent = a.dim(-back) < 0 || a.dim(-back) == 1 ? b.dim(-back) : a.dim(-back);
-      plan.batch.push_back(extent < 0 ? 1 : extent);
-      plan.count *= plan.batch.back();
-    }
-    if (b.rank() <= 2 && plan.a.column_stride == 1 && plan.a.row_stride == plan.a.columns) {
-      plan.a.rows *= std::exchange(plan.count, 1);
-    }
+    Plan plan{batch_of(call)};
     if (plan.a.columns == 0) {
       plan.a = {&kZero, DType::f32, plan.a.rows, 1, 0, 1};
       plan.b = {&kZero, DType::f32, 1, plan.b.columns, 0, 0};
@@ -85,10 +98,6 @@ class MatMul {
 
  private:
   static constexpr float kZero = 0;
-
-  static bool has_addend(const bp::Call& call) {
-    return call.input(2) && call.get_float("beta") != 0;
-  }
 
   static void spread_addend(const bp::Call& call, const Plan& plan) {
     const bp::Value c = call.input(2);
@@ -134,11 +143,53 @@ class MatMul {
   }
 };
 
+struct DoubleMatMul {
+  Batch specialize(bp::Call& call) const { return batch_of(call); }
+
+  void run(bp::Call& call, const Batch& plan) const {
+    constexpr size_t kBandColumns = 64;
+    const Machine& machine = machine_of(call);
+    const auto y = call.output<double>(0);
+    start_from_addend(call);
+    const size_t blocks = ceil_div(plan.a.rows, kDoubleBlockRows);
+    const size_t bands = ceil_div(plan.b.columns, kBandColumns);
+    const auto run_parts = [&](size_t part, size_t end, size_t) {
+      for (; part < end; ++part) {
+        const size_t index = part / bands / blocks;
+        const size_t row = part / bands % blocks * kDoubleBlockRows;
+        const size_t column = part % bands * kBandColumns;
+        Matrix a = plan.a;
+        Matrix b = plan.b;
+        a.data = call.input(0).data<char>() + offset_of(call.input(0), plan.batch, index);
+        b.data = call.input(1).data<char>() + offset_of(call.input(1), plan.batch, index);
+        add_double_product(machine,
+                           a.block(row, 0, std::min(kDoubleBlockRows, a.rows - row), a.columns),
+                           b.block(0, column, b.rows, std::min(kBandColumns, b.columns - column)),
+                           call.get_float("alpha", 1),
+                           y.data() + (((index * a.rows) + row) * b.columns) + column, b.columns);
+      }
+    };
+    const size_t work = std::min(plan.a.rows, kDoubleBlockRows) * plan.a.columns * kBandColumns;
+    if (work != 0)
+      machine.parallel_ranges(plan.count * blocks * bands, grain_for(work / 8), run_parts);
+  }
+
+  static void start_from_addend(const bp::Call& call) {
+    const auto y = call.output<double>(0);
+    if (!has_addend(call)) return std::fill(y.begin(), y.end(), 0.0);
+    const Shape shape = shape_of(call.output(0));
+    StridedCopy({shape, broadcast_strides(shape_of(call.input(2)), shape.size())}, sizeof(double))
+        .run(machine_of(call), call.input(2).data(), y.data());
+    for (const double beta = call.get_float("beta"); double& x : y) x *= beta;
+  }
+};
+
 }  // namespace
 
 void declare_matmul(bp::Plugin& plugin, const Machine& machine) {
   plugin.op<MatMul>("MatMul", machine.product_dtypes());
   plugin.op<MatMul>("Gemm", machine.product_dtypes());
+  for (const char* op : {"Gemm", "MatMul"}) plugin.op<DoubleMatMul>(op, {DType::f64});
 }
 
 }  // namespace backplane::cpu

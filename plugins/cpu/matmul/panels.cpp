@@ -61,21 +61,22 @@ struct Integers {
   std::vector<Runs> runs;
 };
 
-std::vector<Runs> runs_of(const Machine& machine, const Panels& panels) {
+std::vector<Runs> runs_of(const Machine& machine, const Panels& panels, bool small) {
   std::vector<Runs> runs(ceil_div(panels.columns, tile_kernels(machine).panel));
   machine.parallel_ranges(
       runs.size(), grain_for(panels.panel_bytes), [&](size_t begin, size_t end, size_t) {
         for (size_t panel = begin; panel < end; ++panel) {
           auto* steps =
               reinterpret_cast<PairStep*>(panels.memory.get() + (panel * panels.panel_bytes));
-          runs[panel] = cut_into_runs({steps, panels.steps()});
+          const std::span all(steps, panels.steps());
+          runs[panel] = small ? limit_runs(all) : cut_into_runs(all);
         }
       });
   return runs;
 }
 
 Integers integers_as(const Machine& machine, const Matrix& b,
-                     const std::vector<int32_t>& zero_points, Format format) {
+                     const std::vector<int32_t>& zero_points, Format format, bool small) {
   const size_t width = tile_kernels(machine).panel;
   const size_t padded = round_up(b.columns, width);
   const int32_t shift = b.dtype == DType::u8 ? -128 : 0;
@@ -97,7 +98,8 @@ Integers integers_as(const Machine& machine, const Matrix& b,
   if (std::any_of(zero_points.begin(), zero_points.end(), [&](int32_t z) { return z != -shift; })) {
     panels.zero_points = panels.column_sums + padded;
   }
-  return {panels, format == Format::int8_runs ? runs_of(machine, panels) : std::vector<Runs>()};
+  return {panels,
+          format == Format::int8_runs ? runs_of(machine, panels, small) : std::vector<Runs>()};
 }
 
 /// Weights that fill their range spill too often.
@@ -136,16 +138,18 @@ Panels pack_floats(const Machine& machine, const Matrix& b, Format format, const
 
 Panels pack_integers(const Machine& machine, const Matrix& b,
                      const std::vector<int32_t>& zero_points, const std::string& key,
-                     const Panels* sibling) {
+                     const Panels* sibling, bool small) {
   Format format = machine.isa() == Isa::avx2 ? Format::int8_runs : Format::int16_pairs;
   if (machine.has_vnni()) format = Format::int8_quads;
   if (sibling != nullptr) format = sibling->format;
-  const std::string own_key = key_of(format, key) + (sibling != nullptr ? " alike" : "");
+  const std::string own_key = key_of(format, key) + (small                ? " small"
+                                                     : sibling != nullptr ? " alike"
+                                                                          : "");
   const auto packed = machine.weights().share<Integers>(own_key, [&] {
-    Integers made = integers_as(machine, b, zero_points, format);
-    if (sibling != nullptr || !slower_than_int16(made)) return made;
+    Integers made = integers_as(machine, b, zero_points, format, small);
+    if (small || sibling != nullptr || !slower_than_int16(made)) return made;
     made = {};
-    return integers_as(machine, b, zero_points, Format::int16_pairs);
+    return integers_as(machine, b, zero_points, Format::int16_pairs, false);
   });
   Panels panels = packed->panels;
   panels.memory = WeightBuffer(packed, panels.memory.get());

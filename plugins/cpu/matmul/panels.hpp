@@ -8,7 +8,7 @@
 
 namespace backplane::cpu {
 
-/// A matrix of f32, f16, bf16, u8 or i8 in someone else's memory. Strides are in elements.
+/// A matrix of floats, u8 or i8 in someone else's memory. Strides are in elements.
 struct Matrix {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -61,6 +61,8 @@ struct Panels {
   /// For int8_runs, by panel.
   const Runs* runs = nullptr;
 
+  /// Whether rows must be measured before they are multiplied.
+  bool limited() const { return runs != nullptr && !runs->limits.empty(); }
   bool expands() const { return format > Format::int8_runs; }
   Arithmetic arithmetic() const {
     return expands() ? Arithmetic::f32 : static_cast<Arithmetic>(format);
@@ -78,9 +80,10 @@ Panels pack_floats(const Machine& machine, const Matrix& b, Format format, const
 
 /// Packs u8 or i8 for exact integer arithmetic. `zero_points` has one for each column. The format
 /// is the quickest for these weights, or that of a `sibling`, which multiplies the same rows.
+/// If most of the rows' codes are `small`, the panels may be `limited`.
 Panels pack_integers(const Machine& machine, const Matrix& b,
                      const std::vector<int32_t>& zero_points, const std::string& key,
-                     const Panels* sibling);
+                     const Panels* sibling, bool small = false);
 
 /// Weights that are (code - zero point) * scale. `scales` and `zero_points` are [groups, columns];
 /// a stride of 0 repeats a value.

@@ -92,7 +92,60 @@ Runs::Spill spill_largest(std::span<PairStep> run, size_t lane, int sign, size_t
   return spill;
 }
 
+/// For each lane, the sums of the squares of its positive weights, and then of its negative ones.
+using Energies = std::array<int32_t, 2 * kLanes>;
+
+void add_energies(const PairStep& step, Energies& sums) {
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    const int16_t first = first_of(step[lane]);
+    const int16_t second = second_of(step[lane]);
+    const auto squares = [](int16_t a, int16_t b) {
+      return static_cast<uint16_t>((a * a) + (b * b));
+    };
+    sums[lane] += squares(std::max<int16_t>(first, 0), std::max<int16_t>(second, 0));
+    sums[kLanes + lane] += squares(std::min<int16_t>(first, 0), std::min<int16_t>(second, 0));
+  }
+}
+
+void set_limit(const Energies& sums, size_t run, Squares& limits) {
+  std::array<int32_t, 8> most{};
+  for (size_t i = 0; i < sums.size(); i += most.size()) {
+    for (size_t j = 0; j < most.size(); ++j) most[j] = std::max(most[j], sums[i + j]);
+  }
+  for (const size_t half : {0, 1}) {
+    const int32_t energy =
+        std::max({1, most[half], most[half + 2], most[half + 4], most[half + 6]});
+    limits[(2 * run) + half] = std::min(INT16_MAX * INT16_MAX / (4 * energy), UINT16_MAX - 1);
+  }
+}
+
+Squares limits_of(std::span<const PairStep> segment) {
+  Squares limits{};
+  Energies four{};
+  Energies eight{};
+  for (size_t first = 0; first < kSegmentSteps; first += 2) {
+    Energies two{};
+    for (size_t step = first; step < std::min(first + 2, segment.size()); ++step) {
+      add_energies(segment[step], two);
+    }
+    set_limit(two, first, limits);
+    for (size_t i = 0; i < two.size(); ++i) four[i] += two[i];
+    for (size_t i = 0; i < two.size(); ++i) eight[i] += two[i];
+    if (first % 4 == 2) set_limit(std::exchange(four, {}), first - 1, limits);
+  }
+  set_limit(eight, 3, limits);
+  return limits;
+}
+
 }  // namespace
+
+Runs limit_runs(std::span<const PairStep> panel) {
+  Runs runs;
+  for (size_t step = 0; step < panel.size(); step += kSegmentSteps) {
+    runs.limits.push_back(limits_of(panel.subspan(step)));
+  }
+  return runs;
+}
 
 size_t Runs::cycles(size_t steps) const { return cycles_of(steps, length, spills.size()); }
 

@@ -146,15 +146,16 @@ class RunSums {
     });
   }
 
-  HWY_INLINE void add(Walk& steps) {
-    steps.take([&](size_t i, Vector a, Vector b) CPU_INLINE {
+  HWY_INLINE void add(Walk& steps, bool fetch = true) {
+    const auto add_pairs = [&](size_t i, Vector a, Vector b) CPU_INLINE {
       __m256i sum = sums_[i];
       __m256i pairs;
       asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
                    : "+x"(sum), "=x"(pairs)
                    : "x"(a.raw), "x"(b.raw));
       sums_[i] = sum;
-    });
+    };
+    steps.take(add_pairs, fetch);
   }
 
   HWY_INLINE void widen_into(int32_t* out) const {
@@ -206,12 +207,91 @@ void multiply_single_steps(const Tile& tile) {
       [&](size_t i) CPU_INLINE { hn::StoreU(Vector{sums[i]}, kI32, out + (i * kLanes)); });
 }
 
+void measure_squares(const Tile& tile, size_t rows, Squares* squares) {
+  const __m256i zero = _mm256_setzero_si256();
+  for (size_t step = 0; step < tile.steps; step += kSegmentSteps) {
+    const size_t count = tile.steps - step;
+    __m256i twos = zero;
+    __m256i fours = zero;
+    __m256i eights = zero;
+    for (size_t row = 0; row < rows; ++row) {
+      const char* from = static_cast<const char*>(tile.a) + (row * tile.a_stride);
+      const auto* units = reinterpret_cast<const int32_t*>(from) + step;
+      const __m256i a =
+          (count >= kSegmentSteps ? hn::LoadU(kI32, units) : hn::LoadN(kI32, units, count)).raw;
+      // Averages round up, so this is at least a quarter of each square.
+      __m256i sums = _mm256_maddubs_epi16(a, _mm256_avg_epu8(_mm256_avg_epu8(a, zero), zero));
+      sums = _mm256_adds_epu16(sums, _mm256_shuffle_epi32(sums, _MM_SHUFFLE(2, 3, 0, 1)));
+      twos = _mm256_max_epu16(twos, sums);
+      sums = _mm256_adds_epu16(sums, _mm256_shuffle_epi32(sums, _MM_SHUFFLE(1, 0, 3, 2)));
+      fours = _mm256_max_epu16(fours, sums);
+      sums = _mm256_adds_epu16(sums, _mm256_permute2x128_si256(sums, sums, 1));
+      eights = _mm256_max_epu16(eights, sums);
+    }
+    const __m256i all = _mm256_blend_epi32(_mm256_blend_epi32(twos, fours, 0x22), eights, 0x88);
+    _mm256_store_si256(reinterpret_cast<__m256i*>(squares++), all);
+  }
+}
+
+/// One step in 16-bit products, which nothing can overflow.
+template <class Walk>
+HWY_INLINE void add_wide_step(Walk& steps, int32_t* out) {
+  steps.take([=](size_t i, typename Walk::Vector a, typename Walk::Vector b) CPU_INLINE {
+    const __m256i even = _mm256_madd_epi16(_mm256_and_si256(a.raw, _mm256_set1_epi16(UINT8_MAX)),
+                                           _mm256_srai_epi16(_mm256_slli_epi16(b.raw, 8), 8));
+    const __m256i odd = _mm256_madd_epi16(_mm256_srli_epi16(a.raw, 8), _mm256_srai_epi16(b.raw, 8));
+    const typename Walk::Vector both{_mm256_add_epi32(even, odd)};
+    hn::StoreU(hn::Add(both, hn::LoadU(kI32, out + (i * kLanes))), kI32, out + (i * kLanes));
+  });
+}
+
+template <size_t kRows, size_t kLength>
+HWY_INLINE void add_run(typename RunSums<kRows>::Walk& steps, int32_t* out) {
+  RunSums<kRows> sums(steps);
+  repeat<kLength - 1>([&](size_t i) CPU_INLINE { sums.add(steps, i % 2 == 1); });
+  sums.widen_into(out);
+}
+
+template <size_t kRows>
+HWY_NOINLINE void multiply_within_limits(const Tile& tile) {
+  auto* const out = static_cast<int32_t*>(tile.sums);
+  typename RunSums<kRows>::Walk steps(tile);
+  const auto* squares = reinterpret_cast<const __m256i*>(tile.squares);
+  const auto* limits = reinterpret_cast<const __m256i*>(tile.runs->limits.data());
+  const int32_t* const end = steps.position() + (tile.steps * kPanel);
+  // A bit for each run of the segment, shifted down as steps are taken, and a last one above those.
+  unsigned fits = 1;
+  while (steps.position() != end) {
+    if (fits == 1) {
+      const __m256i excess = _mm256_subs_epu16(*squares++, *limits++);
+      const __m256i none = _mm256_cmpeq_epi32(excess, _mm256_setzero_si256());
+      fits = _mm256_movemask_ps(_mm256_castsi256_ps(none)) | (1U << kSegmentSteps);
+    }
+    const auto left = static_cast<size_t>(end - steps.position()) / kPanel;
+    if ((fits & 0x108U) == 0x108 && left >= 8) {
+      add_run<kRows, 8>(steps, out);
+      fits = 1;
+    } else if ((fits & 2U) != 0 && (fits >> 8U == 1 || fits >> 4U == 1) && left >= 4) {
+      add_run<kRows, 4>(steps, out);
+      fits >>= 4U;
+    } else if ((fits & 1U) != 0 && left >= 2) {
+      add_run<kRows, 2>(steps, out);
+      fits >>= 2U;
+    } else {
+      for (size_t i = std::min<size_t>(left, 2); i != 0; --i) add_wide_step(steps, out);
+      fits >>= 2U;
+    }
+  }
+}
+
 template <size_t kRows>
 void multiply_runs(const Tile& tile) {
-  if (tile.runs->length == 1) return multiply_single_steps<kRows>(tile);
+  const bool limited = tile.squares != nullptr;
+  if (!limited && tile.runs->length == 1) return multiply_single_steps<kRows>(tile);
   auto* const out = static_cast<int32_t*>(tile.sums);
   repeat<kRows * kVectors>(
       [&](size_t i) CPU_INLINE { hn::StoreU(hn::Zero(kI32), kI32, out + (i * kLanes)); });
+  if (limited) return multiply_within_limits<kRows>(tile);
   typename RunSums<kRows>::Walk steps(tile);
   const size_t run = tile.runs->length * kPanel;
   const int32_t* const end = steps.position() + (tile.steps * kPanel);
@@ -226,6 +306,10 @@ void multiply_runs(const Tile& tile) {
     RunSums<kRows>(steps).widen_into(out);
   }
 }
+
+constexpr auto kMeasure = measure_squares;
+#else
+constexpr std::nullptr_t kMeasure = nullptr;
 #endif
 
 using Widths = std::array<TileKernels::Kernel, 4>;
@@ -261,7 +345,8 @@ const TileKernels& tile_kernels() {
       kPanel,
       {kernels_of<Arithmetic::f32>(kRows), kernels_of<Arithmetic::int16>(kRows),
        kernels_of<Arithmetic::bf16>(kRows), kernels_of<Arithmetic::int8>(kRows),
-       kernels_of<Arithmetic::int8_runs>(kRows)}};
+       kernels_of<Arithmetic::int8_runs>(kRows)},
+      kMeasure};
   return kKernels;
 }
 

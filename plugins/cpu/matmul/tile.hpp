@@ -38,9 +38,10 @@ struct Tile {
   size_t a_stride = 0;      ///< In bytes.
   const void* b = nullptr;  ///< [steps][panel] units of 32 bits.
   size_t steps = 0;
-  const Runs* runs = nullptr;  ///< For int8_runs, which takes whole panels and dense sums.
-  void* sums = nullptr;        ///< f32 or i32. Whole vectors are written.
-  size_t sums_stride = 0;      ///< In elements.
+  const Runs* runs = nullptr;        ///< For int8_runs, which takes whole panels and dense sums.
+  const Squares* squares = nullptr;  ///< Of these rows, if the runs have limits.
+  void* sums = nullptr;              ///< f32 or i32. Whole vectors are written.
+  size_t sums_stride = 0;            ///< In elements.
   bool accumulate = false;
   /// Memory to fetch into the cache meanwhile, and how many bytes of it for each step.
   const void* upcoming = nullptr;
@@ -53,6 +54,8 @@ struct TileKernels {
   size_t lanes;
   size_t panel;  ///< The width of a panel of B, in columns.
   std::array<std::array<std::array<Kernel, 4>, kTileRows>, 5> table;
+  /// Sets each segment's Squares to the most of any of the tile's rows. Null without int8_runs.
+  void (*measure)(const Tile& tile, size_t rows, Squares* squares);
 
   /// For 1 to kTileRows rows, and 1 to `panel` columns.
   Kernel get(Arithmetic arithmetic, size_t rows, size_t columns) const {

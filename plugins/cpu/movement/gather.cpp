@@ -7,6 +7,14 @@
 namespace backplane::cpu {
 namespace {
 
+/// How single elements are picked along an axis. Steps are in elements.
+struct Pick {
+  size_t width;
+  int64_t size;
+  size_t stride;    ///< Along the axis.
+  size_t step = 0;  ///< In the source, from one index to the next.
+};
+
 /// A tensor of i32 or i64.
 class Indices {
  public:
@@ -25,8 +33,35 @@ class Indices {
   int64_t along(size_t i, int64_t size) const {
     return from_front(within(i, -size, size - 1), size);
   }
+  /// to[i] = from[i * step + along(first + i, size) * stride], for elements of `width` bytes.
+  void pick(size_t first, size_t count, const Pick& how, const char* from, char* to) const {
+    const auto as = [&]<class T>(T) {
+      const auto* x = reinterpret_cast<const T*>(from);
+      auto* y = reinterpret_cast<T*>(to);
+      wide_ ? pick_as(static_cast<const int64_t*>(data_) + first, count, how, x, y)
+            : pick_as(static_cast<const int32_t*>(data_) + first, count, how, x, y);
+    };
+    switch (how.width) {
+      case 1: return as(uint8_t{});
+      case 2: return as(uint16_t{});
+      case 4: return as(uint32_t{});
+      default: return as(uint64_t{});
+    }
+  }
 
  private:
+  template <class Index, class T>
+  static void pick_as(const Index* indices, size_t count, const Pick how, const T* x, T* y) {
+    for (size_t i = 0; i < count; ++i, x += how.step) {
+      int64_t index = indices[i];
+      if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(how.size)) [[unlikely]] {
+        if (index >= 0 || index < -how.size) out_of_range("index", index, -how.size, how.size - 1);
+        index += how.size;
+      }
+      y[i] = x[index * how.stride];
+    }
+  }
+
   [[noreturn]] static void out_of_range(const char* what, int64_t index, int64_t low,
                                         int64_t high) {
     bp::invalid(std::string(what) + " " + std::to_string(index) + " is out of range [" +
@@ -49,11 +84,18 @@ void gather(bp::Call& call) {
   const int64_t size = x.dim(axis);
   const size_t count = call.input(1).size();
   const size_t cell = bytes_from(x, axis + 1);
+  const size_t width = width_of(x.dtype());
   const char* from = x.data<char>();
   char* to = call.output(0).data<char>();
   machine_of(call).parallel_ranges(
       elements_in(x, 0, axis) * count, grain_for_bytes(cell), [&](size_t at, size_t end, size_t) {
         for (size_t row = at / count, i = at % count; at < end; ++row, i = 0) {
+          if (cell == width) {
+            const size_t run = std::min(count - i, end - at);
+            indices.pick(i, run, {width, size, 1}, from + (row * size * width), to + (at * width));
+            at += run;
+            continue;
+          }
           for (; i < count && at < end; ++i, ++at) {
             const size_t source = (row * size) + indices.along(i, size);
             copy_bytes(to + (at * cell), from + (source * cell), cell);
@@ -150,19 +192,14 @@ struct GatherElements {
     const bp::Value x = call.input(0);
     const Indices indices(call.input(1));
     const int64_t axis = from_front(call.get_int("axis"), x.rank());
-    const int64_t size = x.dim(axis);
-    const size_t stride = elements_in(x, axis + 1);
-    const size_t step = walk.inner().strides[0];
     const size_t width = width_of(x.dtype());
+    const Pick how{width, x.dim(axis), elements_in(x, axis + 1),
+                   static_cast<size_t>(walk.inner().strides[0])};
     const char* from = x.data<char>();
     char* to = call.output(0).data<char>();
     machine_of(call).parallel_ranges(walk.size(), grain_for(2), [&](size_t at, size_t end, size_t) {
       walk.for_each(at, end, [&](const Walk::Offsets& offsets, size_t position, size_t count) {
-        for (size_t i = 0; i < count; ++i) {
-          const size_t source =
-              offsets[0] + (i * step) + (indices.along(position + i, size) * stride);
-          copy_bytes(to + ((position + i) * width), from + (source * width), width);
-        }
+        indices.pick(position, count, how, from + (offsets[0] * width), to + (position * width));
       });
     });
   }

@@ -1,6 +1,6 @@
 // Ops that place elements by their position alone, and those that make them from nothing.
 #include "families.hpp"
-#include "movement/copy.hpp"
+#include "movement/codes.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -9,25 +9,25 @@ constexpr int64_t kZero = 0;
 
 using bp::permuted;
 
-Strided depth_to_space(const bp::Call& call) {
-  const bp::Value x = call.input(0);
-  const int64_t block = call.get_int("blocksize");
-  const int64_t depth = call.output(0).dim(1);
-  if (call.get_string("mode") == "CRD") {
+Strided depth_to_space(const bp::Node& node) {
+  const bp::Value x = node.input(0);
+  const int64_t block = node.get_int("blocksize");
+  const int64_t depth = node.output(0).dim(1);
+  if (node.get_string("mode") == "CRD") {
     return permuted({x.dim(0), depth, block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3});
   }
   return permuted({x.dim(0), block, block, depth, x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2});
 }
 
-Strided space_to_depth(const bp::Call& call) {
-  const bp::Value y = call.output(0);
-  const int64_t block = call.get_int("blocksize");
+Strided space_to_depth(const bp::Node& node) {
+  const bp::Value y = node.output(0);
+  const int64_t block = node.get_int("blocksize");
   return permuted(
-      {y.dim(0), call.input(0).dim(1), y.dim(2), block, y.dim(3), block},
-      call.get_string("mode") == "CRD" ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4});
+      {y.dim(0), node.input(0).dim(1), y.dim(2), block, y.dim(3), block},
+      node.get_string("mode") == "CRD" ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4});
 }
 
-template <Strided (*kSource)(const bp::Call&)>
+template <Strided (*kSource)(const bp::Node&)>
 struct Rearrange {
   StridedCopy specialize(bp::Call& call) const {
     return {kSource(call), width_of(call.input(0).dtype())};
@@ -38,111 +38,30 @@ struct Rearrange {
   }
 };
 
-/// Concat and Split: each row of the whole is a row of every part in turn.
-class Parts {
- public:
-  struct Plan {
-    size_t rows = 0;
-    std::vector<size_t> starts = {0};  ///< Of each part in a row, in bytes; then the row's end.
-  };
-
-  explicit Parts(bp::Call& call) : joins_(call.op() == "Concat") {}
-
-  Plan specialize(bp::Call& call) const {
-    const bp::Value all = whole(call);
-    const int64_t axis = from_front(call.get_int("axis"), all.rank());
-    const size_t cell = elements_in(all, axis + 1) * width_of(all.dtype());
-    const size_t count = joins_ ? call.num_inputs() : call.num_outputs();
-    // An output that is left out has no shape to take its size from.
-    Shape sizes = joins_ ? Shape() : call.input_ints(1);
-    sizes.resize(count, ceil_div(all.dim(axis), count));
-    Plan plan{elements_in(all, 0, axis)};
-    for (size_t i = 0; i < count; ++i) {
-      const bp::Value own = part(call, i);
-      const size_t size = !own ? sizes[i] : own.size() == 0 ? 0 : own.dim(axis);
-      plan.starts.push_back(std::min<size_t>(plan.starts[i] + (size * cell), all.dim(axis) * cell));
+/// Negative pads crop first, and the rest is repeated from what remains.
+Shape pad_sources(int64_t in, int64_t out, int64_t before, std::string_view mode) {
+  const int64_t first = std::max<int64_t>(0, -before);
+  const int64_t size = std::min(in, out - before) - first;
+  const bool constant = mode == "constant";
+  if (size <= 0 && !constant) bp::invalid("only mode 'constant' can pad an empty axis");
+  const bool clamps = mode == "edge" || size == 1;
+  const int64_t period = mode == "wrap" ? size : 2 * (size - 1);
+  Shape table(out);
+  for (int64_t i = 0; i < out; ++i) {
+    int64_t at = i - before - first;
+    if (constant) {
+      table[i] = at >= 0 && at < size ? first + at : MappedCopy::kFilled;
+      continue;
     }
-    return plan;
+    at = clamps ? std::clamp<int64_t>(at, 0, size - 1) : ((at % period) + period) % period;
+    table[i] = first + (at < size ? at : period - at);
   }
-
-  void run(bp::Call& call, const Plan& plan) const {
-    // Threads share out the rows, or else the columns.
-    const size_t stride = plan.starts.back();
-    const bool by_rows = plan.rows >= machine_of(call).workers();
-    machine_of(call).parallel_ranges(
-        by_rows ? plan.rows : stride, grain_for_bytes(by_rows ? stride : plan.rows),
-        [&](size_t begin, size_t end, size_t) {
-          if (!by_rows) return copy(call, plan, 0, plan.rows, begin, end);
-          constexpr size_t kBandRows = 32;
-          for (; begin < end; begin += kBandRows) {
-            copy(call, plan, begin, std::min(begin + kBandRows, end), 0, stride);
-          }
-        });
-  }
-
- private:
-  bp::Value whole(const bp::Call& call) const { return joins_ ? call.output(0) : call.input(0); }
-  bp::Value part(const bp::Call& call, size_t i) const {
-    return joins_ ? call.input(i) : call.output(i);
-  }
-
-  void copy(const bp::Call& call, const Plan& plan, size_t top, size_t bottom, size_t left,
-            size_t right) const {
-    char* const all = whole(call).data<char>();
-    for (size_t i = 0; i + 1 < plan.starts.size(); ++i) {
-      const size_t first = std::max(left, plan.starts[i]);
-      const size_t last = std::min(right, plan.starts[i + 1]);
-      char* const own = part(call, i).data<char>();
-      if (first >= last || own == nullptr) continue;
-      for (size_t row = top; row < bottom; ++row) {
-        char* in_whole = all + (row * plan.starts.back()) + first;
-        char* in_part =
-            own + (row * (plan.starts[i + 1] - plan.starts[i])) + first - plan.starts[i];
-        copy_bytes(joins_ ? in_whole : in_part, joins_ ? in_part : in_whole, last - first);
-      }
-    }
-  }
-
-  bool joins_;
-};
+  return table;
+}
 
 struct Pad {
-  /// Negative pads crop first, and the rest is repeated from what remains.
-  static Shape sources(int64_t in, int64_t out, int64_t before, std::string_view mode) {
-    const int64_t first = std::max<int64_t>(0, -before);
-    const int64_t size = std::min(in, out - before) - first;
-    const bool constant = mode == "constant";
-    if (size <= 0 && !constant) bp::invalid("only mode 'constant' can pad an empty axis");
-    const bool clamps = mode == "edge" || size == 1;
-    const int64_t period = mode == "wrap" ? size : 2 * (size - 1);
-    Shape table(out);
-    for (int64_t i = 0; i < out; ++i) {
-      int64_t at = i - before - first;
-      if (constant) {
-        table[i] = at >= 0 && at < size ? first + at : MappedCopy::kFilled;
-        continue;
-      }
-      at = clamps ? std::clamp<int64_t>(at, 0, size - 1) : ((at % period) + period) % period;
-      table[i] = first + (at < size ? at : period - at);
-    }
-    return table;
-  }
-
   MappedCopy specialize(bp::Call& call) const {
-    const bp::Value x = call.input(0);
-    const bp::Value y = call.output(0);
-    if (y.size() == 0) return {};
-    const Shape pads = call.input_ints(1);
-    const Shape axes = call.input_ints(3);
-    Shape before(x.rank());
-    for (size_t i = 0; i < pads.size() / 2; ++i) {
-      before[axes.empty() ? i : from_front(axes[i], x.rank())] = pads[i];
-    }
-    std::vector<Shape> tables;
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      tables.push_back(sources(x.dim(axis), y.dim(axis), before[axis], call.get_string("mode")));
-    }
-    return {shape_of(x), std::move(tables), width_of(x.dtype())};
+    return pad_copy(call, width_of(call.input(0).dtype()));
   }
 
   void run(bp::Call& call, const MappedCopy& copy) const {
@@ -197,14 +116,29 @@ void trilu(bp::Call& call) {
 
 }  // namespace
 
+MappedCopy pad_copy(const bp::Node& node, size_t width) {
+  const bp::Value x = node.input(0);
+  const bp::Value y = node.output(0);
+  if (y.size() == 0) return {};
+  const Shape pads = ints_in(node.input(1));
+  const Shape axes = ints_in(node.input(3));
+  Shape before(x.rank());
+  for (size_t i = 0; i < pads.size() / 2; ++i) {
+    before[axes.empty() ? i : from_front(axes[i], x.rank())] = pads[i];
+  }
+  std::vector<Shape> tables;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    tables.push_back(pad_sources(x.dim(axis), y.dim(axis), before[axis], node.get_string("mode")));
+  }
+  return {shape_of(x), std::move(tables), width};
+}
+
 void declare_rearrangements(bp::Plugin& plugin) {
   for (const char* op : {"Expand", "Slice", "Tile", "Transpose"}) {
     plugin.op<Rearrange<bp::strided_source>>(op, kMovable);
   }
   plugin.op<Rearrange<depth_to_space>>("DepthToSpace", kMovable);
   plugin.op<Rearrange<space_to_depth>>("SpaceToDepth", kMovable);
-  plugin.op<Parts>("Concat", kMovable);
-  plugin.op<Parts>("Split", kMovable);
   plugin.op<Pad>("Pad", kMovable);
   plugin.op("ConstantOfShape", kMovable, constant_of_shape);
   plugin.op("Range", {DType::f32, DType::i32, DType::i64}, range);

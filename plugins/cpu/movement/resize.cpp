@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "families.hpp"
-#include "movement/copy.hpp"
+#include "movement/codes.hpp"
 #include "reduce/folds.hpp"
 
 namespace backplane::cpu {
@@ -22,25 +22,25 @@ struct Scaling {
   bool keeps() const { return in == out && numerator == denominator; }
 };
 
-std::vector<Scaling> scalings_of(const bp::Call& call) {
-  const bp::Value x = call.input(kImage);
+std::vector<Scaling> scalings_of(const bp::Node& node) {
+  const bp::Value x = node.input(kImage);
   std::vector<Scaling> all;
   for (int axis = 0; axis < x.rank(); ++axis)
-    all.push_back({x.dim(axis), call.output(0).dim(axis)});
-  Shape axes = call.get_ints("axes").to_vector();
-  for (int axis = 0; call.get_ints("axes").empty() && axis < x.rank(); ++axis) axes.push_back(axis);
-  const Shape sizes = call.input_ints(kSizes);
+    all.push_back({x.dim(axis), node.output(0).dim(axis)});
+  Shape axes = node.get_ints("axes").to_vector();
+  for (int axis = 0; node.get_ints("axes").empty() && axis < x.rank(); ++axis) axes.push_back(axis);
+  const Shape sizes = ints_in(node.input(kSizes));
   for (size_t i = 0; i < axes.size(); ++i) {
     Scaling& axis = all[from_front(axes[i], x.rank())];
-    axis.numerator = sizes.empty() ? double{call.input<float>(kScales)[i]} : sizes[i];
+    axis.numerator = sizes.empty() ? double{node.input(kScales).data<float>()[i]} : sizes[i];
     axis.denominator = sizes.empty() ? 1 : axis.in;
   }
   return all;
 }
 
 /// Where each of an axis's outputs lies on the input.
-std::vector<double> coordinates(const bp::Call& call, const Scaling& axis) {
-  const std::string_view mode = call.get_string("coordinate_transformation_mode");
+std::vector<double> coordinates(const bp::Node& node, const Scaling& axis) {
+  const std::string_view mode = node.get_string("coordinate_transformation_mode");
   const bool corners = mode == "align_corners";
   std::vector<double> at(axis.out);
   if (axis.out == 1 && (corners || mode == "pytorch_half_pixel")) return at;
@@ -51,7 +51,7 @@ std::vector<double> coordinates(const bp::Call& call, const Scaling& axis) {
   if (mode == "half_pixel_symmetric") shift = (axis.in - (axis.out / axis.scale())) / 2;
   // An f32 scale such as 1/3 is a little off, which must not change the pixel that is picked.
   const bool rounds =
-      !corners && call.get_string("mode") == "nearest" && call.input_ints(kSizes).empty();
+      !corners && node.get_string("mode") == "nearest" && ints_in(node.input(kSizes)).empty();
   for (int64_t i = 0; i < axis.out; ++i) {
     const double quotient = (i + half) * denominator / numerator;
     at[i] = (rounds ? static_cast<float>(quotient) : quotient) - half + shift;
@@ -68,32 +68,28 @@ void check_geometry(const bp::Call& call) {
   }
 }
 
+Shape nearest_sources(const bp::Node& node, const Scaling& axis) {
+  const std::string_view mode = node.get_string("nearest_mode");
+  const bool down = mode == "floor" || mode == "round_prefer_ceil";
+  const double half = mode.starts_with("round") ? 0.5 : 0;
+  Shape table(axis.out);
+  std::iota(table.begin(), table.end(), 0);
+  if (axis.keeps()) return table;
+  std::ranges::transform(coordinates(node, axis), table.begin(), [&](double at) {
+    const double pixel = down ? std::floor(at + half) : std::ceil(at - half);
+    return static_cast<int64_t>(std::clamp<double>(pixel, 0, axis.in - 1));
+  });
+  return table;
+}
+
 struct NearestResize {
   static void check(bp::Call& call) {
     if (call.get_string("mode") != "nearest") bp::refuse("it interpolates, which needs f32");
     check_geometry(call);
   }
 
-  static Shape sources(const bp::Call& call, const Scaling& axis) {
-    const std::string_view mode = call.get_string("nearest_mode");
-    const bool down = mode == "floor" || mode == "round_prefer_ceil";
-    const double half = mode.starts_with("round") ? 0.5 : 0;
-    Shape table(axis.out);
-    std::iota(table.begin(), table.end(), 0);
-    if (axis.keeps()) return table;
-    std::ranges::transform(coordinates(call, axis), table.begin(), [&](double at) {
-      const double pixel = down ? std::floor(at + half) : std::ceil(at - half);
-      return static_cast<int64_t>(std::clamp<double>(pixel, 0, axis.in - 1));
-    });
-    return table;
-  }
-
   MappedCopy specialize(bp::Call& call) const {
-    const bp::Value x = call.input(kImage);
-    if (call.output(0).size() == 0) return {};
-    std::vector<Shape> tables;
-    for (const Scaling& axis : scalings_of(call)) tables.push_back(sources(call, axis));
-    return {shape_of(x), std::move(tables), width_of(x.dtype())};
+    return nearest_copy(call, width_of(call.input(kImage).dtype()));
   }
 
   void run(bp::Call& call, const MappedCopy& copy) const {
@@ -204,6 +200,13 @@ class BlendedResize {
 };
 
 }  // namespace
+
+MappedCopy nearest_copy(const bp::Node& node, size_t width) {
+  if (node.output(0).size() == 0) return {};
+  std::vector<Shape> tables;
+  for (const Scaling& axis : scalings_of(node)) tables.push_back(nearest_sources(node, axis));
+  return {shape_of(node.input(kImage)), std::move(tables), width};
+}
 
 void declare_resize(bp::Plugin& plugin) {
   plugin.op<NearestResize>("Resize", kMovable);

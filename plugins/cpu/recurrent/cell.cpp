@@ -27,20 +27,20 @@ Activation function_named(const char* name) {
 
 }  // namespace
 
-Cell::Cell(const bp::Call& call, size_t direction)
+Cell::Cell(const Machine& machine, const bp::Node& node, size_t direction)
     : functions_{{{Kind::sigmoid}, {Kind::tanh}, {Kind::tanh}}},
-      activate_(vector_loop(machine_of(call), "Activation")),
-      add_(vector_loop(machine_of(call), "Add")),
-      subtract_(vector_loop(machine_of(call), "Sub")),
-      multiply_(vector_loop(machine_of(call), "Mul")) {
-  if (call.get_int("input_forget") != 0) bp::refuse("it couples the input and forget gates");
-  if (call.attribute("clip") != nullptr) {
-    clip_ = {Kind::clip, -call.get_float("clip"), call.get_float("clip")};
+      activate_(vector_loop(machine, "Activation")),
+      add_(vector_loop(machine, "Add")),
+      subtract_(vector_loop(machine, "Sub")),
+      multiply_(vector_loop(machine, "Mul")) {
+  if (node.get_int("input_forget") != 0) bp::refuse("it couples the input and forget gates");
+  if (node.attribute("clip") != nullptr) {
+    clip_ = {Kind::clip, -node.get_float("clip"), node.get_float("clip")};
   }
-  const size_t each = call.op() == "RNN" ? 1 : call.op() == "GRU" ? 2 : 3;
-  const auto names = call.get_strings("activations");
-  const auto alphas = call.get_floats("activation_alpha");
-  const auto betas = call.get_floats("activation_beta");
+  const size_t each = node.op() == "RNN" ? 1 : node.op() == "GRU" ? 2 : 3;
+  const auto names = node.get_strings("activations");
+  const auto alphas = node.get_floats("activation_alpha");
+  const auto betas = node.get_floats("activation_beta");
   // The functions of both directions draw on the same two lists, as they need them.
   const float* alpha = alphas.begin();
   const float* beta = betas.begin();

@@ -8,7 +8,7 @@ namespace backplane::cpu {
 class Cell {
  public:
   /// Refuses the node if it names a function that has no vector loop.
-  Cell(const bp::Call& call, size_t direction);
+  Cell(const Machine& machine, const bp::Node& node, size_t direction);
 
   // Each takes one sequence's gates before their activations, overwrites them, and moves its state
   // on. A gate and a state have `size` elements.

@@ -1,8 +1,9 @@
 // RNN, GRU and LSTM. One product gives the inputs' share of the gates for many steps at once, so a
 // step has only the hidden state to multiply.
 #include "families.hpp"
-#include "matmul/gemm.hpp"
+#include "matmul/dynamic_range.hpp"
 #include "recurrent/cell.hpp"
+#include "recurrent/weights.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -11,15 +12,6 @@ enum Input : size_t { kX, kW, kR, kBias, kLengths, kHidden, kMemory, kPeepholes 
 
 /// Threads that share a step must also pass its state and gates between their caches.
 constexpr size_t kProductsWorthSharing = size_t{1} << 17;
-
-/// Those of one direction.
-struct Weights {
-  Panels input;
-  Panels recurrent;
-  /// A GRU's candidate takes the hidden state through the reset gate, so it is no part of
-  /// `recurrent`.
-  Panels candidate;
-};
 
 struct Sizes {
   size_t steps;
@@ -30,6 +22,7 @@ struct Sizes {
   bool batch_first;
   size_t block_steps = 0;       ///< Those whose inputs are multiplied at once.
   size_t direction_floats = 0;  ///< Of scratch memory.
+  size_t code_floats = 0;       ///< The part of that for rows as codes.
 
   /// The row of a sequence in a state, and in Y at one step.
   size_t state_row(size_t direction, size_t sequence) const {
@@ -41,46 +34,30 @@ struct Sizes {
   }
 };
 
-/// Packs a direction's weights, or else reads them where they lie.
-Weights weights_of(const bp::Call& call, size_t direction, const void* w, const void* r,
-                   bool packs) {
-  const auto some = [&](size_t input, const void* data, size_t first, size_t count) {
-    const bp::Value value = call.input(input);
-    first += direction * value.dim(1);
-    const Matrix all = Matrix::dense(data, DType::f32, value.dim(0) * value.dim(1), value.dim(2));
-    const Matrix b = all.block(first, 0, count, all.columns).transposed();
-    if (!packs) return unpacked(b);
-    std::string key = "recurrent";
-    for (const size_t part : {size_t{value.raw().constant_id}, first, count, all.columns}) {
-      key += " " + std::to_string(part);
-    }
-    return pack_floats(machine_of(call), b, Format::f32, key);
-  };
-  const size_t width = call.input(kR).dim(1);
-  const size_t apart = call.op() == "GRU" ? width / 3 : 0;
-  return {some(kW, w, 0, width), some(kR, r, 0, width - apart),
-          apart == 0 ? Panels() : some(kR, r, width - apart, apart)};
-}
+/// Any before it make its weights.
+bp::Node last_node(const bp::Call& call) { return call.node(call.num_nodes() - 1); }
 
 /// One direction's run over the sequences.
 class Pass {
  public:
-  Pass(const bp::Call& call, const Sizes& sizes, const Cell& cell, const Weights& weights,
+  Pass(const bp::Call& call, const Sizes& sizes, const Cell& cell, const RecurrentWeights& weights,
        size_t direction)
-      : call_(call),
+      : machine_(machine_of(call)),
+        node_(last_node(call)),
         sizes_(sizes),
         cell_(cell),
         weights_(weights),
         direction_(direction),
-        lengths_(call.input(kLengths).data<int32_t>()),
-        hidden_(call.scratch<float>() + (direction * sizes.direction_floats)),
+        lengths_(node_.input(kLengths).data<int32_t>()),
+        codes_(call.scratch<float>() + (direction * sizes.direction_floats)),
+        hidden_(codes_ + sizes.code_floats),
         memory_(hidden_ + (sizes.batch * sizes.hidden)),
         bias_(memory_ + (sizes.batch * sizes.hidden)),
         gates_(bias_ + (2 * sizes.width)),
-        resets_late_(call.get_int("linear_before_reset") != 0) {}
+        resets_late_(node_.get_int("linear_before_reset") != 0) {}
 
   static size_t floats(const Sizes& sizes) {
-    return (2 * sizes.batch * sizes.hidden) +
+    return sizes.code_floats + (2 * sizes.batch * sizes.hidden) +
            ((2 + (sizes.block_steps * sizes.batch)) * sizes.width);
   }
 
@@ -88,11 +65,13 @@ class Pass {
     read_bias();
     read_state(kHidden, hidden_);
     read_state(kMemory, memory_);
-    const bool backwards = direction_ == 1 || call_.get_string("direction") == "reverse";
+    const bp::Value x = node_.input(kX);
+    const Quantization codes = quantization(weights_.input, x.data<float>(), x.size());
+    const bool backwards = direction_ == 1 || node_.get_string("direction") == "reverse";
     for (size_t done = 0, count = 0; done < sizes_.steps; done += count) {
       count = std::min(sizes_.block_steps, sizes_.steps - done);
       const size_t first = backwards ? sizes_.steps - done - count : done;
-      multiply_inputs(first, count);
+      multiply_inputs(first, count, codes);
       for (size_t i = 0; i < count; ++i) {
         const size_t own = backwards ? count - 1 - i : i;
         advance(first + own, gates_ + (own * sizes_.batch * sizes_.width));
@@ -112,14 +91,14 @@ class Pass {
   /// The inputs' product takes both biases, but for one that a GRU's reset gate multiplies.
   void read_bias() const {
     const size_t width = sizes_.width;
-    const auto* given = call_.input(kBias).data<float>();
+    const auto* given = node_.input(kBias).data<float>();
     if (given == nullptr) return static_cast<void>(std::fill_n(bias_, 2 * width, 0.0F));
     std::copy_n(given + (direction_ * 2 * width), 2 * width, bias_);
     cell_.add(bias_, bias_ + width, resets_late_ ? 2 * sizes_.hidden : width);
   }
 
   void read_state(size_t input, float* state) const {
-    const auto* given = call_.input(input).data<float>();
+    const auto* given = node_.input(input).data<float>();
     const size_t size = sizes_.hidden;
     for (size_t i = 0; i < sizes_.batch; ++i, state += size) {
       given == nullptr ? std::fill_n(state, size, 0.0F)
@@ -129,39 +108,48 @@ class Pass {
 
   /// Outputs past the end of a sequence are zeros.
   void write_row(size_t output, size_t row, const float* state, size_t sequence, bool live) const {
-    auto* y = call_.output(output).data<float>();
+    auto* y = node_.output(output).data<float>();
     const size_t size = sizes_.hidden;
     if (y == nullptr) return;
     live ? std::copy_n(state + (sequence * size), size, y + (row * size))
          : std::fill_n(y + (row * size), size, 0.0F);
   }
 
+  /// How a matrix of integers needs these floats rounded.
+  Quantization quantization(const RecurrentMatrix& b, const float* a, size_t count) const {
+    return b.scales.empty() ? Quantization() : choose_quantization(machine_, {a, count});
+  }
+
   /// y = a * b + bias, or without a bias, y += a * b. Strides are in floats.
-  void multiply_rows(const float* a, size_t count, size_t a_stride, const Panels& b, float* y,
-                     size_t y_stride, const float* bias = nullptr) const {
-    Product product{&b, {}};
+  void multiply_rows(const float* a, size_t count, size_t a_stride, const RecurrentMatrix& b,
+                     float* y, size_t y_stride, const float* bias = nullptr,
+                     Quantization codes = {}) const {
+    Product product{&b.panels, {}};
     product.epilogue.y = y;
     product.epilogue.stride = y_stride;
     product.epilogue.bias = bias;
+    product.epilogue.scale = codes.scale;
+    if (!b.scales.empty()) product.epilogue.scales = b.scales.data();
     if (bias == nullptr) product.epilogue.residual = y;
-    const bool small = count * b.depth * b.columns < kProductsWorthSharing;
-    (small ? multiply_here : multiply)(machine_of(call_), {a, count, a_stride * sizeof(float)},
-                                       {&product, 1});
+    const Rows rows = to_rows(machine_, {a, DType::f32, count, b.panels.depth, a_stride, 1},
+                              b.panels.arithmetic(), codes_, codes.scale, codes.zero_point);
+    const bool small = count * b.panels.steps() * b.panels.columns < kProductsWorthSharing;
+    (small ? multiply_here : multiply)(machine_, rows, {&product, 1});
   }
 
   /// Leaves the gates as [step][sequence][gate].
-  void multiply_inputs(size_t first, size_t count) const {
-    const auto* x = call_.input(kX).data<float>();
-    const size_t depth = weights_.input.depth;
+  void multiply_inputs(size_t first, size_t count, Quantization codes) const {
+    const auto* x = node_.input(kX).data<float>();
+    const size_t depth = weights_.input.panels.depth;
     const size_t batch = sizes_.batch;
     const size_t width = sizes_.width;
     if (!sizes_.batch_first) {
       return multiply_rows(x + (first * batch * depth), count * batch, depth, weights_.input,
-                           gates_, width, bias_);
+                           gates_, width, bias_, codes);
     }
     for (size_t i = 0; i < batch; ++i) {
       multiply_rows(x + (((i * sizes_.steps) + first) * depth), count, depth, weights_.input,
-                    gates_ + (i * width), batch * width, bias_);
+                    gates_ + (i * width), batch * width, bias_, codes);
     }
   }
 
@@ -185,10 +173,11 @@ class Pass {
 
   void advance(size_t step, float* gates) const {
     const size_t size = sizes_.hidden;
-    const bool gru = weights_.candidate.columns != 0;
-    const auto* peepholes = call_.input(kPeepholes).data<float>();
+    const bool gru = weights_.candidate.panels.columns != 0;
+    const auto* peepholes = node_.input(kPeepholes).data<float>();
     if (peepholes != nullptr) peepholes += direction_ * 3 * size;
-    multiply_rows(hidden_, sizes_.batch, size, weights_.recurrent, gates, sizes_.width);
+    multiply_rows(hidden_, sizes_.batch, size, weights_.recurrent, gates, sizes_.width, nullptr,
+                  quantization(weights_.recurrent, hidden_, sizes_.batch * size));
     if (gru) reset(gates);
     for (size_t i = 0; i < sizes_.batch; ++i, gates += sizes_.width) {
       const bool live = is_live(i, step);
@@ -204,12 +193,14 @@ class Pass {
     }
   }
 
-  const bp::Call& call_;
+  const Machine& machine_;
+  bp::Node node_;
   const Sizes& sizes_;
   const Cell& cell_;
-  const Weights& weights_;
+  const RecurrentWeights& weights_;
   size_t direction_;
   const int32_t* lengths_;
+  float* codes_;
   float* hidden_;
   float* memory_;
   float* bias_;
@@ -219,30 +210,26 @@ class Pass {
 
 class Recurrent {
  public:
-  static void check(bp::Call& call) { static_cast<void>(Cell(call, directions(call) - 1)); }
+  static void check(bp::Call& call) {
+    static_cast<void>(Cell(machine_of(call), last_node(call), directions(last_node(call)) - 1));
+  }
 
   explicit Recurrent(bp::Call& call) {
-    const void* w = call.constant(call.input(kW));
-    const void* r = call.constant(call.input(kR));
-    const bool packs = w != nullptr && r != nullptr && call.input(kW).size() != 0;
-    for (size_t direction = 0; direction < directions(call); ++direction) {
-      cells_.emplace_back(call, direction);
-      if (packs) packed_.push_back(weights_of(call, direction, w, r, true));
+    const bp::Node node = last_node(call);
+    for (size_t direction = 0; direction < directions(node); ++direction) {
+      cells_.emplace_back(machine_of(call), node, direction);
     }
-    for (const size_t input : {kW, kR}) {
-      size_t uses = 0;
-      for (size_t i = 0; i < call.num_inputs(); ++i) uses += call.input(i) == call.input(input);
-      if (packs && uses == 1) call.packed(call.input(input));
-    }
+    call.num_nodes() == 1 ? pack_floats(call) : pack_codes(call);
   }
 
   Sizes specialize(bp::Call& call) const {
     // Enough rows to pay for reading the weights, and few enough for their gates to stay cached.
     constexpr size_t kBlockRows = 96;
-    const bp::Value x = call.input(kX);
-    const bp::Value r = call.input(kR);
+    const bp::Node node = last_node(call);
+    const bp::Value x = node.input(kX);
+    const bp::Value r = node.input(kR);
     if (x.size() == 0 || r.size() == 0) bp::refuse("the input or the state is empty");
-    const bool batch_first = call.get_int("layout") != 0;
+    const bool batch_first = node.get_int("layout") != 0;
     const auto size = [](bp::Value value, int axis) -> size_t { return value.dim(axis); };
     Sizes sizes{size(x, batch_first ? 1 : 0),
                 size(x, batch_first ? 0 : 1),
@@ -251,23 +238,30 @@ class Recurrent {
                 size(r, 1),
                 batch_first};
     sizes.block_steps = std::min(sizes.steps, ceil_div(kBlockRows, batch_first ? 1 : sizes.batch));
+    if (call.num_nodes() > 1) {
+      const Matrix rows = Matrix::dense(nullptr, DType::f32, sizes.block_steps * sizes.batch,
+                                        std::max(size(x, 2), sizes.hidden));
+      sizes.code_floats = round_up(rows_bytes(rows, Arithmetic::int16), kCacheLine) / sizeof(float);
+    }
     sizes.direction_floats = round_up(Pass::floats(sizes), 32);
     call.reserve_scratch(sizes.directions * sizes.direction_floats * sizeof(float));
     return sizes;
   }
 
   void run(bp::Call& call, const Sizes& sizes) const {
-    for (const int32_t length : call.input<int32_t>(kLengths)) {
+    for (const int64_t length : ints_in(last_node(call).input(kLengths))) {
       if (length < 0 || static_cast<size_t>(length) > sizes.steps) {
         bp::invalid("sequence length " + std::to_string(length) + " is outside [0, " +
                     std::to_string(sizes.steps) + "]");
       }
     }
     const auto run_direction = [&](size_t direction, size_t) {
-      const Weights weights = packed_.empty() ? weights_of(call, direction, call.input(kW).data(),
-                                                           call.input(kR).data(), false)
-                                              : packed_[direction];
-      Pass(call, sizes, cells_[direction], weights, direction).run();
+      const auto unpacked = [&] {
+        return float_weights(machine_of(call), call, direction, call.input(kW).data(),
+                             call.input(kR).data(), false);
+      };
+      if (packed_.empty()) return Pass(call, sizes, cells_[direction], unpacked(), direction).run();
+      Pass(call, sizes, cells_[direction], packed_[direction], direction).run();
     };
     // A thread for each direction never waits for the other. More threads share each product.
     if (sizes.directions == 2 && machine_of(call).workers() < 4) {
@@ -278,18 +272,54 @@ class Recurrent {
   }
 
  private:
-  static size_t directions(const bp::Call& call) {
-    return call.get_string("direction") == "bidirectional" ? 2 : 1;
+  static size_t directions(const bp::Node& node) {
+    return node.get_string("direction") == "bidirectional" ? 2 : 1;
+  }
+
+  void pack_floats(const bp::Call& call) {
+    const void* w = call.constant(call.input(kW));
+    const void* r = call.constant(call.input(kR));
+    if (w == nullptr || r == nullptr || call.input(kW).size() == 0) return;
+    for (size_t direction = 0; direction < cells_.size(); ++direction) {
+      packed_.push_back(float_weights(machine_of(call), call, direction, w, r, true));
+    }
+    for (const size_t input : {kW, kR}) Matcher(call).packed(call.input(input));
+  }
+
+  void pack_codes(const bp::Call& call) {
+    const Matcher matcher(call);
+    const Quantized w = coded_weights(matcher, last_node(call).input(kW)).value();
+    const Quantized r = coded_weights(matcher, last_node(call).input(kR)).value();
+    for (size_t direction = 0; direction < cells_.size(); ++direction) {
+      packed_.push_back(
+          {pack_coded_weights(call, w, direction), pack_coded_weights(call, r, direction), {}});
+    }
+    for (const bp::Value codes : {w.value, r.value}) matcher.packed(codes);
   }
 
   std::vector<Cell> cells_;
-  std::vector<Weights> packed_;  ///< Empty unless both W and R are constant.
+  std::vector<RecurrentWeights> packed_;  ///< Empty unless both W and R are constant.
 };
 
 }  // namespace
 
 void declare_recurrent(bp::Plugin& plugin) {
   for (const char* op : {"GRU", "LSTM", "RNN"}) plugin.op<Recurrent>(op, {DType::f32});
+}
+
+void group_recurrent(Matcher& matcher) {
+  constexpr int64_t kInt8Accuracy = 4;
+  // With a smaller state, rounding it at each step takes longer than the product saves.
+  constexpr int64_t kSmallestState = 32;
+  for (int32_t index = 0; index < matcher.num_nodes(); ++index) {
+    const bp::Node node = matcher.node(index);
+    if (matcher.is(index, "LSTM") && node.get_int("accuracy_level") == kInt8Accuracy &&
+        node.input(kR).dim(2) >= kSmallestState && coded_weights(matcher, node.input(kW)) &&
+        coded_weights(matcher, node.input(kR))) {
+      matcher.propose<Recurrent>(
+          {matcher.producer(node.input(kW)), matcher.producer(node.input(kR)), index});
+    }
+  }
 }
 
 }  // namespace backplane::cpu

@@ -155,6 +155,24 @@ def test_a_quantized_lstm_is_the_lstm_of_its_dequantized_weights(scales):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("scales", [(2,), (2, 160)])
+def test_a_larger_quantized_lstm_rounds_its_activations_as_the_peer_does(scales, dtype):
+    random = np.random.default_rng(0)
+    # The peer's products saturate with larger weights.
+    zero = np.full(scales, 0 if dtype == np.int8 else 60, dtype)
+    codes = [
+        (random.integers(-60, 60, (2, n, 160)) + zero.flat[0]).astype(dtype) for n in (WIDTH, 40)
+    ]
+    scale = random.uniform(0.002, 0.004, scales).astype("f")
+    operands = [X, *codes, floats(2, 320), *[None] * 4, scale, zero, scale, zero]
+    settings = {"hidden_size": 40, "direction": "bidirectional", "outputs": ["y", "h", "c"]}
+    model, inputs = single("com.microsoft::DynamicQuantizeLSTM", operands, **settings)
+    got = library.run(model, inputs, device="cpu")
+    for ours, theirs in zip(got, run_peer(model, inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize("opset", [11, 13])
 def test_quantized_softmax_follows_the_opset_that_it_names(opset):
     operands = [*A, scalar(1 / 256), scalar(0, np.uint8)]

@@ -42,6 +42,9 @@ are not finite. A kernel that ignores them is still right for ordinary values.
 | `nan_if_hidden` | A query whose keys are all hidden gives NaN, not zeros. |
 | `zero_if_nan` | A query whose weights would be NaN has weights of 0. |
 
+`LSTM` has one addition. With `accuracy_level` 4, a kernel may round the input and the hidden state to
+8 bits, as `DynamicQuantizeLinear` does, before it multiplies them.
+
 The importer turns `Constant`, `Scan`, `Scatter`, `SequenceMap` and `Upsample` into the ops below.
 Strings, complex numbers, image decoding and ONNX's other domains are not supported.
 `backplane ops DEVICE` lists what one device implements.

@@ -27,7 +27,7 @@ NOT_NUMERIC = {"ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormaliz
 CONTROL = {name for name in ROWS if re.search("^If$|^Loop$|^Optional|^Sequence|(To|From)Seq", name)}
 # The table takes these as well, where ONNX has not added them to an op yet.
 EXTRA_DTYPES = {"bf16", "f6e2m3", "f6e3m2", "i2", "u2"}
-ADDITIONS = ("product_mask?:", "nan_if_hidden?:", "zero_if_nan?:")
+ADDITIONS = ("product_mask?:", "nan_if_hidden?:", "zero_if_nan?:", "accuracy_level:")
 
 
 def our_dtypes(text: str) -> set[str]:

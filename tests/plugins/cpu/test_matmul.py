@@ -190,3 +190,28 @@ def test_bf16_precision_keeps_a_block_at_two_kernels():
     [narrow] = case.check(y, in_kernels=2, tolerance=BF16_TOLERANCE, precision="bf16")
     [exact] = case.check(y, in_kernels=2)
     assert np.abs(narrow - exact).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((5,), (5, 3)), ((2, 1, 13, 200), (3, 200, 70)), ((2, 200, 9), (9,)), ((3, 0), (0, 2))],
+)
+def test_products_in_f64(a, b):
+    case = Case()
+    y = case.op("MatMul", case.input(*a, dtype=np.float64), case.input(*b, dtype=np.float64))
+    case.check(y, tolerance=1e-13)
+
+
+def test_gemm_in_f64():
+    case = Case()
+    operands = (case.input(*shape, dtype=np.float64) for shape in ((30, 7), (19, 30), (7, 1)))
+    case.check(case.op("Gemm", *operands, transA=1, transB=1, alpha=0.5, beta=3.0), tolerance=1e-13)
+
+
+@pytest.mark.parametrize("rows", [1, 37])
+def test_onednn_multiplies_any_number_of_rows(rows):
+    case = Case()
+    y = case.op("MatMul", case.feed(case.data((rows, 70)), varying=1), case.weight(70, 33))
+    y = case.op("Add", case.weight(33), y)
+    y = case.op("Gemm", y, case.weight(9, 33), case.weight(9), transB=1)
+    case.check(case.op("Relu", y), in_kernels=3, **{"cpu.library": "onednn"})

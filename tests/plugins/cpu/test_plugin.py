@@ -23,7 +23,7 @@ def test_whole_models_are_right_with_each_instruction_set(name):
 
 def test_a_limit_on_the_instructions_takes_bf16_products_away():
     rows = cli.backplane_json("ops", "cpu", "--set", "cpu.isa=avx2")["ops"]
-    assert [row["dtypes"][0] for row in rows if row["op"] == "MatMul"] == [["f32"]]
+    assert [row["dtypes"][0] for row in rows if row["op"] == "MatMul"] == [["f32"], ["f64"]]
 
 
 def test_an_unknown_instruction_set_is_named():
@@ -33,10 +33,10 @@ def test_an_unknown_instruction_set_is_named():
 
 def test_an_unknown_library_is_named():
     result = cli.backplane("ops", "cpu", "--set", "cpu.library=mkl", expect=1)
-    assert "cpu.library must be auto or onednn, not 'mkl'" in result.stderr
+    assert "cpu.library must be auto, onednn or own, not 'mkl'" in result.stderr
 
 
-@pytest.mark.parametrize("choice", ["auto", "onednn"])
+@pytest.mark.parametrize("choice", ["auto", "onednn", "own"])
 def test_onednn_is_loaded_only_when_asked_for(tmp_path, choice):
     c = Case()
     y = c.op("Conv", c.input(1, 4, 5, 5), c.input(4, 2, 3, 3), group=2)

@@ -23,16 +23,24 @@ inline Strided permuted(const Shape& shape, const Shape& order) {
   return result;
 }
 
+/// The elements of an i32 or i64 value that is read on the host. Empty if it was left out.
+inline Shape ints_in(Value value) {
+  if (!value || value.size() == 0) return {};
+  if (value.dtype() == DType::i32)
+    return {value.data<int32_t>(), value.data<int32_t>() + value.size()};
+  return {value.data<int64_t>(), value.data<int64_t>() + value.size()};
+}
+
 /// From `specialize` on: what a Transpose, Expand, Slice or Tile reads of input 0, in the order of
 /// its dense output. Tile's shape has two axes for each of the output's.
-inline Strided strided_source(const Call& call) {
-  const Shape x = shape_of(call.input(0));
-  const Shape y = shape_of(call.output(0));
-  if (call.output(0).size() == 0) return {y, Shape(y.size())};
-  if (call.op() == "Transpose") return permuted(x, call.get_ints("perm").to_vector());
-  if (call.op() == "Expand") return {y, broadcast_strides(x, y.size())};
+inline Strided strided_source(const Node& node) {
+  const Shape x = shape_of(node.input(0));
+  const Shape y = shape_of(node.output(0));
+  if (node.output(0).size() == 0) return {y, Shape(y.size())};
+  if (node.op() == "Transpose") return permuted(x, node.get_ints("perm").to_vector());
+  if (node.op() == "Expand") return {y, broadcast_strides(x, y.size())};
   Strided source{y, dense_strides(x)};
-  if (call.op() == "Tile") {
+  if (node.op() == "Tile") {
     const Shape dense = std::exchange(source, {}).strides;
     for (size_t axis = 0; axis < x.size(); ++axis) {
       source.shape.insert(source.shape.end(), {y[axis] / x[axis], x[axis]});
@@ -40,10 +48,10 @@ inline Strided strided_source(const Call& call) {
     }
     return source;
   }
-  if (call.op() != "Slice") refuse(std::string(call.op()) + " is not a strided copy");
-  const Shape starts = call.input_ints(1);
-  const Shape axes = call.input_ints(3);
-  const Shape steps = call.input_ints(4);
+  if (node.op() != "Slice") refuse(std::string(node.op()) + " is not a strided copy");
+  const Shape starts = ints_in(node.input(1));
+  const Shape axes = ints_in(node.input(3));
+  const Shape steps = ints_in(node.input(4));
   for (size_t i = 0; i < starts.size(); ++i) {
     const size_t axis = axes.empty() ? i : from_front(axes[i], x.size());
     const int64_t start = std::clamp<int64_t>(from_front(starts[i], x[axis]), 0, x[axis] - 1);
