@@ -12,6 +12,7 @@ enum Input : size_t { kX, kW, kR, kBias, kLengths, kHidden, kMemory, kPeepholes 
 
 /// Threads that share a step must also pass its state and gates between their caches.
 constexpr size_t kProductsWorthSharing = size_t{1} << 17;
+constexpr size_t kBandColumns = 2 * kMaxPanel;
 
 struct Sizes {
   size_t steps;
@@ -20,6 +21,7 @@ struct Sizes {
   size_t hidden;
   size_t width;  ///< Of all the gates.
   bool batch_first;
+  bool thread_each = false;     ///< Whether each direction runs on one thread of its own.
   size_t block_steps = 0;       ///< Those whose inputs are multiplied at once.
   size_t direction_floats = 0;  ///< Of scratch memory.
   size_t code_floats = 0;       ///< The part of that for rows as codes.
@@ -61,7 +63,7 @@ class Pass {
            ((2 + (sizes.block_steps * sizes.batch)) * sizes.width);
   }
 
-  void run() const {
+  void run() {
     read_bias();
     read_state(kHidden, hidden_);
     read_state(kMemory, memory_);
@@ -74,6 +76,7 @@ class Pass {
       multiply_inputs(first, count, codes);
       for (size_t i = 0; i < count; ++i) {
         const size_t own = backwards ? count - 1 - i : i;
+        turned_ = !turned_;
         advance(first + own, gates_ + (own * sizes_.batch * sizes_.width));
       }
     }
@@ -133,8 +136,29 @@ class Pass {
     if (bias == nullptr) product.epilogue.residual = y;
     const Rows rows = to_rows(machine_, {a, DType::f32, count, b.panels.depth, a_stride, 1},
                               b.panels.arithmetic(), codes_, codes.scale, codes.zero_point);
-    const bool small = count * b.panels.steps() * b.panels.columns < kProductsWorthSharing;
-    (small ? multiply_here : multiply)(machine_, rows, {&product, 1});
+    const bool alone =
+        sizes_.thread_each || count * b.panels.steps() * b.panels.columns < kProductsWorthSharing;
+    if (count > kTileRows || b.panels.expands()) {
+      return (alone ? multiply_here : multiply)(machine_, rows, {&product, 1});
+    }
+    const size_t bands = ceil_div(b.panels.columns, kBandColumns);
+    machine_.parallel_ranges(bands, alone ? bands : 1, [&](size_t first, size_t last, size_t) {
+      for (size_t i = first; i < last; ++i) {
+        multiply_band(rows, product, (turned_ ? first + last - 1 - i : i) * kBandColumns);
+      }
+    });
+  }
+
+  void multiply_band(const Rows& rows, Product product, size_t column) const {
+    const size_t width = tile_kernels(machine_).panel;
+    const Panels band = product.b->some(column / width, (column + kBandColumns) / width, width);
+    Epilogue& epilogue = product.epilogue;
+    product.b = &band;
+    epilogue.y = static_cast<float*>(epilogue.y) + column;
+    if (epilogue.residual != nullptr) epilogue.residual = epilogue.y;
+    if (epilogue.bias != nullptr) epilogue.bias += column;
+    if (epilogue.scales != nullptr) epilogue.scales += column;
+    multiply_here(machine_, rows, {&product, 1});
   }
 
   /// Leaves the gates as [step][sequence][gate].
@@ -206,6 +230,8 @@ class Pass {
   float* bias_;
   float* gates_;
   bool resets_late_;
+  /// Every other step reads the weights from their end, where the cache still has them.
+  bool turned_ = false;
 };
 
 class Recurrent {
@@ -237,6 +263,8 @@ class Recurrent {
                 size(r, 2),
                 size(r, 1),
                 batch_first};
+    // A thread for each direction never waits for the other. More threads share each product.
+    sizes.thread_each = sizes.directions == 2 && machine_of(call).workers() < 4;
     sizes.block_steps = std::min(sizes.steps, ceil_div(kBlockRows, batch_first ? 1 : sizes.batch));
     if (call.num_nodes() > 1) {
       const Matrix rows = Matrix::dense(nullptr, DType::f32, sizes.block_steps * sizes.batch,
@@ -263,10 +291,7 @@ class Recurrent {
       if (packed_.empty()) return Pass(call, sizes, cells_[direction], unpacked(), direction).run();
       Pass(call, sizes, cells_[direction], packed_[direction], direction).run();
     };
-    // A thread for each direction never waits for the other. More threads share each product.
-    if (sizes.directions == 2 && machine_of(call).workers() < 4) {
-      return call.parallel_for(sizes.directions, run_direction);
-    }
+    if (sizes.thread_each) return call.parallel_for(sizes.directions, run_direction);
     for (size_t direction = 0; direction < sizes.directions; ++direction)
       run_direction(direction, 0);
   }
