@@ -189,7 +189,7 @@ class CommandLine {
            "Devices in order, such as cuda:1,cpu (default: auto)");
     command_->add_flag("--strict", arguments_.strict, "Fail instead of rerouting a node");
     option("--precision", "MODE", arguments_.precision, "exact (default), bf16, f16, tf32 or int8")
-        ->check(CLI::IsMember({"exact", "bf16", "f16", "tf32"}).description(""));
+        ->check(CLI::IsMember({"exact", "bf16", "f16", "tf32", "int8"}).description(""));
     cache_flag();
     runtime_flags();
   }

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from onnx import helper
-from support import graphs, library
-from support.model_text import noise, parse
+from support import cli, graphs, library
+from support.model_text import noise, parse, save
 
 PARTS = "MatMul,MatMulInteger,ReduceMax,ReduceMin,ReduceSum,Relu,Neg,Max,Round,Clip,Cast"
 PARTS += ",Add,Sub,Mul,Div,Gemm"
@@ -122,6 +122,13 @@ def test_a_device_without_an_int8_product_keeps_the_work_and_says_so():
     np.testing.assert_allclose(y, x @ W, atol=1e-4)
     assert nodes["y"]["device"] == "sim:0"
     assert notes == ["precision=int8 has no effect: sim:0 has no int8 matrix product"]
+
+
+def test_the_command_line_takes_it(tmp_path):
+    file = save(tmp_path, LINEAR, w=W)
+    (node,) = cli.backplane_json("plan", file, "--device", "cpu", "--precision", "int8")["nodes"]
+    assert node["ran_as"] == "RowQuantizedMatMul"
+    cli.backplane("compare", file, "--device", "cpu", "--precision", "int8")
 
 
 def test_a_product_in_a_branch_is_quantised_too():
