@@ -8,6 +8,9 @@ find_package(hwy 1.4 CONFIG REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 backplane_plugin(cpu ${sources})
 target_include_directories(backplane_cpu PRIVATE .)
+# Its plain loops are for the compiler to vectorise.
+set_source_files_properties(elementwise/scalar_loops.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 target_link_libraries(backplane_cpu PRIVATE ${CMAKE_DL_LIBS})
 # oneDNN is not linked: base/onednn.cpp loads it when a kernel first needs it.
 target_include_directories(backplane_cpu SYSTEM PRIVATE

@@ -23,6 +23,8 @@ void declare_rearrangements(bp::Plugin& plugin);
 void declare_parts(bp::Plugin& plugin);
 void group_quantized_moves(Matcher& matcher);
 void declare_gathers(bp::Plugin& plugin);
+void declare_scatters(bp::Plugin& plugin);
+void declare_roi_align(bp::Plugin& plugin);
 void declare_resize(bp::Plugin& plugin);
 void declare_grid_sample(bp::Plugin& plugin);
 

@@ -16,6 +16,8 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
   declare_rearrangements(plugin);
   declare_parts(plugin);
   declare_gathers(plugin);
+  declare_scatters(plugin);
+  declare_roi_align(plugin);
   declare_resize(plugin);
   declare_grid_sample(plugin);
   declare_reductions(plugin);

@@ -175,7 +175,7 @@ void declare_elementwise(bp::Plugin& plugin, const Machine& machine) {
            "Round", "Sin", "Softplus", "Sqrt", "Tanh"},
           f32);
   declare({"Abs", "Neg", "Sign"}, f32 | integers);
-  declare({"Mod"}, integers);
+  declare({"BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mod"}, integers);
   plugin.op("Clip", {DType::i32}, clip_integers<int32_t>).overwrites(0);
   plugin.op("Clip", {DType::i64}, clip_integers<int64_t>).overwrites(0);
   declare({"And", "Not", "Or", "Xor"}, flags);
@@ -193,9 +193,13 @@ void declare_elementwise(bp::Plugin& plugin, const Machine& machine) {
   plugin.op<Elementwise>("Sum", f32);
   plugin.op<Elementwise>("Pow", f32).types(f32).overwrites(0);
   plugin.op<Elementwise>("Where", f32 | integers | bytes | flags).overwrites(1).overwrites(2);
+  declare({"Add", "Div", "Exp", "Mul", "Sqrt", "Sub"}, {DType::f64});
 
   const bp::DTypes all = f32 | integers | bytes | flags | bp::DTypes{DType::f16, DType::bf16};
   plugin.op<Elementwise>("Cast", all).types(all);
+  // Not to or from 16 bits, which would round twice on the way through f32.
+  const bp::DTypes wide = f32 | integers | bp::DTypes{DType::f64};
+  plugin.op<Elementwise>("Cast", wide).types(wide);
   plugin.op<Elementwise>("QuantizeLinear", f32).types(f32).types(bytes);
   plugin.op<Elementwise>("DequantizeLinear", bytes | bp::DTypes{DType::i32}).types(f32).types(f32);
   plugin.op("DynamicQuantizeLinear", f32, dynamic_quantize);

@@ -23,11 +23,17 @@ auto read(const void* data, size_t i) {
 template <class T, class Function>
 void binary(const LoopArgs& args) {
   const auto [a, b, unused] = args.inputs;
-  const size_t a_step = args.steps[0];
-  const size_t b_step = args.steps[1];
+  const size_t count = args.count;
   auto* y = static_cast<decltype(Function()(read<T>(a, 0), read<T>(b, 0)))*>(args.output);
-  for (size_t i = 0, count = args.count; i < count; ++i) {
-    y[i] = Function()(read<T>(a, i * a_step), read<T>(b, i * b_step));
+  if (args.steps[1] == 0) {
+    const auto second = read<T>(b, 0);
+    if (args.steps[0] == 0) return void(std::fill_n(y, count, Function()(read<T>(a, 0), second)));
+    for (size_t i = 0; i < count; ++i) y[i] = Function()(read<T>(a, i), second);
+  } else if (args.steps[0] == 0) {
+    const auto first = read<T>(a, 0);
+    for (size_t i = 0; i < count; ++i) y[i] = Function()(first, read<T>(b, i));
+  } else {
+    for (size_t i = 0; i < count; ++i) y[i] = Function()(read<T>(a, i), read<T>(b, i));
   }
 }
 
@@ -62,14 +68,18 @@ constexpr auto kModulo = []<class T>(T a, T b) -> T {
 constexpr auto kSign = []<class T>(T x) -> T { return x > 0 ? 1 : x < 0 ? -1 : x; };
 constexpr auto kMax = [](auto a, auto b) { return a < b ? b : a; };
 constexpr auto kMin = [](auto a, auto b) { return b < a ? b : a; };
-constexpr auto kIsNaN = [](float x) { return std::isnan(x); };
+constexpr auto kAnd = [](bool a, bool b) -> bool { return (int{a} & int{b}) != 0; };
+constexpr auto kOr = [](bool a, bool b) -> bool { return (int{a} | int{b}) != 0; };
+constexpr auto kRoot = [](double x) { return std::sqrt(x); };
+constexpr auto kExp = [](double x) { return std::exp(x); };
+constexpr auto kIsNaN = [](auto x) { return std::isnan(x); };
 
 /// A float is first saturated to i64, with NaN as 0. Integers wrap.
 template <class To>
 struct Cast {
   template <class From>
   To operator()(From x) const {
-    if constexpr (std::is_same_v<From, float> && std::is_integral_v<To> &&
+    if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                   !std::is_same_v<To, bool>) {
       using Limits = std::numeric_limits<int64_t>;
       if (std::fabs(x) < 0x1p63F) return static_cast<To>(static_cast<int64_t>(x));
@@ -97,6 +107,7 @@ template <class T>
 Loop cast_to(DType to) {
   switch (to) {
     case DType::f32: return unary<T, Cast<float>>;
+    case DType::f64: return unary<T, Cast<double>>;
     case DType::i64: return unary<T, Cast<int64_t>>;
     case DType::i32: return unary<T, Cast<int32_t>>;
     case DType::i8:
@@ -126,13 +137,23 @@ Loop number_loop(std::string_view op, DType to) {
     if (op == "Min") return binary<T, decltype(kMin)>;
     if (op == "Neg") return unary<T, decltype(kNegate)>;
     if (op == "Abs") return unary<T, decltype(kAbs)>;
+    if (op == "BitwiseAnd") return binary<T, std::bit_and<T>>;
+    if (op == "BitwiseOr") return binary<T, std::bit_or<T>>;
+    if (op == "BitwiseXor") return binary<T, std::bit_xor<T>>;
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (op == "Add") return binary<T, std::plus<>>;
+    if (op == "Sub") return binary<T, std::minus<>>;
+    if (op == "Mul") return binary<T, std::multiplies<>>;
+    if (op == "Div") return binary<T, std::divides<>>;
+    if (op == "Sqrt") return unary<T, decltype(kRoot)>;
+    if (op == "Exp") return unary<T, decltype(kExp)>;
   }
-  return op == "IsNaN" ? unary<float, decltype(kIsNaN)> : nullptr;
+  return op == "IsNaN" ? unary<T, decltype(kIsNaN)> : nullptr;
 }
 
 Loop bool_loop(std::string_view op, DType to) {
-  if (op == "And") return binary<Flag, std::logical_and<>>;
-  if (op == "Or") return binary<Flag, std::logical_or<>>;
+  if (op == "And") return binary<Flag, decltype(kAnd)>;
+  if (op == "Or") return binary<Flag, decltype(kOr)>;
   if (op == "Xor") return binary<Flag, std::not_equal_to<>>;
   if (op == "Equal") return binary<Flag, std::equal_to<>>;
   if (op == "Cast") return cast_to<Flag>(to);
@@ -154,6 +175,7 @@ Loop scalar_loop(std::string_view op, DType from, DType to) {
   if (op == "Where") return where_loop(bp::bits(to));
   switch (from) {
     case DType::f32: return number_loop<float>(op, to);
+    case DType::f64: return number_loop<double>(op, to);
     case DType::i32: return number_loop<int32_t>(op, to);
     case DType::i64: return number_loop<int64_t>(op, to);
     case DType::u8: return op == "Cast" ? cast_to<uint8_t>(to) : nullptr;

@@ -8,9 +8,15 @@ constexpr size_t kBlock = 32;
 
 using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
 
+/// Reads kIn rows of four and writes kOut, in order. A missing fourth row is read as the third.
+template <int kIn = 4, int kOut = 4>
 void transpose_quads(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride) {
-  const auto row = [=](int i) { return *reinterpret_cast<const Quad*>(from + (i * from_stride)); };
-  const auto put = [=](int i, Quad x) { *reinterpret_cast<Quad*>(to + (i * to_stride)) = x; };
+  const auto row = [=](int i) {
+    return *reinterpret_cast<const Quad*>(from + (std::min(i, kIn - 1) * from_stride));
+  };
+  const auto put = [=](int i, Quad x) {
+    if (i < kOut) *reinterpret_cast<Quad*>(to + (i * to_stride)) = x;
+  };
   const Quad low01 = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
   const Quad high01 = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
   const Quad low23 = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
@@ -33,6 +39,13 @@ void transpose_block(const T* from, int64_t from_stride, T* to, int64_t to_strid
   int64_t whole_rows = 0;
   int64_t whole_columns = 0;
   if constexpr (sizeof(T) == 4) {
+    // Pixels of three colours: each quad runs one element into the next pixel, so the last is left.
+    for (; columns == 3 && to_stride == 3 && rows > 4; rows -= 4, from += 4, to += 12) {
+      transpose_quads<3, 4>(from, from_stride, to, 3);
+    }
+    for (; rows == 3 && from_stride == 3 && columns > 4; columns -= 4, from += 12, to += 4) {
+      transpose_quads<4, 3>(from, 3, to, to_stride);
+    }
     whole_rows = rows / 4 * 4;
     whole_columns = columns / 4 * 4;
     for (int64_t row = 0; row < whole_rows; row += 4) {

@@ -247,15 +247,30 @@ void add_up(const bp::Call& call) {
   const bool reverse = call.get_int("reverse") != 0;
   const T* x = call.input(0).data<T>();
   T* y = call.output(0).data<T>();
-  for (size_t line = 0; line < split.lines(); ++line) {
-    const size_t start = split.start(line);
-    Wide total = 0;
-    for (size_t i = 0; i < split.length; ++i) {
-      const size_t at = start + ((reverse ? split.length - 1 - i : i) * split.inner);
-      const Wide before = std::exchange(total, total + static_cast<Wide>(x[at]));
-      y[at] = static_cast<T>(exclusive ? before : total);
+  // Adjacent lines go together, so that memory is read in order.
+  constexpr size_t kBand = 64;
+  const size_t bands = ceil_div(split.inner, kBand);
+  const auto add_bands = [&](size_t item, size_t end, size_t) {
+    for (; item < end; ++item) {
+      const size_t first = item % bands * kBand;
+      const size_t count = std::min(kBand, split.inner - first);
+      const size_t start = split.start((item / bands * split.inner) + first);
+      const auto add_lines = [&](auto lines) {
+        Wide totals[kBand];
+        std::fill_n(totals, size_t{lines}, Wide{0});
+        for (size_t i = 0; i < split.length; ++i) {
+          const size_t at = start + ((reverse ? split.length - 1 - i : i) * split.inner);
+          for (size_t j = 0; j < lines; ++j) {
+            const Wide before = std::exchange(totals[j], totals[j] + static_cast<Wide>(x[at + j]));
+            y[at + j] = static_cast<T>(exclusive ? before : totals[j]);
+          }
+        }
+      };
+      count == 1 ? add_lines(std::integral_constant<size_t, 1>()) : add_lines(count);
     }
-  }
+  };
+  machine_of(call).parallel_ranges(
+      split.outer * bands, grain_for(split.length * std::min(kBand, split.inner)), add_bands);
 }
 
 void cumulative_sum(bp::Call& call) {

@@ -80,3 +80,23 @@ def test_top_k_puts_nan_above_all_and_keeps_ties_in_order(largest: int) -> None:
     x = c.feed(np.array([0, -np.inf, -0.0, np.nan, 2, 0, -1, 2], np.float32))
     _, indices = c.check(*c.node("TopK", 2, x, c.store([5]), largest=largest))
     assert indices.tolist() == ([3, 4, 7, 0, 2] if largest else [1, 6, 0, 2, 5])
+
+
+@pytest.mark.parametrize("perm", [[0, 2, 3, 1], [0, 3, 1, 2]])
+@pytest.mark.parametrize("size", [1, 4, 5, 37])
+def test_three_colours_are_transposed(perm, size):
+    c = Case()
+    shape = (2, 3, 11, size) if perm[1] == 2 else (2, 11, size, 3)
+    c.check(c.op("Transpose", c.input(*shape), perm=perm))
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("mode", ["half_pixel", "output_half_pixel"])
+def test_regions_are_averaged(mode, ratio):
+    c = Case()
+    boxes = c.random.uniform(-8, 50, (40, 4)).astype(np.float32)
+    operands = c.input(2, 7, 15, 21), c.feed(boxes), c.feed(c.random.integers(0, 2, 40))
+    settings = {"coordinate_transformation_mode": mode, "sampling_ratio": ratio}
+    c.check(
+        c.op("RoiAlign", *operands, output_height=3, output_width=4, spatial_scale=0.5, **settings)
+    )
