@@ -46,7 +46,13 @@ Depthwise::Depthwise(const Machine& machine, const Filter& filter)
   }
 }
 
+bool Depthwise::stays_coded(const Window& window) const {
+  return width_of(filter_.x_dtype) == 1 && width_of(filter_.y_dtype) == 1 &&
+         conv_loops(machine_).reads_codes(window);
+}
+
 size_t Depthwise::worker_floats(const Window& window) const {
+  if (stays_coded(window)) return 0;
   const size_t spare = filter_.y_dtype == DType::f32 ? 0 : piece_of(window) * window.channels;
   return staged_floats(window, filter_.x_dtype) + round_up(spare, kCacheLine / sizeof(float));
 }
@@ -61,16 +67,18 @@ void Depthwise::run_line(const Window& window, const ImageRows& x, size_t line, 
   const Activation& activation = filter_.activation;
   const bool coded = width_of(dtype) == 1;
   const bool clips = activation.kind == Activation::Kind::clip && !coded;
-  float* sums = dtype == DType::f32 ? static_cast<float*>(y) : spare;
+  void* sums = dtype == DType::f32 || x.dtype != DType::f32 ? y : spare;
   conv_loops(machine_).depthwise(
       {&window, x, weights_.data(), filter_.bias.data(),
        clips ? Bounds{activation.alpha, activation.beta} : Bounds{-HUGE_VALF, HUGE_VALF},
-       static_cast<int64_t>(line), static_cast<int64_t>(first), static_cast<int64_t>(last), sums});
+       static_cast<int64_t>(line), static_cast<int64_t>(first), static_cast<int64_t>(last), sums,
+       &filter_.requantization});
+  if (x.dtype != DType::f32) return;
   const size_t count = (last - first) * window.channels;
   if (activation.kind > Activation::Kind::clip) {
     vector_loop(machine_, "Activation")({{sums}, {1}, sums, count, activation});
   }
-  if (coded) return conv_loops(machine_).round_to_codes(filter_.requantization, sums, y, count);
+  if (coded) return conv_loops(machine_).round_to_codes(filter_.requantization, spare, y, count);
   if (dtype == DType::i32) scalar_loop("Cast", DType::f32, dtype)({{sums}, {1}, y, count, {}});
   if (dtype == DType::bf16) convert(machine_, sums, DType::f32, y, dtype, count);
 }
@@ -98,7 +106,9 @@ void Depthwise::run_places(const Window& window, const Operands& operands, size_
   const WindowAxis& height = window.height();
   const WindowAxis& width = window.width();
   const size_t pixel_bytes = window.channels * width_of(filter_.y_dtype);
-  float* const spare = scratch + staged_floats(window, filter_.x_dtype);
+  const bool in_place = widen_ == nullptr || stays_coded(window);
+  const size_t row_bytes = width.in * window.channels * width_of(filter_.x_dtype);
+  float* const spare = scratch + (in_place ? 0 : staged_floats(window, filter_.x_dtype));
   // Rows count through the whole batch.
   for (int64_t staged = 0, count = 0; place < end; place += count) {
     const int64_t line = place / width.out % height.out;
@@ -107,9 +117,9 @@ void Depthwise::run_places(const Window& window, const Operands& operands, size_
     count =
         std::min<size_t>({piece_of(window), static_cast<size_t>(width.out - first), end - place});
     ImageRows rows{scratch, ring_rows(window)};
-    if (widen_ == nullptr) {
-      rows = {static_cast<const float*>(operands.x) + (top * width.in * window.channels),
-              static_cast<size_t>(height.in)};
+    if (in_place) {
+      rows = {static_cast<const char*>(operands.x) + (top * row_bytes),
+              static_cast<size_t>(height.in), filter_.x_dtype, operands.zero_point};
     } else {
       // A row that only one line reads is widened a piece at a time.
       const bool shared = height.kernel > 1;

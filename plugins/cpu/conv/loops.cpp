@@ -19,7 +19,7 @@ constexpr int64_t kMostRows = 16;
 
 /// The rows of the image and of the weights that meet in a line, or as many as fit.
 struct RowPairs {
-  const float* pixels[kMostRows];
+  const void* pixels[kMostRows];
   const float* weights[kMostRows];
   int64_t count = 0;
   bool continues = false;  ///< Whether earlier rows have left their sums in y.
@@ -44,7 +44,7 @@ void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, WindowAxi
       sums[p] = load(rows.continues ? y + (p * channels) + i : line.bias + i, lanes);
     }
     for (int64_t row = 0; row < count; ++row) {
-      const float* pixel = rows.pixels[row] + start + i;
+      const float* pixel = static_cast<const float*>(rows.pixels[row]) + start + i;
       const float* weight = rows.weights[row] + (taps.first * channels) + i;
       for (int64_t tap = taps.first; tap < taps.last; ++tap) {
         const Floats factor = load(weight, lanes);
@@ -65,13 +65,15 @@ void depthwise_places(const DepthwiseLine& line, const RowPairs& rows, WindowAxi
 
 /// For the common windows: each pixel is loaded once for all the places of a block that read it.
 /// There must be a whole vector of channels, since the last one overlaps the one before.
-template <int64_t kKernel, int64_t kStride>
+template <class T, int64_t kKernel, int64_t kStride>
 void depthwise_blocks(const DepthwiseLine& line, const RowPairs& rows) {
   constexpr int64_t kPlaces = kDepthwisePlaces;
   constexpr int64_t kPixels = ((kPlaces - 1) * kStride) + kKernel;
   const int64_t channels = line.window->channels;
   const WindowAxis slide = line.window->width();
   const Bounds bounds = rows.bounds;
+  const Requantization how = *line.requantization;
+  const Floats zero = splat(static_cast<float>(line.x.zero_point));
   for (int64_t place = line.first; place < line.last; place += kPlaces) {
     const int64_t start = slide.start(place);
     const int64_t places = line.last - place;
@@ -90,12 +92,12 @@ void depthwise_blocks(const DepthwiseLine& line, const RowPairs& rows) {
         for (int64_t tap = 0; tap < kKernel; ++tap) {
           weights[tap] = load(rows.weights[row] + (tap * channels) + i);
         }
-        const float* const pixels = rows.pixels[row];
+        const auto* const pixels = static_cast<const T*>(rows.pixels[row]);
         int64_t at = (start * channels) + i;
         HWY_UNROLL(17)
         for (int64_t x = 0; x < kPixels; ++x, at += channels) {
           if (HWY_UNLIKELY((inside & (1U << x)) == 0)) continue;
-          const Floats pixel = load(pixels + at);
+          const Floats pixel = sizeof(T) == 1 ? load(pixels + at) - zero : load(pixels + at);
           HWY_UNROLL(7)
           for (int64_t p = 0; p < kPlaces; ++p) {
             const int64_t tap = x - (p * kStride);
@@ -103,31 +105,51 @@ void depthwise_blocks(const DepthwiseLine& line, const RowPairs& rows) {
           }
         }
       }
-      float* const y = line.y + ((place - line.first) * channels) + i;
+      T* const y = static_cast<T*>(line.y) + ((place - line.first) * channels) + i;
       HWY_UNROLL(7)
       for (int64_t p = 0; p < kPlaces; ++p) {
-        if (p < places) store(clip(sums[p], bounds.low, bounds.high), y + (p * channels));
+        if (p >= places) continue;
+        if constexpr (sizeof(T) == 1) {
+          store_codes(how, sums[p], reinterpret_cast<uint8_t*>(y) + (p * channels), kLanes);
+        } else {
+          store(clip(sums[p], bounds.low, bounds.high), y + (p * channels));
+        }
       }
     }
   }
 }
 
+using Blocks = void (*)(const DepthwiseLine&, const RowPairs&);
+
+/// Null for any other window.
+template <class T>
+Blocks blocks_for(const Window& window) {
+  const WindowAxis& slide = window.width();
+  if (slide.dilation != 1 || window.channels < kLanes) return nullptr;
+  if (slide.kernel == 3 && slide.stride == 1) return depthwise_blocks<T, 3, 1>;
+  if (slide.kernel == 3 && slide.stride == 2) return depthwise_blocks<T, 3, 2>;
+  if (slide.kernel == 5 && slide.stride == 1) return depthwise_blocks<T, 5, 1>;
+  if (slide.kernel == 5 && slide.stride == 2) return depthwise_blocks<T, 5, 2>;
+  return slide.kernel == 7 && slide.stride == 1 ? depthwise_blocks<T, 7, 1> : nullptr;
+}
+
+bool reads_codes(const Window& window) {
+  return blocks_for<float>(window) != nullptr && window.height().kernel <= kMostRows;
+}
+
 void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
   const WindowAxis& slide = line.window->width();
-  if (slide.dilation == 1 && line.window->channels >= kLanes && !rows.continues) {
-    if (slide.kernel == 3 && slide.stride == 1) return depthwise_blocks<3, 1>(line, rows);
-    if (slide.kernel == 3 && slide.stride == 2) return depthwise_blocks<3, 2>(line, rows);
-    if (slide.kernel == 5 && slide.stride == 1) return depthwise_blocks<5, 1>(line, rows);
-    if (slide.kernel == 5 && slide.stride == 2) return depthwise_blocks<5, 2>(line, rows);
-    if (slide.kernel == 7 && slide.stride == 1) return depthwise_blocks<7, 1>(line, rows);
-  }
+  const Blocks blocks = (line.x.dtype == DType::u8   ? blocks_for<uint8_t>
+                         : line.x.dtype == DType::i8 ? blocks_for<int8_t>
+                                                     : blocks_for<float>)(*line.window);
+  if (blocks != nullptr && !rows.continues) return blocks(line, rows);
   for (int64_t place = line.first; place < line.last;) {
     const WindowAxis::Taps taps = slide.taps(place);
     const auto fit = [&](int64_t places) {
       return taps.start >= 0 && place + places <= line.last &&
              taps.start + ((places - 1) * slide.stride) + slide.span() <= slide.in;
     };
-    float* y = line.y + ((place - line.first) * line.window->channels);
+    float* y = static_cast<float*>(line.y) + ((place - line.first) * line.window->channels);
     const int64_t places = fit(6) ? 6 : fit(3) ? 3 : 1;
     (places == 6   ? depthwise_places<6>
      : places == 3 ? depthwise_places<3>
@@ -139,12 +161,13 @@ void depthwise_rows(const DepthwiseLine& line, const RowPairs& rows) {
 void depthwise(const DepthwiseLine& line) {
   const Window& window = *line.window;
   const WindowAxis::Taps taps = window.height().taps(line.row);
+  const size_t row_bytes = window.width().in * window.channels * width_of(line.x.dtype);
   RowPairs rows;
   int64_t tap = taps.first;
   do {
     for (rows.count = 0; rows.count < kMostRows && tap < taps.last; ++rows.count, ++tap) {
       const size_t row = (taps.start + (tap * window.height().dilation)) % line.x.ring;
-      rows.pixels[rows.count] = line.x.data + (row * window.width().in * window.channels);
+      rows.pixels[rows.count] = static_cast<const char*>(line.x.data) + (row * row_bytes);
       rows.weights[rows.count] = line.weights + (tap * window.width().kernel * window.channels);
     }
     rows.bounds = tap == taps.last ? line.bounds : Bounds{-HUGE_VALF, HUGE_VALF};
@@ -272,8 +295,8 @@ void recode(const void* x, DType dtype, void* y, size_t width, size_t count) {
 }
 
 const ConvLoops& conv_loops() {
-  static constexpr ConvLoops kLoops = {add_channel_products, depthwise, requantize, round_to_codes,
-                                       recode};
+  static constexpr ConvLoops kLoops = {add_channel_products, depthwise,      reads_codes,
+                                       requantize,           round_to_codes, recode};
   return kLoops;
 }
 

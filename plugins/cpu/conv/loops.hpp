@@ -24,8 +24,10 @@ struct Requantization {
 
 /// The rows of one image. Row `i` is at `i % ring`, so that a few rows can stand in for them all.
 struct ImageRows {
-  const float* data;
+  const void* data;
   size_t ring;
+  DType dtype = DType::f32;  ///< Or codes, for a window that ConvLoops::reads_codes.
+  int32_t zero_point = 0;
 };
 
 /// Computed at once: 16 registers hold this many sums, and a row of the widest common window.
@@ -41,7 +43,8 @@ struct DepthwiseLine {
   int64_t row;
   int64_t first;
   int64_t last;
-  float* y;  ///< For the place `first`.
+  void* y;  ///< For the place `first`. It gets floats from floats, and codes from codes.
+  const Requantization* requantization;
 };
 
 /// sums[place][channel] += x[place][term][channel] * weights[term][channel], for every term.
@@ -59,6 +62,7 @@ struct ChannelProducts {
 struct ConvLoops {
   void (*add_channel_products)(const ChannelProducts& products);
   void (*depthwise)(const DepthwiseLine& line);
+  bool (*reads_codes)(const Window& window);
   /// For an epilogue with bytes as its result and residual, and a Requantization as its context.
   Finish requantize;
   /// Rounds floats to codes, without a residual.

@@ -109,6 +109,8 @@ class Depthwise final : public Method {
                 void* y, float* spare) const;
 
  private:
+  /// Whether codes go in and out of the loop itself, with no floats in memory.
+  bool stays_coded(const Window& window) const;
   size_t worker_floats(const Window& window) const;
   /// Widens some pixels of a row of the batch into the ring.
   void stage(const Window& window, const Operands& operands, size_t row, WindowAxis::Range pixels,
