@@ -15,7 +15,7 @@ constexpr double kTransformCost = 12;
 /// A smaller gain would not pay for the larger weights and the lost digit.
 constexpr double kWorthwhile = 0.85;
 /// The direct method multiplies bytes, which is quicker.
-constexpr double kWorthwhileIn16Bits = 0.55;
+constexpr double kWorthwhileIn16Bits = 0.7;
 
 /// Stands in for sizes that are not known yet. Layers with many weights come late in a network,
 /// where images are small.
