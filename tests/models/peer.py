@@ -38,6 +38,14 @@ def session(model: Path | bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def integer_session(model: Path) -> Any:
+    """With its integer kernels, in the mode in which they do not saturate."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
     """The worst output's largest error, as a share of its largest element. NaN is infinite."""
     worst = 0.0

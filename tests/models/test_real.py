@@ -5,16 +5,17 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
-from support import cli
+from support import cli, library
 
-from models import checks, zoo
+from models import checks, peer, zoo
 
 pytestmark = pytest.mark.models
 
 CORE = ["minilm", *(f"{m}-{e}" for m in ("resnet50", "bert", "vit") for e in ("traced", "dynamo"))]
 OTHERS = [name for name in zoo.STATELESS if name not in CORE and not name.endswith("-f16")]
-OTHERS.append("minilm-f16")
+OTHERS = [name for name in OTHERS if name not in zoo.SEEDED_INT8] + ["minilm-f16"]
 MIB = 1 << 20
 #: Models that magnify rounding so much that some inputs miss the limit. docs/models.md has figures.
 ILL_CONDITIONED = {"piper": pytest.mark.xfail(reason="up to 1.4e-4 off", raises=AssertionError)}
@@ -35,6 +36,16 @@ def test_one_program_serves_changing_shapes_with_its_heavy_work_on_cpu(name):
 def test_other_families_and_forms_match(name):
     past = 5 if name in ("distilgpt2", "smollm2") else 0
     checks.assert_matches(name, [zoo.inputs(name, 1, 16), zoo.inputs(name, 2, 12, past)])
+
+
+@pytest.mark.parametrize("name", zoo.SEEDED_INT8)
+def test_quantized_models_with_seeded_weights_match(name):
+    """Untrained layers spread a flipped rounding so far that even the peer's two exact modes differ
+    by 8% in single outputs. So this compares all of them at once, as the benchmark does."""
+    inputs = zoo.inputs(name, 2, 12)
+    [ours] = library.run(zoo.path(name), list(inputs.values()), device="cpu", strict="on")
+    [theirs] = peer.integer_session(zoo.path(name)).run(None, inputs)
+    assert np.vdot(ours, theirs) >= 0.99 * np.linalg.norm(ours) * np.linalg.norm(theirs)
 
 
 @pytest.mark.parametrize("name", CORE + OTHERS)

@@ -33,6 +33,12 @@ ARCHITECTURES = (
     *("unet", "yolo", "deberta", "t5", "lstm"),
     *("deeplab", "pvt", "levit", "marian", "conformer", "gru"),
 )
+#: Quantised models with seeded weights, and their forms.
+SEEDED_INT8 = {
+    **{f"{name}-qdq": "qdq" for name in ("mobilenetv2", "efficientnet", "regnet", "yolo")},
+    **{f"{name}-qdq": "qdq-per-tensor" for name in ("squeezenet", "unet")},
+    **{f"{name}-int8": "int8" for name in ("lstm", "mobilevit")},
+}
 VOICES, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -156,13 +162,11 @@ def _recipes() -> dict[str, Recipe]:
     ]:
         recipes[name] = _from_wheel("rapidocr==3.10.0", f"rapidocr/models/{member}.onnx")
     for name in ARCHITECTURES:
-        recipes[name] = _seeded(name, "dynamo" if name in ("convnext", "t5", "marian") else "traced")
-    for name in ("efficientnet", "regnet", "yolo", "mobilenetv2"):
-        recipes[f"{name}-qdq"] = _convert(name, "qdq")
-    for name in ("squeezenet", "unet"):
-        recipes[f"{name}-qdq"] = _convert(name, "qdq-per-tensor")
-    for name in ("lstm", "mobilevit"):
-        recipes[f"{name}-int8"] = _convert(name, "int8")
+        recipes[name] = _seeded(
+            name, "dynamo" if name in ("convnext", "t5", "marian") else "traced"
+        )
+    for name, form in SEEDED_INT8.items():
+        recipes[name] = _convert(name.rpartition("-")[0], form)
     return recipes | {
         "distilgpt2": _export("decoder", "distilbert/distilgpt2", "dynamo"),
         "mobilenetv2": _export("mobilenet", "", "traced"),

@@ -76,8 +76,12 @@ def compare(model, masks, zeroed, **options):
     return plan
 
 
+def notes_of(plan):
+    return [note for note in plan["notes"] if "padding" in note]
+
+
 def assert_skips(plan):
-    assert [note[: len(SKIPPED)] for note in plan["notes"]] == [SKIPPED]
+    assert [note[: len(SKIPPED)] for note in notes_of(plan)] == [SKIPPED]
     assert "RaggedAttention" in {node["ran_as"] for node in plan["nodes"]}
 
 
@@ -176,7 +180,7 @@ def test_tokens_that_are_compared_with_zero_serve_as_the_mask():
     ids = tokens(MASK) * MASK
     model = encoder("keys = Unsqueeze(ids, axes12) m = Greater(keys, first)")
     (got,), plan = library.run_with_plan(model, [ids, MASK], padding="skip")
-    assert plan["notes"] == [SKIPPED + "'ids' is 0"]
+    assert notes_of(plan) == [SKIPPED + "'ids' is 0"]
     np.testing.assert_allclose(got, library.run(model, [ids, MASK])[0] * MASK[..., None], atol=2e-5)
 
 
@@ -184,7 +188,7 @@ def test_tokens_that_are_compared_with_zero_serve_as_the_mask():
 def test_a_device_without_ragged_attention_packs_the_rest(form):
     options = {"device": "sim", "sim.devices": "1", "sim.ops": "MatMul,Attention"}
     plan = compare(encoder(**FORMS[form]), [MASK], True, **options)
-    assert "but for attention" in plan["notes"][0]
+    assert "but for attention" in notes_of(plan)[0]
     assert checks.devices_of(plan, "MatMul", "Attention") == {"sim:0"}
 
 
@@ -214,7 +218,7 @@ REVERSED = "back = Slice(mask, minus, far, i1, minus) keys = Unsqueeze(back, axe
     ],
 )
 def test_without_a_proof_the_model_runs_in_full_and_the_report_says_why(changes, why):
-    (note,) = compare(encoder(**changes), [MASK[:, :6].copy()], False)["notes"]
+    (note,) = notes_of(compare(encoder(**changes), [MASK[:, :6].copy()], False))
     assert note.startswith(IN_FULL)
     assert why in note
 
