@@ -5,7 +5,7 @@ option(BACKPLANE_TESTS "Build the tests" OFF)
 option(BACKPLANE_SAMPLES "Build the samples" OFF)
 option(BACKPLANE_PYTHON "Build the Python extension; needs nanobind" OFF)
 option(BACKPLANE_WERROR "Treat compiler warnings as errors" OFF)
-set(BACKPLANE_PLUGINS "reference;cpu;sim;cuda;opencl" CACHE STRING
+set(BACKPLANE_PLUGINS "reference;cpu;ml;sim;cuda;opencl" CACHE STRING
     "The plugins to build. One whose toolkit is missing is left out with a notice.")
 set(BACKPLANE_SANITIZE "" CACHE STRING "The value for -fsanitize, if any")
 

@@ -70,6 +70,7 @@ const bp_attribute* AbiGraph::describe(const std::string& name, const Attribute&
     raw.count = floats->size();
     raw.floats = floats->data();
   } else if (const auto* strings = std::get_if<std::vector<std::string>>(&attribute)) {
+    store.strings.reserve(strings->size());
     for (const std::string& text : *strings) store.strings.push_back(text.c_str());
     raw.kind = BP_ATTR_STRINGS;
     raw.count = strings->size();

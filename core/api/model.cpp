@@ -1,6 +1,7 @@
 #include "api/model.hpp"
 
 #include <backplane/graph.h>
+#include <backplane/labels.h>
 
 #include "api/boundary.hpp"
 #include "onnx/reader.hpp"
@@ -13,6 +14,9 @@ bp_model::bp_model(bp::Model parsed) : model(std::make_shared<bp::Model>(std::mo
     for (const bp::Port& port : *ports) {
       auto& names = dim_names[&port];
       for (const std::string& name : port.dim_names) names.push_back(name.c_str());
+      if (!port.labels || labels.contains(port.labels.get())) continue;
+      auto& strings = labels[port.labels.get()];
+      for (const std::string& label : port.labels->strings) strings.push_back(label.c_str());
     }
   }
   if (!model->metadata) return;
@@ -23,13 +27,19 @@ bp_model::bp_model(bp::Model parsed) : model(std::make_shared<bp::Model>(std::mo
 
 namespace {
 
-bp_status describe(const bp_model* handle, std::vector<bp::Port> bp::Model::* list,
-                   const char* kind, size_t index, bp_port* result) {
+using PortList = std::vector<bp::Port> bp::Model::*;
+
+const bp::Port& port_at(const bp_model* handle, PortList list, const char* kind, size_t index) {
+  const std::vector<bp::Port>& ports = (*required(handle, "model").model).*list;
+  if (index >= ports.size())
+    bp::fail(BP_INVALID, "the model has only ", bp::counted(ports.size(), kind));
+  return ports[index];
+}
+
+bp_status describe(const bp_model* handle, PortList list, const char* kind, size_t index,
+                   bp_port* result) {
   return guard([&] {
-    const std::vector<bp::Port>& ports = (*required(handle, "model").model).*list;
-    if (index >= ports.size())
-      bp::fail(BP_INVALID, "the model has only ", bp::counted(ports.size(), kind));
-    const bp::Port& port = ports[index];
+    const bp::Port& port = port_at(handle, list, kind, index);
     bp::fill_sized(result,
                    {0, port.name.c_str(), static_cast<bp_dtype>(port.dtype),
                     port.shape ? static_cast<int32_t>(port.shape->size()) : -1,
@@ -87,6 +97,19 @@ bp_status bp_model_input(const bp_model* model, size_t index, bp_port* port) {
 
 bp_status bp_model_output(const bp_model* model, size_t index, bp_port* port) {
   return describe(model, &bp::Model::outputs, "output", index, port);
+}
+
+bp_status bp_model_output_labels(const bp_model* model, size_t index, bp_labels* labels) {
+  return guard([&] {
+    bp_labels result{};
+    if (const auto& own = port_at(model, &bp::Model::outputs, "output", index).labels) {
+      result.kind = own->of_columns ? BP_LABELS_COLUMNS : BP_LABELS_ELEMENTS;
+      result.count = own->strings.size() + own->ints.size();
+      if (!own->strings.empty()) result.strings = model->labels.at(own.get()).data();
+      if (!own->ints.empty()) result.ints = own->ints.data();
+    }
+    bp::fill_sized(labels, result);
+  });
 }
 
 size_t bp_model_num_optional_inputs(const bp_model* model) {

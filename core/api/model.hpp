@@ -13,6 +13,7 @@ struct bp_model {
   std::shared_ptr<const bp::Model> model;
   /// For each of its ports, the dimensions' names.
   std::map<const bp::Port*, std::vector<const char*>> dim_names;
+  std::map<const bp::Labels*, std::vector<const char*>> labels;
   std::vector<bp_option> properties;  ///< Those of its metadata.
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "abi/on_demand.hpp"
 #include "base/error.hpp"
 #include "base/memory_options.hpp"
 
@@ -98,7 +99,8 @@ std::vector<ListedDevice> PluginView::narrow_to_visible(
 }
 
 std::string PluginView::narrow_to_rank(std::vector<ListedDevice>& listed) const {
-  const bool accelerator = !is_fallback() && listed[0].original != nullptr;
+  const bool accelerator =
+      !is_fallback() && listed[0].original != nullptr && !joins_on_demand(listed[0].info);
   if (rank_.count == 1 || !accelerator) return "";
   const size_t count = listed.size();
   const size_t number = rank_.index % count;

@@ -4,6 +4,7 @@
 
 #include "cache/cache.hpp"
 #include "exec/context.hpp"
+#include "exec/domains.hpp"
 #include "exec/inputs.hpp"
 #include "report/target_file.hpp"
 #include "route/match.hpp"
@@ -82,6 +83,7 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
   request.options = options;
   DeviceChoice choice = runtime.choose(option_text(request.options, "device", "auto"), open);
   devices = std::move(choice.devices);
+  add_domain_devices(runtime, request.model->graph, devices);
   for (const DevicePtr& device : devices) request.targets.push_back(device->target());
   request.listed = devices.size();
   request.named = choice.named;
@@ -110,8 +112,9 @@ PlanRequest request_plan(Runtime& runtime, std::shared_ptr<const Model> model,
   }
   add_copies_of_target(request);
   request.named = request.targets.size();
-  for (const DevicePtr& device : runtime.choose(kHostDevices, false).devices)
-    index_of(request, device->target());
+  std::vector<DevicePtr> host = runtime.choose(kHostDevices, false).devices;
+  add_domain_devices(runtime, request.model->graph, host);
+  for (const DevicePtr& device : host) index_of(request, device->target());
   request.listed = request.targets.size();
   add_pins(request, [&](const std::string& name) {
     if (name == request.targets[0].declarations->plugin) return 0;

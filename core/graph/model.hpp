@@ -12,12 +12,21 @@ struct FileNode {
   std::vector<std::string> outputs;  ///< Empty for the nodes of a body.
 };
 
+/// The class labels behind an output that the file declares as strings, or as maps.
+struct Labels {
+  bool of_columns = false;  ///< They name its columns. Otherwise its elements are their positions.
+  std::vector<std::string> strings;
+  std::vector<int64_t> ints;  ///< If there are no strings.
+};
+using LabelsPtr = std::shared_ptr<const Labels>;
+
 /// An input or output as the file declares it.
 struct Port {
   std::string name;
   DType dtype = DType::unknown;
   std::optional<Shape> shape;          ///< -1 for a dimension that may vary.
   std::vector<std::string> dim_names;  ///< One for each dimension; "" for none.
+  LabelsPtr labels = nullptr;
 };
 
 /// What a file says of itself.

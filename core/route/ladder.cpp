@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "abi/on_demand.hpp"
 #include "base/error.hpp"
 #include "graph/op_table.hpp"
 #include "graph/rewrite.hpp"
@@ -164,8 +165,10 @@ class Ladder {
       if (placement.target >= 0) {
         placement.pinned = pin >= 0;
         if (node.decomposed && !placement.widened) placement.how = How::decomposed;
-        if (target != first) placement.how = How::rerouted;
-        if (target != first) placement.reason = std::move(reasons);
+        if (target != first && !extends_host(node, first, target)) {
+          placement.how = How::rerouted;
+          placement.reason = std::move(reasons);
+        }
         if (placement.pinned) placement.reason = "pinned";
         return placement;
       }
@@ -182,6 +185,14 @@ class Ladder {
     Placement nowhere;
     nowhere.reason = pin >= 0 ? "it is pinned, and " + reasons : reasons;
     return nowhere;
+  }
+
+  /// The host was asked for, and the node runs there, on the plugin that brings its domain.
+  bool extends_host(const Node& node, int first, int target) const {
+    const Target& asked = request_.targets[first];
+    return node.def == nullptr && asked.host_memory() && asked.info.priority <= 0 &&
+           !asked.declarations->ops.contains(node.op) &&
+           joins_on_demand(request_.targets[target].info);
   }
 
   std::vector<Node> parts_of(const Node& node, int depth) {

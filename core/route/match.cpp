@@ -98,10 +98,12 @@ std::string row_mismatch(Graph& graph, const Node& node, const Target& target, c
   return run_check(graph, last == node.channels_last ? node : relaid(graph, node), target, row);
 }
 
+using FactsById = std::map<ValueId, Facts>;
+
 /// Collects what a custom op's `infer` says.
 class InferServices : public CallServices {
  public:
-  InferServices(const AbiGraph& abi, std::vector<Facts>& facts) : abi_(abi), facts_(facts) {}
+  InferServices(const AbiGraph& abi, FactsById& facts) : abi_(abi), facts_(facts) {}
 
   const void* constant(int32_t /*value*/) override {
     fail(BP_UNSUPPORTED, "a shape rule cannot read constants");
@@ -119,23 +121,19 @@ class InferServices : public CallServices {
 
  private:
   const AbiGraph& abi_;
-  std::vector<Facts>& facts_;
+  FactsById& facts_;
 };
 
-std::vector<Facts> infer_custom(Node node, std::span<const Facts* const> inputs,
+/// The node is not copied, since its attributes may hold a whole forest.
+std::vector<Facts> infer_custom(const Node& node, std::span<const Facts* const> inputs,
                                 const Target* target, const bp_op* row) {
-  // The node is renumbered onto `facts`: its inputs, then its outputs.
-  std::vector<Facts> facts(inputs.size() + node.outputs.size());
+  FactsById facts;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr) continue;
-    facts[i].dtype = inputs[i]->dtype;
-    facts[i].shape = inputs[i]->shape;
-    node.inputs[i] = static_cast<ValueId>(i);
+    facts[node.inputs[i]].dtype = inputs[i]->dtype;
+    facts[node.inputs[i]].shape = inputs[i]->shape;
   }
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (!inputs.empty()) facts[inputs.size() + i] = facts[0];
-    if (node.outputs[i] != kAbsent) node.outputs[i] = static_cast<ValueId>(inputs.size() + i);
-  }
+  for (const ValueId output : node.outputs) facts[output] = facts[node.input(0)];
   if (row->infer != nullptr) {
     const AbiGraph abi(Graph(), node, row);
     const Frame frame(abi, [&](ValueId id) -> const Facts& { return facts[id]; });
@@ -143,7 +141,9 @@ std::vector<Facts> infer_custom(Node node, std::span<const Facts* const> inputs,
     const bp_call call = make_call(*target, row->kernel, frame, services);
     check_status(row->infer(&call), "node ", quote(node.name), " (", printable(node.op), ")");
   }
-  return {facts.begin() + std::ssize(inputs), facts.end()};
+  std::vector<Facts> results;
+  for (const ValueId output : node.outputs) results.push_back(facts[output]);
+  return results;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <backplane/graph.hpp>
+#include <backplane/labels.hpp>
 
 #include "objects.hpp"
 
@@ -37,6 +38,20 @@ Model parse_model(nb::handle data, nb::handle folder, nb::handle options) {
 Model select_outputs(const Model& model, nb::handle names) {
   const std::vector<std::string> list = to_texts(names, "names");
   return unlocked([&] { return model.select(list); });
+}
+
+nb::dict output_labels(const Model& model) {
+  nb::dict all;
+  const std::vector<Port> ports = model.outputs();
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Labels own = labels(model, i);
+    if (own.kind == BP_LABELS_NONE) continue;
+    nb::list list;
+    for (const std::string& label : own.strings) list.append(to_str(label));
+    for (const int64_t label : own.ints) list.append(label);
+    all[to_str(ports[i].name)] = list;
+  }
+  return all;
 }
 
 /// Reads a field as Python text.
@@ -92,6 +107,7 @@ void bind_models(nb::module_& module) {
                   any("options") = nb::none())
       .def("select", select_outputs, any("names"))
       .def_prop_ro("info", info)
+      .def_prop_ro("labels", output_labels)
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("optional_inputs", &Model::optional_inputs)
       .def_prop_ro("outputs", &Model::outputs);

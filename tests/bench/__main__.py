@@ -80,6 +80,8 @@ def parse() -> argparse.Namespace:
 
 def entries_for(row: Row, peers: list[str], precisions: list[str]) -> list[Entry]:
     """ONNX Runtime has no bf16 on a CPU, so its f32 stands beside both precisions."""
+    if row.kind == "trees":
+        return [(runtime, "f32") for runtime in ("backplane", ORACLE[0]) if "f32" in precisions]
     entries = [
         ORACLE if runtime == ORACLE[0] else (runtime, precision)
         for precision in precisions

@@ -12,6 +12,7 @@ from bench.machine import Machine
 from bench.measure import ORACLE, Entry, Result
 from bench.rows import EAGER, EAGER_CALLS, LANGUAGE_ROWS, ROWS, Row
 from bench.tables import MISSING, figure, spread, table
+from bench.trees import trees_table
 
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 NAMES = TITLES | language_report.TITLES | torch_compile.PEERS | {"pytorch": "PyTorch"}
@@ -32,6 +33,7 @@ class Report:
         self._language = [result for result in results if isinstance(result, LanguageResult)]
         names = dict.fromkeys(result.row for result in results)
         self._rows = [ROWS[name] for name in names if name in ROWS and name != EAGER]
+        self._rows = [row for row in self._rows if row.kind != "trees"]
 
     def speedups(self, row: Row, ours: Entry, theirs: Entry) -> list[float]:
         """For each round, their time over ours. Empty unless both were timed."""
@@ -138,6 +140,7 @@ class Report:
             self._start(),
             self._provider(),
             self._eager(),
+            trees_table(self._results),
             *language_report.language_tables(self._language, machine.read_gbps),
             *torch_compile.torch_tables(self._results),
             "".join(failures),

@@ -12,6 +12,8 @@ DECODED_TOKENS = 128
 #: The row that calls one op instead of running a model, and its calls in a pass.
 EAGER = "eager"
 EAGER_CALLS = 1000
+#: A pass over trees scores at least this many different rows.
+TREE_ROWS = 1000
 #: What a language row decodes after its prompt.
 REPLY_TOKENS = 16
 
@@ -24,7 +26,7 @@ class Row:
     model: str
     batch: int = 1
     length: int = 128
-    kind: Literal["fixed", "stream", "decode"] = "fixed"
+    kind: Literal["fixed", "stream", "decode", "trees"] = "fixed"
     #: How the file keeps its weights. Only f32 files are also run at bf16.
     stored: Literal["f32", "f16", "int8", "int4"] = "f32"
     #: Multiply-adds in one run, by the direct method, for the share of the peak. 0 leaves that out.
@@ -121,6 +123,10 @@ ROWS = {
         Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
         *(Row(name, title, name) for name, title in (TUNED | HELD_OUT).items()),
         *(Row(name, title, name, stored="int8") for name, title in _QUANTIZED.items()),
+        Row("boosted", "Boosted, one call of 10,000 rows", "trees-boosted", 10_000, kind="trees"),
+        Row("boosted-1", "Boosted, 1,000 calls of one row", "trees-boosted", kind="trees"),
+        Row("forest", "Forest, one call of 10,000 rows", "trees-forest", 10_000, kind="trees"),
+        Row("forest-1", "Forest, 1,000 calls of one row", "trees-forest", kind="trees"),
         Row(EAGER, "Add of 16 floats", model=""),
         *(Row(name, title, name, length=32, by_default=False) for name, title in _OTHERS.items()),
     ]

@@ -220,6 +220,23 @@ class Backplane(Session):
         return [event for event in events if "dur" in event]
 
 
+class BackplanePackage(Backplane):
+    """Through the Python package, for runs so short that ctypes would outweigh them."""
+
+    def load(self, model: Path, settings: Settings, carried: dict[str, str]) -> None:
+        import backplane
+
+        runtime = backplane.Runtime(_backplane_options(settings))
+        self._own, self._flags = backplane.Context(runtime.compile(model)), 0
+
+    def run(self, inputs: Inputs) -> Any:
+        arrays = [output.numpy() for output in self._own.run(inputs, trace=self._flags != 0)]
+        return arrays[0]
+
+    def trace(self) -> list[dict[str, Any]]:
+        return [event for event in json.loads(self._own.trace())["traceEvents"] if "dur" in event]
+
+
 SESSIONS: dict[str, type[Session]] = {
     "backplane": Backplane,
     "onnxruntime": OnnxRuntime,

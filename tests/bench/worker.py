@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from models import zoo
+from models import forests, zoo
 
-from bench.rows import DECODED_TOKENS, STREAM_LENGTHS, STREAM_STEP, Row
-from bench.sessions import SESSIONS, Backplane, Inputs, Settings
+from bench.rows import DECODED_TOKENS, STREAM_LENGTHS, STREAM_STEP, TREE_ROWS, Row
+from bench.sessions import SESSIONS, Backplane, BackplanePackage, Inputs, Settings
 
 _PAST = "past_key_values."
 #: For each kind of kernel, the calls and the milliseconds in one pass.
@@ -37,6 +37,9 @@ def by_kernel(events: list[dict[str, Any]], passes: int) -> Kernels:
 
 def _passes(row: Row) -> list[list[Inputs]]:
     """The inputs of each run in a pass. Successive passes go round this list."""
+    if row.kind == "trees":
+        rows = forests.rows(max(row.batch, TREE_ROWS))
+        return [[{"x": part} for part in np.split(rows, len(rows) // row.batch)]]
     first = zoo.inputs(row.model, row.batch, row.length)
     if row.kind == "fixed":
         return [[first]]
@@ -73,7 +76,8 @@ class Contender:
             settings = replace(settings, shapes={k: list(v.shape) for k, v in first.items()})
         carried = {name.replace(_PAST, "present."): name for name in first if _PAST in name}
         model = zoo.path(row.model)
-        self._session = SESSIONS[runtime]()
+        is_short = row.kind == "trees" and runtime == "backplane"
+        self._session = BackplanePackage() if is_short else SESSIONS[runtime]()
         start = time.perf_counter()
         self._session.load(model, settings, carried)
         self._session.run(first)

@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from models import forests
+
 Inputs = dict[str, Any]
 Recipe = Callable[[Path], None]
 #: The name, NumPy dtype and shape of an input. A dimension that varies is None.
@@ -194,9 +196,13 @@ def _stateful_recipes() -> dict[str, Recipe]:
     return recipes
 
 
-#: The models that `inputs` serves. The others are run through their carried state.
+#: The models that `inputs` serves. The others are run through their carried state, or are trees.
 STATELESS = _recipes()
-RECIPES = STATELESS | _stateful_recipes()
+_TREES: dict[str, Recipe] = {
+    "trees-boosted": forests.write_boosted,
+    "trees-forest": forests.write_forest,
+}
+RECIPES = STATELESS | _stateful_recipes() | _TREES
 
 
 def tiny_names() -> list[str]:

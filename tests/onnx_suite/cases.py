@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+STANDARD = "ai.onnx"
 NOT_NUMERIC = {TensorProto.UNDEFINED, TensorProto.STRING}
 
 
@@ -22,10 +23,10 @@ class Case(NamedTuple):
     atol: float
 
 
-def in_scope(model: onnx.ModelProto) -> bool:
-    """Whether it has only standard ops, and only numeric or bool tensors going in and out."""
+def in_scope(model: onnx.ModelProto, domain: str) -> bool:
+    """Whether it has only that domain's ops, and only numeric or bool tensors going in and out."""
     ports = [*model.graph.input, *model.graph.output]
-    return all(node.domain in ("", "ai.onnx") for node in model.graph.node) and all(
+    return all((node.domain or STANDARD) == domain for node in model.graph.node) and all(
         port.type.tensor_type.elem_type not in NOT_NUMERIC for port in ports
     )
 
@@ -34,7 +35,7 @@ def as_proto(value: object) -> TensorProto:
     return value if isinstance(value, TensorProto) else numpy_helper.from_array(np.asarray(value))
 
 
-def generate() -> list[Case]:
+def generate(domain: str) -> list[Case]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from onnx.backend.test.case import node
@@ -42,20 +43,20 @@ def generate() -> list[Case]:
         found = node.collect_testcases()
     cases = []
     for case in found:
-        if case.model and case.data_sets and in_scope(case.model):
+        if case.model and case.data_sets and in_scope(case.model, domain):
             inputs, outputs = ([as_proto(value) for value in part] for part in case.data_sets[0])
             cases.append(Case(case.name, case.model, inputs, outputs, case.rtol, case.atol))
     return sorted(cases, key=lambda case: case.name)
 
 
-def load() -> list[Case]:
+def load(domain: str = STANDARD) -> list[Case]:
     home = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     cache = Path(os.environ.get("BACKPLANE_CACHE", home / "backplane"))
-    path = cache / f"onnx-{onnx.__version__}-node-cases.pickle"
+    path = cache / f"{domain.removeprefix('ai.')}-{onnx.__version__}-node-cases.pickle"
     if not path.exists():
         cache.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(pickle.dumps([tuple(case) for case in generate()]))
+        partial.write_bytes(pickle.dumps([tuple(case) for case in generate(domain)]))
         partial.replace(path)
     return [Case(*fields) for fields in pickle.loads(path.read_bytes())]
 

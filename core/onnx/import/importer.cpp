@@ -5,6 +5,7 @@
 
 #include "graph/op_table.hpp"
 #include "onnx/import/functions.hpp"
+#include "onnx/import/labels.hpp"
 #include "onnx/import/missing.hpp"
 #include "onnx/import/ports.hpp"
 #include "onnx/lower/lowering.hpp"
@@ -12,7 +13,6 @@
 namespace bp::onnx {
 namespace {
 
-constexpr int64_t kStringType = 8;
 /// Before this IR version, every initializer had to be listed as an input too.
 constexpr int64_t kFirstIrWithDefaults = 4;
 
@@ -76,26 +76,29 @@ struct Located : Error {
 class Importer {
  public:
   Importer(const ModelProto& file, int64_t opset)
-      : file_(file), forced_opset_(opset), functions_(file) {}
+      : file_(file), forced_opset_(opset), functions_(file), quota_(file.source.text().size()) {}
 
   /// `fed` is as `with_fed_inputs` takes it.
   Model run(std::span<const size_t> fed) {
     if (file_.opsets.empty() && forced_opset_ == 0) {
       fail(BP_INVALID, "it names no opset, so it may be cut off");
     }
-    Draft draft;
     Scope scope;
-    scope.draft = &draft;
+    scope.draft = &main_;
     scope.opset = opset_of(file_.opsets, 0);
     const GraphProto& graph = file_.graph;
     if (graph.outputs.empty()) fail(BP_INVALID, "its graph has no outputs");
     add_initializers(graph, scope);
     add_model_inputs(fed, scope);
-    for (const ValueInfo& output : graph.outputs) model_.outputs.push_back(port("output", output));
     add_nodes(graph, scope);
-    draft.graph.outputs = outputs(graph, scope);
+    main_.graph.outputs = outputs(graph, scope);
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      const LabelsPtr labels = labelled_.of(main_.graph.outputs[i]);
+      const ValueInfo& output = graph.outputs[i];
+      model_.outputs.push_back(labels ? labelled_port(output, labels) : port("output", output));
+    }
     missing_.fail_if_any();
-    model_.graph = std::move(draft.graph);
+    model_.graph = std::move(main_.graph);
     model_.metadata = file_.metadata;
     return std::move(model_);
   }
@@ -154,6 +157,11 @@ class Importer {
     Graph& to = scope.draft->graph;
     for (const TensorProto& tensor : graph.initializers) {
       std::string name = local_name(scope, tensor.name);
+      if (const auto strings =
+              scope.draft == &main_ ? labelled_.add_constant(to, name, tensor) : std::nullopt) {
+        scope.values[tensor.name] = *strings;
+        continue;
+      }
       if (!tensor.data) {
         missing_.add("constant", name, concat(" is a ", foreign_type_name(tensor.type), " tensor"));
       }
@@ -178,6 +186,9 @@ class Importer {
     for (const Scope* owner = &scope; owner != nullptr; owner = owner->outer) {
       const auto found = owner->values.find(name);
       if (found == owner->values.end()) continue;
+      if (owner->draft == &main_ && scope.draft != &main_ && labelled_.of(found->second)) {
+        missing_.add("value", name, " holds strings or maps, and a body reads it");
+      }
       // A capture copies the name into each body on the way.
       if (owner->draft != scope.draft && found->second != kAbsent) {
         quota_.add_text(owner->draft->graph[found->second].name);
@@ -278,7 +289,13 @@ class Importer {
       add_bodies(proto, node, arguments, scope);
       copy_attributes(arguments, node);
       Lowerer builder(*scope.draft, names_, quota_, name, origin);
+      node.op = qualified_op(proto);
+      if (scope.draft != &main_ && own_labels(node)) {
+        fail(BP_UNSUPPORTED, "it makes strings or maps in a body");
+      }
+      LabelsPtr labels = scope.draft == &main_ ? labelled_.follow(builder, node) : nullptr;
       results = lower(builder, owner, proto, node, scope);
+      if (!results.empty()) labelled_.set(results[0], std::move(labels));
     }
     results.resize(proto.outputs.size(), kAbsent);
     for (size_t i = 0; i < results.size(); ++i) {
@@ -293,7 +310,7 @@ class Importer {
                  Scope& scope) {
     quota_.add_text(proto.op);
     quota_.add_text(proto.domain);
-    node.op = proto.op;
+    if (!proto.domain.empty()) node.op = proto.op;
     const Contrib* contrib = proto.domain == "com.microsoft" ? find_contrib(proto.op) : nullptr;
     if (contrib != nullptr) return lower_contrib(*contrib, builder, node);
     ValueIds results;
@@ -305,13 +322,18 @@ class Importer {
       fail(BP_INVALID, "the file names no opset for ONNX's own ops");
     } else if (proto.op == "Constant") {
       return {builder.constant(constant_value(node))};
-    } else if (proto.op == "Cast" && node.get_int("to") == kStringType) {
+    } else if (node.op == "Cast" && node.get_int("to") == kStringType) {
       fail(BP_UNSUPPORTED, "it makes strings");
     } else {
       results = lift(builder, node, scope.opset);
     }
     const Node& last = builder.graph().nodes.back();
     if (last.def == nullptr) declare_custom(last, owner, proto, scope);
+    // skl2onnx declares f64 for an f64 input, though the op gives f32.
+    if (last.op == "ai.onnx.ml::TreeEnsembleRegressor" && last.output(0) != kAbsent &&
+        builder.graph()[results[0]].facts.dtype == DType::f64) {
+      results[0] = builder.op("Cast", {results[0]}, {{"to", int{BP_F64}}});
+    }
     return results;
   }
 
@@ -363,9 +385,9 @@ class Importer {
       }
       quota_.add_text(name);
       node.attributes.emplace(name, attribute.value);
-      quota_.add_items(node.get_ints(name).size() + node.get_floats(name).size());
+      quota_.add_values(node.get_ints(name).size() + node.get_floats(name).size());
       if (const auto* texts = std::get_if<std::vector<std::string>>(&attribute.value)) {
-        for (const std::string& text : *texts) quota_.add_text(text);
+        for (const std::string& text : *texts) quota_.add_value(text);
       }
     }
   }
@@ -436,6 +458,8 @@ class Importer {
   Model model_;
   NodeNames names_;
   Quota quota_;
+  Draft main_;
+  LabelledValues labelled_{quota_};
   MissingPieces missing_;
 };
 

@@ -29,6 +29,22 @@ ValueIds lower_quick_gelu(Lowerer& b, Node& node) {
   return {b.op("Mul", {x, b.op("Sigmoid", {scaled})})};
 }
 
+/// By |a|^2 - 2ab + |b|^2, as ONNX Runtime does. Rounding can take that below zero.
+ValueIds lower_distances(Lowerer& b, Node& node) {
+  const std::string_view metric = node.get_string("metric", "sqeuclidean");
+  if (!is_one_of(metric, {"euclidean", "sqeuclidean"})) {
+    fail(BP_UNSUPPORTED, "it is not supported with the metric ", quote(metric));
+  }
+  require_inputs(node, {0, 1});
+  const auto squares = [&](size_t i, int keep) {
+    return b.op("ReduceSumSquare", {node.input(i), b.list({1})}, {{"keepdims", keep}});
+  };
+  const ValueId partial = b.op("Gemm", {node.input(0), node.input(1), squares(1, 0)},
+                               {{"alpha", -2.0F}, {"transB", 1}});
+  const ValueId square = b.op("Relu", {b.op("Add", {partial, squares(0, 1)})});
+  return {metric == "euclidean" ? b.op("Sqrt", {square}) : square};
+}
+
 ValueIds lower_skip_norm(Lowerer& b, Node& node) {
   const bool simplified = node.op == "SkipSimplifiedLayerNormalization";
   const ValueId biased = b.plus(node.input(0), node.input(simplified ? 3 : 4));
@@ -149,6 +165,7 @@ constexpr std::string_view kQuantizerAttributes = "axis block_size";
 
 constexpr Contrib kOps[] = {
     {"BiasGelu", lower_bias_gelu, 2},
+    {"CDist", lower_distances, 2, "metric"},
     {"DequantizeLinear", keep, 3, kQuantizerAttributes},
     {"EmbedLayerNormalization", lower_embed_layer_norm, 9, "epsilon mask_index_type"},
     {"FastGelu", lower_fast_gelu, 2},

@@ -1,6 +1,7 @@
 // What a model file may hold. docs/models.md states the same numbers.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "base/error.hpp"
@@ -24,6 +25,8 @@ class OverLimit : public Error {
 /// Counts towards the limits, so that a small file cannot ask for unbounded work.
 class Quota {
  public:
+  explicit Quota(size_t file_bytes = 0) : free_values_(file_bytes) {}
+
   void add_nodes(size_t count) {
     nodes_ += count;
     if (nodes_ > kMaxNodes) throw OverLimit(kMaxNodes, "nodes");
@@ -34,8 +37,18 @@ class Quota {
   }
   /// Long text counts as an item for each 32 bytes.
   void add_text(std::string_view text) { add_items(1 + (text.size() / 32)); }
+  /// The values in attributes' lists are free while the file has a byte for each, since a forest
+  /// has tens of millions. Only a function's calls can make more of them than that.
+  void add_values(size_t count) {
+    const size_t free = std::min(count, free_values_);
+    free_values_ -= free;
+    add_items(count - free);
+  }
+  /// A string takes the memory of four numbers.
+  void add_value(std::string_view text) { add_values(4 + (text.size() / 32)); }
 
  private:
+  size_t free_values_;
   size_t nodes_ = 0;
   size_t items_ = 0;
 };

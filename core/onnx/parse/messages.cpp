@@ -78,7 +78,7 @@ TypeProto parse_type(std::string_view message) {
 
 class Parser {
  public:
-  explicit Parser(const Source& source) : source_(source) {}
+  explicit Parser(const Source& source) : source_(source), quota_(source.text().size()) {}
 
   ModelProto model() {
     ModelProto model;
@@ -157,7 +157,7 @@ class Parser {
     std::vector<T>& numbers = list<T>(value);
     const size_t before = numbers.size();
     field.append_to(numbers);
-    quota_.add_items(numbers.size() - before);
+    quota_.add_values(numbers.size() - before);
   }
 
   void set_value(const Field& field, AttributeProto& attribute, size_t depth) {
@@ -165,7 +165,10 @@ class Parser {
       case 2: attribute.value = std::vector{field.real()}; break;
       case 3: attribute.value = std::vector{field.integer()}; break;
       case 4:
-      case 9: list<std::string>(attribute.value).emplace_back(item(field)); break;
+      case 9:
+        quota_.add_value(field.text());
+        list<std::string>(attribute.value).emplace_back(field.text());
+        break;
       case 5:
       case 22: {
         const auto parse = field.number == 5 ? parse_tensor : parse_sparse_tensor;

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/options.hpp"
+#include "onnx/parse/limits.hpp"
 #include "onnx/parse/wire.hpp"
 
 namespace bp::onnx {
@@ -16,6 +17,7 @@ enum TensorField : uint64_t {
   kSegment = 3,
   kFloatData = 4,
   kInt32Data = 5,
+  kStringData = 6,
   kInt64Data = 7,
   kName = 8,
   kRawData = 9,
@@ -66,11 +68,18 @@ void parse_external_entry(std::string_view message, Header& header) {
   if (key == "length") header.length = value;
 }
 
+void append_extents(const Field& field, Shape& shape) {
+  if (shape.size() + count_varints(field.elements(Wire::varint)) > kMaxItems) {
+    fail(BP_UNSUPPORTED, "a shape is over the limit of ", kMaxItems, " items");
+  }
+  field.append_to(shape);
+}
+
 Header parse_header(std::string_view message) {
   Header header;
   for (const Field& field : Fields(message)) {
     switch (field.number) {
-      case kDims: field.append_to(header.shape); break;
+      case kDims: append_extents(field, header.shape); break;
       case kDataType: header.type = field.integer(); break;
       case kSegment: header.segmented = true; break;
       case kName: header.name = field.text(); break;
@@ -211,6 +220,7 @@ Bytes densify(const Constant& values, const Constant& indices, const Shape& shap
 TensorProto parse_tensor(std::string_view message, const Source& source) {
   const Header header = parse_header(message);
   TensorProto tensor{header.name, header.type, nullptr};
+  if (header.type == kStringType) tensor.strings = message;
   try {
     if (header.type == 0) fail(BP_INVALID, "it has no element type");
     if (const auto dtype = dtype_from_number(header.type)) {
@@ -230,10 +240,10 @@ TensorProto parse_sparse_tensor(std::string_view message, const Source& source) 
   for (const Field& field : Fields(message)) {
     if (field.number == 1) tensor = parse_tensor(field.text(), source);
     if (field.number == 2) indices = parse_tensor(field.text(), source).data;
-    if (field.number == 3) field.append_to(shape);
+    if (field.number == 3) append_extents(field, shape);
   }
   const ConstantPtr values = tensor.data;
-  if (!values && tensor.type != 0) return tensor;
+  if (!values && tensor.type != 0) return {tensor.name, tensor.type, nullptr};
   const bool fits = values && indices && values->shape.size() == 1 && bits(values->dtype) >= 8 &&
                     contains(kSigned, indices->dtype) &&
                     (indices->shape == values->shape ||
@@ -247,6 +257,13 @@ TensorProto parse_sparse_tensor(std::string_view message, const Source& source) 
   return tensor;
 }
 
+Shape each_string(const TensorProto& tensor, const std::function<void(std::string_view)>& visit) {
+  for (const Field& field : Fields(tensor.strings)) {
+    if (field.number == kStringData) visit(field.text());
+  }
+  return parse_header(tensor.strings).shape;
+}
+
 std::string tensor_proto_header(DType dtype, std::span<const int64_t> shape) {
   std::string header;
   for (const int64_t extent : shape) put_field(header, kDims, Wire::varint, extent);
@@ -257,7 +274,7 @@ std::string tensor_proto_header(DType dtype, std::span<const int64_t> shape) {
 
 std::string foreign_type_name(int64_t type) {
   switch (type) {
-    case 8: return "string";
+    case kStringType: return "string";
     case 14: return "complex64";
     case 15: return "complex128";
     default: return concat("type ", type);

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "onnx/parse/limits.hpp"
 
 namespace bp::onnx {
 namespace {
@@ -17,10 +16,6 @@ constexpr unsigned kWireBits = 3;
 
 void expect(const Field& field, Wire wire) {
   if (field.wire != wire) fail(BP_INVALID, "field ", field.number, " has the wrong protobuf type");
-}
-
-void check_list(size_t length) {
-  if (length > kMaxItems) fail(BP_UNSUPPORTED, "a list is over the limit of ", kMaxItems, " items");
 }
 
 void put_varint(std::string& message, uint64_t value) {
@@ -110,7 +105,6 @@ std::string_view Field::elements(Wire element) const {
 
 void Field::append_to(std::vector<int64_t>& list) const {
   std::string_view bytes = elements(Wire::varint);
-  check_list(list.size() + count_varints(bytes));
   while (!bytes.empty()) list.push_back(static_cast<int64_t>(take_varint(bytes)));
 }
 
@@ -118,7 +112,6 @@ void Field::append_to(std::vector<float>& list) const {
   const std::string_view bytes = elements(Wire::fixed32);
   if (bytes.empty()) return;
   const size_t before = list.size();
-  check_list(before + (bytes.size() / sizeof(float)));
   list.resize(before + (bytes.size() / sizeof(float)));
   std::memcpy(&list[before], bytes.data(), bytes.size());
 }

@@ -133,6 +133,9 @@ class Model:
     @property
     def info(self) -> ModelInfo: ...
     @property
+    def labels(self) -> dict[str, list[str | int]]:
+        """By output, the labels that an i64 one indexes, or that name an f32 one's columns."""
+    @property
     def inputs(self) -> list[Port]: ...
     @property
     def optional_inputs(self) -> list[Port]:

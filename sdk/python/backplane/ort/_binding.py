@@ -92,7 +92,7 @@ class IOBinding:
         """Nothing to do: a run returns when its outputs are complete."""
 
     def _bind(self, name: str, target: OrtValue | Device) -> None:
-        self._session._output_names([name])
+        self._session._require_tensors(self._session._output_names([name]))
         self._outputs[name] = target
         if isinstance(target, OrtValue):
             self._results[name] = target

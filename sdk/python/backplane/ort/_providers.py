@@ -12,7 +12,10 @@ from backplane.ort._errors import listed, require
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _PLUGINS = {CUDA: "cuda", CPU: "cpu"}
-_PROVIDERS = {plugin: provider for provider, plugin in _PLUGINS.items()} | {"reference": CPU}
+_PROVIDERS = {plugin: provider for provider, plugin in _PLUGINS.items()} | {
+    "reference": CPU,
+    "ml": CPU,
+}
 
 Provider = str | tuple[str, Mapping[str, Any]]
 Settings = list[tuple[str, Mapping[str, Any]]]

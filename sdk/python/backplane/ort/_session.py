@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backplane import Device, Error, Model, Port, Program, Tensor
-from backplane.ort import _dtypes, _errors, _pointers, _providers
+from backplane.ort import _dtypes, _errors, _labels, _pointers, _providers
 from backplane.ort._binding import IOBinding
 from backplane.ort._errors import invalid, listed, require
 from backplane.ort._options import RunOptions, SessionOptions
@@ -115,11 +115,19 @@ class InferenceSession:
         self._fixed = {name: size for name, size in options._dimensions.items() if name in named}
         self._inputs = {port.name: _describe(port, self._fixed) for port in model.inputs}
         self._defaults = {port.name: _describe(port, self._fixed) for port in model.optional_inputs}
-        self._outputs = [_describe(port, self._fixed) for port in model.outputs]
+        self._decoders = _labels.decoders(model)
+        self._outputs = [self._describe_output(port) for port in model.outputs]
         self._places = {output.name: index for index, output in enumerate(self._outputs)}
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         self._devices: str | None = None
         self._compile(settings or options._providers)
+
+    def _describe_output(self, port: Port) -> NodeArg:
+        tensor, decoder = _describe(port, self._fixed), self._decoders.get(port.name)
+        if decoder is None:
+            return tensor
+        shape = () if isinstance(decoder, _labels.Maps) else tensor._shape
+        return NodeArg(port.name, decoder.type, shape)
 
     def _compile(self, settings: Settings) -> None:
         devices = _providers.device_list(self._runtime, settings)
@@ -207,8 +215,14 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
-    ) -> list[NDArray[Any]]:
-        return list(map(_pointers.to_numpy, self._fetch(output_names, input_feed, run_options)))
+    ) -> list[Any]:
+        """Arrays, but for ZipMap's list of dicts."""
+        names = self._output_names(output_names)
+        arrays = list(map(_pointers.to_numpy, self._fetch(names, input_feed, run_options)))
+        if not self._decoders:
+            return arrays
+        decoders = map(self._decoders.get, names or [output.name for output in self._outputs])
+        return [f(array) if f else array for f, array in zip(decoders, arrays, strict=True)]
 
     def run_with_ort_values(
         self,
@@ -216,7 +230,9 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return list(map(OrtValue, self._fetch(output_names, input_dict_ort_values, run_options)))
+        names = self._output_names(output_names)
+        self._require_tensors(names or self._places)
+        return list(map(OrtValue, self._fetch(names, input_dict_ort_values, run_options)))
 
     def run_async(
         self,
@@ -250,13 +266,14 @@ class InferenceSession:
             raise invalid("'iobinding' belongs to another session")
         iobinding._run(run_options)
 
+    def _require_tensors(self, names: Iterable[str]) -> None:
+        for name in filter(self._decoders.__contains__, names):
+            what = f"an OrtValue of strings or maps, which output {name!r} needs"
+            raise _errors.unsupported(what, "fetch it with run()")
+
     def _fetch(
-        self,
-        output_names: Sequence[str] | None,
-        feed: Mapping[str, Any],
-        run_options: RunOptions | None,
+        self, names: Sequence[str], feed: Mapping[str, Any], run_options: RunOptions | None
     ) -> list[Tensor]:
-        names = self._output_names(output_names)
         outputs = self._execute(feed, run_options)
         return [outputs[self._places[name]] for name in names] if names else outputs
 

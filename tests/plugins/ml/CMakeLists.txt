@@ -1,0 +1,2 @@
+backplane_test(ml forest_test.cpp)
+add_dependencies(test_ml backplane_ml backplane_reference)
