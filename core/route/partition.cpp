@@ -336,6 +336,11 @@ class Filler {
   Outcome base_;
 };
 
+/// Where the ladder put a task. It would go back there if it were ruled out only where it is now.
+int first_choice(const Footprint::Task& task) {
+  return task.placement->held_from >= 0 ? task.placement->held_from : task.placement->target;
+}
+
 /// Returns whether that is news.
 bool rule_out(Plan& plan, const Node& node, int target, const std::string& reason) {
   // The planner's own casts follow the nodes that they serve.
@@ -360,9 +365,13 @@ bool move_new_nodes(Plan& plan, const Footprint& footprint, const std::set<std::
     const Footprint::Task& task = footprint.tasks[t];
     const int target = task.placement->target;
     if (readers[t] >= 0) homes[t] = homes[readers[t]];
-    if (known.contains(task.node->name) || task.placement->pinned) homes[t] = target;
+    if (known.contains(task.node->name) || task.placement->pinned) {
+      homes[t] = target;
+      continue;
+    }
     const int end = std::min(homes[t], static_cast<int>(plan.listed) - 1);
-    for (int other = target; other < end && !plan.targets[other].host_memory(); ++other) {
+    for (int other = first_choice(task); other < end && !plan.targets[other].host_memory();
+         ++other) {
       const std::string reason =
           concat("the layer that it serves is not on ", plan.targets[other].name);
       moved = rule_out(plan, *task.node, other, reason) || moved;
@@ -388,8 +397,9 @@ class Partitioner {
     if (moved_ && plan_.memory_note.empty()) {
       plan_.memory_note = concat(plan_.run_shapes ? "this run" : "the model", " needs ",
                                  use_.values_known ? "" : "over ", byte_size(use_.need()),
-                                 ", which does not fit ", first.budget.reserve > 0 ? "well " : "",
-                                 "in ", describe_budget(plan_, target_, first.budget));
+                                 use_.need() > first.budget.bytes ? ", which does not fit in "
+                                                                  : ", which leaves too little of ",
+                                 describe_budget(plan_, target_, first.budget));
     }
     return moved_;
   }
@@ -535,6 +545,8 @@ class Partitioner {
 
   void refuse(int32_t t, int target, const std::string& reason) {
     moved_ = rule_out(plan_, *task(t).node, target, reason) || moved_;
+    for (int earlier = first_choice(task(t)); target == target_ && earlier < target; ++earlier)
+      rule_out(plan_, *task(t).node, earlier, reason);
   }
 
   Plan& plan_;

@@ -181,6 +181,50 @@ def test_branches_that_share_weights_are_cut_alike():
     assert where == 2 * (["sim:0"] * 4 + ["sim:1"] * 4 + ["sim:2"] * 4)
 
 
+def test_a_loops_body_is_cut_like_any_graph():
+    body = Net()
+    ports = [("trip", TensorProto.INT64, []), ("go", TensorProto.BOOL, [])]
+    ports.append(("state", TensorProto.FLOAT, ["n", WIDTH]))
+    inputs = [helper.make_tensor_value_info(*port) for port in ports]
+    results = [body.op("Identity", "again", "go"), body.blocks(4, "state")]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in results]
+    net = Net()
+    net.stored = [*body.stored, numpy_helper.from_array(np.array(2), "trips")]
+    graph = helper.make_graph(body.nodes, "body", inputs, outputs)
+    proto = net.finish(net.op("Loop", "y", "trips", "", "x", body=graph))
+    program = sims(10 * MATRIX).compile(load(proto), THREE)
+    check(program, proto)
+    assert list(places(program.plan()).values()) == ["sim:0"] * 4 + ["sim:1"] * 4
+
+
+def test_nodes_for_the_hosts_layout_stay_with_the_hosts_layers():
+    net = Net()
+    net.inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 32, 4, 4])]
+    x = "x"
+    for i in range(8):
+        conv = net.op("Conv", f"c{i}", x, net.weight(32, 32, 3, 3), pads=[1] * 4)
+        x = net.op("Add", f"s{i}", x, net.op("Sigmoid", f"a{i}", conv))
+    proto = net.finish(x)
+    program = sims(8 * MATRIX).compile(load(proto), "sim:0,sim:1")
+    check(program, proto, x=graphs.floats(1, 32, 4, 4))
+    hops = [(copy["from"], copy["to"]) for copy in report(program.plan())["transfers"]]
+    assert hops == [("cpu:0", "sim:0"), ("sim:0", "sim:1"), ("sim:1", "cpu:0")]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_caps_and_sizes_give_right_answers_within_the_caps(seed):
+    random = np.random.default_rng(seed)
+    caps = [int(MATRIX * random.uniform(1, 20)) for _ in range(3)]
+    options = {f"memory_limit.sim:{i}": cap for i, cap in enumerate(caps)}
+    runtime = sims(1 << 30, **options, **{"sim.compile_ms": seed % 2})
+    proto = chain(int(random.integers(2, 8)))
+    program = runtime.compile(load(proto), THREE)
+    for rows in random.integers(1, 120, 5):
+        check(program, proto, int(rows))
+    for i, cap in enumerate(caps):
+        assert runtime.device(f"sim:{i}").memory().peak <= cap
+
+
 def test_work_that_an_exporter_hoisted_stays_with_its_layer():
     net = Net()
     early = [net.op("MatMul", f"b{i}.side", "x", net.weight(WIDTH, WIDTH)) for i in range(6)]
