@@ -19,6 +19,9 @@ void declare(bp::Plugin& plugin) {
   declare_attention(plugin);
   declare_convolution(plugin);
   declare_elementwise(plugin);
+  declare_folding(plugin);
+  declare_fourier(plugin);
+  declare_generators(plugin);
   declare_group_query(plugin);
   declare_indexing(plugin);
   declare_integer(plugin);
@@ -28,7 +31,12 @@ void declare(bp::Plugin& plugin) {
   declare_norms(plugin);
   declare_pooling(plugin);
   declare_quantize(plugin);
+  declare_recurrent(plugin);
   declare_reductions(plugin);
+  declare_resize(plugin);
+  declare_sampling(plugin);
+  declare_scatters(plugin);
+  declare_selection(plugin);
   plugin.group(group);
 }
 

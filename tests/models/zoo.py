@@ -210,13 +210,13 @@ def tiny_names() -> list[str]:
     return sorted(f"tiny-{file.stem}" for file in TINY.glob("*.onnx"))
 
 
-def _folder(name: str) -> Path:
+def cache_folder(name: str) -> Path:
     cache = os.environ.get("BACKPLANE_CACHE") or Path.home() / ".cache" / "backplane"
     return Path(cache) / "models" / name
 
 
 def _file(name: str) -> Path:
-    return _folder(name) / ("model.gguf" if name.endswith("-gguf") else "model.onnx")
+    return cache_folder(name) / ("model.gguf" if name.endswith("-gguf") else "model.onnx")
 
 
 def _read_ports(file: Path) -> list[Port]:
@@ -236,7 +236,7 @@ def _read_ports(file: Path) -> list[Port]:
 
 
 def _make(name: str) -> None:
-    folder = _folder(name)
+    folder = cache_folder(name)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.parent / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -259,7 +259,7 @@ def path(name: str) -> Path:
         return TINY / f"{name.removeprefix('tiny-')}.onnx"
     if name not in RECIPES:
         raise KeyError(f"no model is named {name}; there are {', '.join(RECIPES)}")
-    if not _folder(name).exists():
+    if not cache_folder(name).exists():
         command = [sys.executable, "-m", "models.zoo", name]
         environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
         subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)

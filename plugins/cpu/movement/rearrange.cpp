@@ -1,4 +1,6 @@
 // Ops that place elements by their position alone, and those that make them from nothing.
+#include <backplane/kit/blocks.hpp>
+
 #include "families.hpp"
 #include "movement/codes.hpp"
 
@@ -6,26 +8,6 @@ namespace backplane::cpu {
 namespace {
 
 constexpr int64_t kZero = 0;
-
-using bp::permuted;
-
-Strided depth_to_space(const bp::Node& node) {
-  const bp::Value x = node.input(0);
-  const int64_t block = node.get_int("blocksize");
-  const int64_t depth = node.output(0).dim(1);
-  if (node.get_string("mode") == "CRD") {
-    return permuted({x.dim(0), depth, block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3});
-  }
-  return permuted({x.dim(0), block, block, depth, x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2});
-}
-
-Strided space_to_depth(const bp::Node& node) {
-  const bp::Value y = node.output(0);
-  const int64_t block = node.get_int("blocksize");
-  return permuted(
-      {y.dim(0), node.input(0).dim(1), y.dim(2), block, y.dim(3), block},
-      node.get_string("mode") == "CRD" ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4});
-}
 
 template <Strided (*kSource)(const bp::Node&)>
 struct Rearrange {
@@ -137,8 +119,8 @@ void declare_rearrangements(bp::Plugin& plugin) {
   for (const char* op : {"Expand", "Slice", "Tile", "Transpose"}) {
     plugin.op<Rearrange<bp::strided_source>>(op, kMovable);
   }
-  plugin.op<Rearrange<depth_to_space>>("DepthToSpace", kMovable);
-  plugin.op<Rearrange<space_to_depth>>("SpaceToDepth", kMovable);
+  plugin.op<Rearrange<bp::block_source>>("DepthToSpace", kMovable);
+  plugin.op<Rearrange<bp::block_source>>("SpaceToDepth", kMovable);
   plugin.op<Pad>("Pad", kMovable);
   plugin.op("ConstantOfShape", kMovable, constant_of_shape);
   plugin.op("Range", {DType::f32, DType::i32, DType::i64}, range);

@@ -15,8 +15,8 @@ constexpr int kTuring = 75;  // The oldest that the kernels are built for.
 constexpr int kAmpere = 80;
 constexpr int32_t kPriority = 100;
 constexpr int32_t kDlpackCuda = 2;
-constexpr bp::DTypes kBeforeAmpere{DType::f32, DType::f16, DType::i8,     DType::u8,
-                                   DType::i32, DType::i64, DType::boolean};
+constexpr bp::DTypes kBeforeAmpere{DType::f32, DType::f16, DType::i8,      DType::u8,
+                                   DType::i32, DType::i64, DType::boolean, DType::f64};
 constexpr bp::DTypes kFromAmpere = kBeforeAmpere | bp::DTypes{DType::bf16};
 
 /// As nvidia-smi prints it, and as CUDA_VISIBLE_DEVICES takes it.

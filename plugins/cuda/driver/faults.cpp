@@ -16,7 +16,9 @@ const char* describe(Fault fault) {
     case Fault::lengths:
       return "seqlens_k, or a token's position, is beyond GroupQueryAttention's caches, "
              "attention_bias or cos_cache";
-    default: return "an index of a Gather, EmbeddingBag or RotaryEmbedding is out of range";
+    case Fault::sequence: return "a sequence's length is out of range";
+    case Fault::region: return "a region of a RoiAlign is far larger than its image";
+    default: return "an index of a gather, a scatter or another lookup is out of range";
   }
 }
 

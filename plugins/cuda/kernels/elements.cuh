@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "intrinsics.cuh"
 #include "params.hpp"
@@ -32,7 +33,8 @@ BP_DEVICE T greater(T a, T b) {
   return a < b ? b : a;
 }
 
-BP_DEVICE bool is_nan(float x) { return x != x; }  // NOLINT(misc-redundant-expression)
+BP_DEVICE bool is_nan(float x) { return x != x; }   // NOLINT(misc-redundant-expression)
+BP_DEVICE bool is_nan(double x) { return x != x; }  // NOLINT(misc-redundant-expression)
 BP_DEVICE bool is_nan(int64_t /*x*/) { return false; }
 
 /// ONNX's Max and Min, which keep a NaN.
@@ -55,6 +57,8 @@ BP_DEVICE int64_t times(int64_t a, int64_t b) {
 }
 BP_DEVICE float plus(float a, float b) { return a + b; }
 BP_DEVICE float times(float a, float b) { return a * b; }
+BP_DEVICE double plus(double a, double b) { return a + b; }
+BP_DEVICE double times(double a, double b) { return a * b; }
 
 BP_DEVICE bool is_real(bp_dtype type) {
   return type == BP_F32 || type == BP_F16 || type == BP_BF16;
@@ -93,10 +97,13 @@ BP_DEVICE int64_t load_integer(Source from, int64_t i) {
   return static_cast<const uint8_t*>(from.data)[i];
 }
 
-/// T is float or int64_t, the two types that kernels compute in.
+/// T is float or int64_t, the two types that kernels compute in, or for f64 alone, double.
 template <class T>
 BP_DEVICE T load(Source from, int64_t i) {
-  if constexpr (sizeof(T) == sizeof(float)) {
+  if constexpr (std::is_same_v<T, double>) {
+    if (from.type == BP_F64) return static_cast<const double*>(from.data)[i];
+  }
+  if constexpr (std::is_floating_point_v<T>) {
     if (is_real(from.type)) return load_real(from, i);
   }
   return static_cast<T>(load_integer(from, i));
@@ -119,6 +126,15 @@ BP_DEVICE void store(Sink to, int64_t i, int64_t x) {
     static_cast<int32_t*>(to.data)[i] = static_cast<int32_t>(x);
   } else {
     static_cast<uint8_t*>(to.data)[i] = static_cast<uint8_t>(to.type == BP_BOOL ? x != 0 : x);
+  }
+}
+
+/// To any dtype but f64, as Cast does.
+BP_DEVICE void store_any(Sink to, int64_t i, float x) {
+  if (is_real(to.type)) {
+    store(to, i, x);
+  } else {
+    store(to, i, to.type == BP_BOOL ? int64_t{x != 0} : static_cast<int64_t>(x));
   }
 }
 
@@ -180,6 +196,20 @@ BP_DEVICE void locate(const Walk& walk, int64_t position, int64_t (&offset)[N]) 
     BP_UNROLL
     for (int n = 0; n < N; ++n) offset[n] += index * walk.stride[n][axis];
   }
+}
+
+/// Moves `offset` on by `depth` indices from `first` on, each along an axis of that extent and
+/// stride. False if one is out of range.
+BP_DEVICE bool follow_indices(Source indices, int64_t first, int depth, const int64_t* extent,
+                              const int64_t* stride, int64_t& offset) {
+  BP_NO_UNROLL
+  for (int axis = 0; axis < depth; ++axis) {
+    int64_t index = load_integer(indices, first + axis);
+    if (index < 0) index += extent[axis];
+    if (index < 0 || index >= extent[axis]) return false;
+    offset += index * stride[axis];
+  }
+  return true;
 }
 
 /// Calls `body(i)` once for each i below `count`, whatever the size of the grid.

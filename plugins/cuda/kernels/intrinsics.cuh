@@ -49,6 +49,8 @@ BP_DEVICE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t bits) {
   return result;
 }
 
+BP_DEVICE void atomic_max(int32_t* word, int32_t value) { atomicMax(word, value); }
+
 /// The block's shared memory, uninitialised. A kernel uses one T.
 template <class T>
 BP_DEVICE T& shared() {

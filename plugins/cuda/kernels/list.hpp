@@ -2,11 +2,16 @@
 // arguments have a header of their own can change without rebuilding the others.
 #pragma once
 
+#include "generate_params.hpp"
 #include "group_query_params.hpp"
 #include "integer_params.hpp"
 #include "nbits_params.hpp"
+#include "normalize_params.hpp"
+#include "ordering_params.hpp"
 #include "params.hpp"
 #include "quantize_params.hpp"
+#include "sampling_params.hpp"
+#include "sequence_params.hpp"
 
 namespace bp_cuda {
 
@@ -16,6 +21,7 @@ namespace bp_cuda {
   X(map, map_floats, MapParams) \
   X(map, map_integers, MapParams) \
   X(map, epilogue, EpilogueParams) \
+  X(map, map_doubles, MapParams) \
   X(movement, copy, CopyParams) \
   X(movement, fill, FillParams) \
   X(movement, range, RangeParams) \
@@ -30,6 +36,30 @@ namespace bp_cuda {
   X(reduce, scan_integers, LineParams) \
   X(normalize, softmax, LineParams) \
   X(normalize, norm, NormParams) \
+  X(normalize, lp_norm, LineParams) \
+  X(normalize, local_response, ResponseParams) \
+  X(generate, one_hot, OneHotParams) \
+  X(generate, eye, EyeParams) \
+  X(generate, draw, RandomParams) \
+  X(ordering, make_keys, KeyParams) \
+  X(ordering, merge_runs, MergeParams) \
+  X(ordering, take_top, TopParams) \
+  X(ordering, select_flags, SelectParams) \
+  X(ordering, suppress, SuppressParams) \
+  X(ordering, list_survivors, SurvivorParams) \
+  X(ordering, unique, UniqueParams) \
+  X(ordering, find_targets, TargetParams) \
+  X(ordering, scatter, ScatterParams) \
+  X(sampling, resize, ResizeParams) \
+  X(sampling, grid_sample, GridParams) \
+  X(sampling, affine_grid, AffineParams) \
+  X(sampling, roi_align, RegionParams) \
+  X(sampling, deform, DeformParams) \
+  X(sampling, fold, FoldParams) \
+  X(sequence, recurrent_step, StepParams) \
+  X(sequence, fourier_pass, FourierParams) \
+  X(sequence, reverse_sequences, ShiftParams) \
+  X(sequence, update_sequences, ShiftParams) \
   X(window, pool, PoolParams) \
   X(window, convolve, ConvParams) \
   X(attention, attention_plain, AttentionParams) \

@@ -7,6 +7,7 @@ namespace bp_cuda {
 
 BP_DEVICE float sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
 BP_DEVICE float saturate_unit(float x) { return minimum(maximum(x, 0.0F), 1.0F); }
+BP_DEVICE float softplus(float x) { return maximum(x, 0.0F) + log1pf(expf(-fabsf(x))); }
 
 BP_DEVICE float activate(Activation activation, float x) {
   constexpr float root_half = 0.70710678118654752F;
@@ -65,7 +66,22 @@ BP_DEVICE float apply(const MapParams& p, float a, float b, float c) {
     case MapOp::erf: return erff(a);
     case MapOp::sin: return sinf(a);
     case MapOp::cos: return cosf(a);
-    case MapOp::softplus: return maximum(a, 0.0F) + log1pf(expf(-fabsf(a)));
+    case MapOp::softplus: return softplus(a);
+    case MapOp::tan: return tanf(a);
+    case MapOp::asin: return asinf(a);
+    case MapOp::acos: return acosf(a);
+    case MapOp::atan: return atanf(a);
+    case MapOp::sinh: return sinhf(a);
+    case MapOp::cosh: return coshf(a);
+    case MapOp::asinh: return asinhf(a);
+    case MapOp::acosh: return acoshf(a);
+    case MapOp::atanh: return atanhf(a);
+    case MapOp::expm1: return expm1f(a);
+    case MapOp::log1p: return log1pf(a);
+    case MapOp::celu: return a > 0 ? a : p.alpha * expm1f(a / p.alpha);
+    case MapOp::mish: return a * tanhf(softplus(a));
+    case MapOp::shrink: return a < -p.alpha ? a + p.beta : a > p.alpha ? a - p.beta : 0;
+    case MapOp::thresholded_relu: return a > p.alpha ? a : 0;
     case MapOp::gelu: return activate(Activation::gelu, a);
     case MapOp::gelu_tanh: return activate(Activation::gelu_tanh, a);
     case MapOp::leaky_relu: return a < 0 ? a * p.alpha : a;
@@ -85,6 +101,44 @@ BP_DEVICE float apply(const MapParams& p, float a, float b, float c) {
   }
 }
 
+/// What exports compute in f64: sizes, positions and their angles.
+BP_DEVICE double apply(const MapParams& p, double a, double b, double c) {
+  switch (p.op) {
+    case MapOp::abs: return fabs(a);
+    case MapOp::floor: return floor(a);
+    case MapOp::ceil: return ceil(a);
+    case MapOp::round: return rint(a);
+    case MapOp::sqrt: return sqrt(a);
+    case MapOp::reciprocal: return 1 / a;
+    case MapOp::exp: return exp(a);
+    case MapOp::log: return log(a);
+    case MapOp::sin: return sin(a);
+    case MapOp::cos: return cos(a);
+    case MapOp::div: return a / b;
+    case MapOp::pow: return pow(a, b);
+    default: return apply_either(p.op, a, b, c);
+  }
+}
+
+/// It wraps around. A negative exponent gives 0, unless the base is 1 or -1.
+BP_DEVICE int64_t power(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  int64_t result = 1;
+  for (auto rest = static_cast<uint64_t>(exponent); rest != 0;
+       rest /= 2, base = times(base, base)) {
+    if (rest % 2 == 1) result = times(result, base);
+  }
+  return result;
+}
+
+/// A narrower dtype loses the bits that it has no room for when it is stored.
+BP_DEVICE int64_t shifted(MapOp op, int64_t a, int64_t b) {
+  constexpr int64_t last = 63;
+  const bool gone = b < 0 || b > last;
+  if (op == MapOp::shift_right) return a >> (gone ? last : b);
+  return gone ? 0 : static_cast<int64_t>(static_cast<uint64_t>(a) << b);
+}
+
 BP_DEVICE int64_t divide(const MapParams& p, int64_t a, int64_t b) {
   if (b == 0) {
     *p.fault = Fault::zero_divisor;
@@ -102,6 +156,13 @@ BP_DEVICE int64_t apply(const MapParams& p, int64_t a, int64_t b, int64_t c) {
     case MapOp::div:
     case MapOp::mod:
     case MapOp::fmod: return divide(p, a, b);
+    case MapOp::pow: return power(a, b);
+    case MapOp::bit_not: return ~a;
+    case MapOp::bit_and: return a & b;
+    case MapOp::bit_or: return a | b;
+    case MapOp::bit_xor: return a ^ b;
+    case MapOp::shift_left:
+    case MapOp::shift_right: return shifted(p.op, a, b);
     case MapOp::logical_not: return a == 0;
     case MapOp::logical_and: return a != 0 && b != 0;
     case MapOp::logical_or: return a != 0 || b != 0;
@@ -121,12 +182,19 @@ BP_DEVICE T map_one(const MapParams& p, int64_t i) {
 }
 
 BP_DEVICE void map_floats(const MapParams& p) {
+  for_each(p.walk.count, [&](int64_t i) { store_any(p.out, i, map_one<float>(p, i)); });
+}
+
+/// Each conversion rounds once.
+BP_DEVICE void map_doubles(const MapParams& p) {
   for_each(p.walk.count, [&](int64_t i) {
-    const auto y = map_one<float>(p, i);
-    if (is_real(p.out.type)) {
-      store(p.out, i, y);
-    } else {
-      store(p.out, i, p.out.type == BP_BOOL ? int64_t{y != 0} : static_cast<int64_t>(y));
+    const auto y = map_one<double>(p, i);
+    switch (p.out.type) {
+      case BP_F64: static_cast<double*>(p.out.data)[i] = y; break;
+      case BP_F32: store(p.out, i, static_cast<float>(y)); break;
+      case BP_F16: store(p.out, i, __half2float(__double2half(y))); break;
+      case BP_BF16: store(p.out, i, __bfloat162float(__double2bfloat16(y))); break;
+      default: store(p.out, i, p.out.type == BP_BOOL ? int64_t{y != 0} : static_cast<int64_t>(y));
     }
   });
 }

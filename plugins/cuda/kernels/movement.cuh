@@ -26,8 +26,11 @@ BP_DEVICE void fill(const FillParams& p) {
 
 BP_DEVICE void range(const RangeParams& p) {
   for_each(p.count, [&](int64_t i) {
-    if (is_real(p.out.type)) {
-      store(p.out, i, fmaf(static_cast<float>(i), p.delta, p.start));
+    const double real = fma(static_cast<double>(i), p.delta, p.start);
+    if (p.out.type == BP_F64) {
+      static_cast<double*>(p.out.data)[i] = real;
+    } else if (is_real(p.out.type)) {
+      store(p.out, i, static_cast<float>(real));
     } else {
       store(p.out, i, plus(p.integer_start, times(i, p.integer_delta)));
     }
@@ -75,14 +78,8 @@ BP_DEVICE void gather(const GatherParams& p) {
   for_each(p.walk.count, [&](int64_t i) {
     int64_t offset[2];
     locate(p.walk, i, offset);
-    bool inside = true;
-    BP_NO_UNROLL
-    for (int axis = 0; axis < p.depth && inside; ++axis) {
-      int64_t index = load_integer(p.indices, offset[1] + axis);
-      if (index < 0) index += p.extent[axis];
-      inside = index >= 0 && index < p.extent[axis];
-      if (inside) offset[0] += index * p.stride[axis];
-    }
+    const bool inside =
+        follow_indices(p.indices, offset[1], p.depth, p.extent, p.stride, offset[0]);
     if (!inside) *p.fault = Fault::index;
     move(p.width, p.to, i, inside ? p.from : nullptr, offset[0]);
   });

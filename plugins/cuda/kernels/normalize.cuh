@@ -2,6 +2,7 @@
 #pragma once
 
 #include "map.cuh"
+#include "normalize_params.hpp"
 #include "reduce.cuh"
 
 namespace bp_cuda {
@@ -46,6 +47,34 @@ BP_DEVICE void softmax(const LineParams& p) {
   const float factor = p.log ? log1pf(sum + (across_block(peaks, 2, Sum{}) - 1)) : 1.0F / sum;
   each([&](int64_t at, float x) {
     store(p.out, at, p.log ? x - peak - factor : expf(x - peak) * factor);
+  });
+}
+
+BP_DEVICE void lp_norm(const LineParams& p) {
+  const int64_t start = line_start(p);
+  Total<float> own;
+  for (int64_t i = thread_index(); i < p.length; i += block_size()) {
+    own.add(term(p.op, load_real(p.in, start + (i * p.inner))));
+  }
+  const float sum = across_block(own.value, 0, Sum{});
+  const float size = p.op == ReduceOp::l2 ? sqrtf(sum) : sum;
+  for (int64_t i = thread_index(); i < p.length; i += block_size()) {
+    const int64_t at = start + (i * p.inner);
+    store(p.out, at, size == 0 ? 0 : load_real(p.in, at) / size);
+  }
+}
+
+/// A thread makes one element.
+BP_DEVICE void local_response(const ResponseParams& p) {
+  for_each(p.count, [&](int64_t i) {
+    const int64_t channel = i / p.inner % p.channels;
+    const int64_t last = lesser(p.size / 2, p.channels - 1 - channel);
+    float sum = 0;
+    for (int64_t step = -lesser((p.size - 1) / 2, channel); step <= last; ++step) {
+      const float x = load_real(p.in, i + (step * p.inner));
+      sum += x * x;
+    }
+    store(p.out, i, load_real(p.in, i) / powf(p.bias + (p.alpha * sum), p.beta));
   });
 }
 

@@ -27,7 +27,7 @@ struct Sink {
 };
 
 /// What a kernel found wrong with its data. It skips the access, and the next wait reports it.
-enum class Fault : int32_t { none, index, offsets, zero_divisor, block, lengths };
+enum class Fault : int32_t { none, index, offsets, zero_divisor, block, lengths, sequence, region };
 
 /// Maps a position in a row-major shape to an element of each of up to three operands.
 struct Walk {
@@ -43,7 +43,9 @@ enum class MapOp : int32_t {
   copy, abs, neg, sign, relu, floor, ceil, round, sqrt, reciprocal, exp, log, tanh, sigmoid, erf,
   sin, cos, softplus, gelu, gelu_tanh, leaky_relu, elu, hard_sigmoid, hard_swish, swish, is_nan,
   is_inf, scale, add, sub, mul, div, pow, mod, fmod, max, min, prelu, equal, less, less_equal, greater,
-  greater_equal, logical_not, logical_and, logical_or, logical_xor, where, clip
+  greater_equal, logical_not, logical_and, logical_or, logical_xor, where, clip,
+  tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, expm1, log1p, celu, mish, shrink,
+  thresholded_relu, bit_not, bit_and, bit_or, bit_xor, shift_left, shift_right
 };
 // clang-format on
 
@@ -85,7 +87,7 @@ struct FillParams {
 struct RangeParams {
   Sink out;
   int64_t count, integer_start, integer_delta;
-  float start, delta;
+  double start, delta;
 };
 
 enum class PadMode : int32_t { constant, edge, reflect, wrap };
@@ -123,7 +125,7 @@ struct GatherParams {
 
 // clang-format off
 enum class ReduceOp : int32_t {
-  sum, mean, max, min, prod, l1, l2, sum_square, log_sum, arg_max, arg_min
+  sum, mean, max, min, prod, l1, l2, sum_square, log_sum, log_sum_exp, arg_max, arg_min
 };
 // clang-format on
 
@@ -144,7 +146,8 @@ struct LineParams {
   Sink out;
   int64_t length, inner;
   bool log;                 // Softmax
-  bool exclusive, reverse;  // CumSum
+  bool exclusive, reverse;  // Scans
+  ReduceOp op;              // What a scan accumulates, and LpNormalization's norm.
 };
 
 /// One block for each row. Element c of row r takes scale[r % groups * group_step + c / repeat].
@@ -169,6 +172,8 @@ struct PoolParams {
   Window window;
   int64_t count, channels;  // A channels-first tensor is a batch of one-channel images.
   bool average, count_padding;
+  int power;         // LpPool's, or 0.
+  int64_t* indices;  // MaxPool's, or null.
 };
 
 /// Channels last; weights are [filter, depth, height, width, channel].

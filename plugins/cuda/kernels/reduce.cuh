@@ -26,22 +26,35 @@ BP_DEVICE bool wins(const ReduceParams& p, Partial<T> b, Partial<T> a) {
   return (b.value > a.value) == (p.op == ReduceOp::arg_max);
 }
 
+/// log(exp(a) + exp(b))
+BP_DEVICE float add_exponents(float a, float b) {
+  const float top = maximum(a, b);
+  return fabsf(top) < INFINITY ? top + log1pf(expf(-fabsf(a - b))) : top;
+}
+
+template <class T>
+BP_DEVICE T combine(ReduceOp op, T a, T b) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (op == ReduceOp::log_sum_exp) return add_exponents(a, b);
+  }
+  switch (op) {
+    case ReduceOp::max: return maximum(a, b);
+    case ReduceOp::min: return minimum(a, b);
+    case ReduceOp::prod: return times(a, b);
+    default: return plus(a, b);
+  }
+}
+
 template <class T>
 BP_DEVICE Partial<T> merge(const ReduceParams& p, Partial<T> a, Partial<T> b) {
   if (a.index < 0 || b.index < 0) return a.index < 0 ? b : a;
-  switch (p.op) {
-    case ReduceOp::max: return {maximum(a.value, b.value), 0};
-    case ReduceOp::min: return {minimum(a.value, b.value), 0};
-    case ReduceOp::prod: return {times(a.value, b.value), 0};
-    case ReduceOp::arg_max:
-    case ReduceOp::arg_min: return wins(p, b, a) ? b : a;
-    default: return {plus(a.value, b.value), 0};
-  }
+  if (p.op == ReduceOp::arg_max || p.op == ReduceOp::arg_min) return wins(p, b, a) ? b : a;
+  return {combine(p.op, a.value, b.value), 0};
 }
 
 BP_DEVICE bool is_sum(ReduceOp op) {
   return op != ReduceOp::max && op != ReduceOp::min && op != ReduceOp::prod &&
-         op != ReduceOp::arg_max && op != ReduceOp::arg_min;
+         op != ReduceOp::log_sum_exp && op != ReduceOp::arg_max && op != ReduceOp::arg_min;
 }
 
 template <class T>
@@ -56,6 +69,7 @@ BP_DEVICE float conclude(const ReduceParams& p, Partial<float> total) {
     case ReduceOp::mean: return total.value / static_cast<float>(p.reduced.count);
     case ReduceOp::l2: return sqrtf(total.value);
     case ReduceOp::log_sum: return logf(total.value);
+    case ReduceOp::log_sum_exp:
     case ReduceOp::max: return empty ? -INFINITY : total.value;
     case ReduceOp::min: return empty ? INFINITY : total.value;
     case ReduceOp::prod: return empty ? 1.0F : total.value;
@@ -66,9 +80,12 @@ BP_DEVICE float conclude(const ReduceParams& p, Partial<float> total) {
 BP_DEVICE int64_t conclude(const ReduceParams& p, Partial<int64_t> total) {
   if (total.index >= 0) return total.value;
   const bp_dtype type = p.out.type;
-  const int64_t highest = type == BP_I64 ? INT64_MAX : type == BP_I32 ? INT32_MAX : 1;
+  const int64_t highest = type == BP_I64   ? INT64_MAX
+                          : type == BP_I32 ? INT32_MAX
+                          : type == BP_I8  ? INT8_MAX
+                                           : UINT8_MAX;
   if (p.op == ReduceOp::min) return highest;
-  if (p.op == ReduceOp::max) return type == BP_BOOL ? 0 : -highest - 1;
+  if (p.op == ReduceOp::max) return type == BP_BOOL || type == BP_U8 ? 0 : -highest - 1;
   return p.op == ReduceOp::prod ? 1 : 0;
 }
 
@@ -117,7 +134,26 @@ BP_DEVICE int64_t line_start(const LineParams& p) {
   return (block_index() / p.inner * p.length * p.inner) + (block_index() % p.inner);
 }
 
-/// Each thread sums one chunk of the line, then writes it starting from the chunks before.
+/// What a scan has accumulated so far.
+template <class T>
+struct Running {
+  ReduceOp op;
+  Total<T> total;
+
+  BP_DEVICE explicit Running(ReduceOp kind) : op(kind) {
+    if (op == ReduceOp::prod) total.value = 1;
+    if constexpr (sizeof(T) == sizeof(float)) {
+      if (op == ReduceOp::log_sum_exp) total.value = -INFINITY;
+    }
+  }
+  BP_DEVICE void add(T term) {
+    if (op == ReduceOp::sum) return total.add(term);
+    total.value = combine(op, total.value, term);
+  }
+};
+
+/// Each thread sums one chunk of the line, then writes it starting from the chunks before. The
+/// output may be the input.
 template <class T>
 BP_DEVICE void scan(const LineParams& p) {
   const int thread = thread_index();
@@ -128,17 +164,17 @@ BP_DEVICE void scan(const LineParams& p) {
   const int64_t end = lesser(begin + chunk, p.length);
 
   Partial<T>* partials = shared<Partials<T>>().of;
-  Total<T> sum;
+  Running<T> sum(p.op);
   for (int64_t i = begin; i < end; ++i) sum.add(load<T>(p.in, start + (i * step)));
-  partials[thread].value = sum.value;
+  partials[thread].value = sum.total.value;
   sync_block();
-  sum = {};
+  sum = Running<T>(p.op);
   for (int before = 0; before < thread; ++before) sum.add(partials[before].value);
   BP_NO_UNROLL
   for (int64_t i = begin; i < end; ++i) {
-    const T before = sum.value;
+    const T before = sum.total.value;
     sum.add(load<T>(p.in, start + (i * step)));
-    store(p.out, start + (i * step), p.exclusive ? before : sum.value);
+    store(p.out, start + (i * step), p.exclusive ? before : sum.total.value);
   }
 }
 

@@ -38,18 +38,23 @@ BP_DEVICE void pool(const PoolParams& p) {
     const int64_t channel = i % p.channels;
     Total<float> sum;
     float peak = -INFINITY;
+    int64_t best = -1;
     int seen = 0;
     const int covered = for_each_tap(p.window, i / p.channels, [&](int64_t pixel, int) {
       const auto x = load<float>(p.in, (pixel * p.channels) + channel);
-      sum.add(x);
+      sum.add(p.power == 0 ? x : powf(fabsf(x), static_cast<float>(p.power)));
+      if (best < 0 || x > peak || (is_nan(x) && !is_nan(peak))) best = pixel;
       peak = maximum(peak, x);
       ++seen;
     });
+    if (p.indices != nullptr) p.indices[i] = best;
+    if (p.out.data == nullptr) return;
     if (!is_real(p.out.type)) {
       const float least = p.out.type == BP_I8 ? INT8_MIN : 0;
       return store(p.out, i, static_cast<int64_t>(fmaxf(peak, least)));
     }
     const auto count = static_cast<float>(p.count_padding ? covered : seen);
+    if (p.power != 0) return store(p.out, i, powf(sum.value, 1 / static_cast<float>(p.power)));
     store(p.out, i, p.average ? sum.value / count : peak);
   });
 }

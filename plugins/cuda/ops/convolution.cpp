@@ -17,23 +17,6 @@ Fusion match(const Matcher& matcher, int32_t head) {
   return fusion;
 }
 
-/// Whether ONNX's [filter, channel, tap] differs from the [filter, tap, channel] that we need.
-bool needs_reordering(const Shape& weights) { return weights[1] > 1 && product(weights, 2) > 1; }
-
-std::vector<char> reordered(const char* from, const Shape& shape, int width) {
-  const int64_t channels = shape[1];
-  const int64_t taps = product(shape, 2);
-  std::vector<char> to(static_cast<size_t>(product(shape) * width));
-  for (int64_t filter = 0; filter < shape[0]; ++filter) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      for (int64_t tap = 0; tap < taps; ++tap, from += width) {
-        std::copy_n(from, width, &to[((((filter * taps) + tap) * channels) + channel) * width]);
-      }
-    }
-  }
-  return to;
-}
-
 bool is_pointwise(const ConvShape& shape) {
   const Window& w = shape.window;
   const auto zero = [](int32_t pad) { return pad == 0; };
@@ -81,13 +64,7 @@ class Convolution {
     }
     if (!call.channels_last()) bp::refuse("cuda convolves only tensors whose rank is known");
     gpu_of(call).dnn();
-    const bp::Value weights = call.input(1);
-    const char* bytes = call.constant<char>(weights);
-    if (bytes != nullptr && needs_reordering(shape_of(weights))) {
-      const std::vector<char> packed = reordered(bytes, shape_of(weights), width_of(weights));
-      weights_ = gpu_of(call).upload(packed.data(), packed.size());
-      matcher.packed(weights);
-    }
+    weights_ = upload_taps_first(call, call.input(1));
   }
 
   Plan specialize(bp::Call& call) const {

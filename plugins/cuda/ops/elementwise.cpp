@@ -5,7 +5,8 @@
 namespace bp_cuda {
 namespace {
 
-/// Queues output 0 = op(inputs). The arithmetic is in f32 if any operand is real, else in i64.
+/// Queues output 0 = op(inputs). The arithmetic is in f64 if an operand is, in f32 if one is real,
+/// and otherwise in i64.
 void map(bp::Call& call, MapOp op, std::initializer_list<bp::Value> inputs, float alpha = 0,
          float beta = 0) {
   Stream& stream = stream_of(call);
@@ -14,18 +15,27 @@ void map(bp::Call& call, MapOp op, std::initializer_list<bp::Value> inputs, floa
   MapParams params{{}, {}, sink(y), op, alpha, beta, stream.fault_word()};
   std::vector<Shape> strides;
   bool real = kReals.contains(y.dtype());
+  bool wide = y.dtype() == bp::DType::f64;
   for (const bp::Value input : inputs) {
+    wide = wide || input.dtype() == bp::DType::f64;
     real = real || kReals.contains(input.dtype());
     params.in[strides.size()] = source(input);
     strides.push_back(broadcast_strides(shape_of(input), shape.size()));
   }
   params.walk = make_walk(shape, strides);
-  if (real) {
+  // A whole number to a real power has more digits than f32.
+  if (wide || (real && op == MapOp::pow && !kReals.contains(y.dtype()))) {
+    stream.for_each<Kernel::map_doubles>(params, params.walk.count);
+  } else if (real) {
     stream.for_each<Kernel::map_floats>(params, params.walk.count);
   } else {
     stream.for_each<Kernel::map_integers>(params, params.walk.count);
   }
 }
+
+constexpr bp::DTypes kIntegers = kIndices | kBytes;
+constexpr bp::DTypes kAnyReal = kReals | kDouble;
+constexpr bp::DTypes kAnyNumber = kAnyReal | kIntegers;
 
 struct Row {
   const char* name;
@@ -34,44 +44,68 @@ struct Row {
 };
 
 constexpr Row kUnary[] = {
-    {"Abs", MapOp::abs, kNumbers},
-    {"Ceil", MapOp::ceil, kReals},
-    {"Cos", MapOp::cos, kReals},
+    {"Abs", MapOp::abs, kAnyNumber},
+    {"Acos", MapOp::acos, kReals},
+    {"Acosh", MapOp::acosh, kReals},
+    {"Asin", MapOp::asin, kReals},
+    {"Asinh", MapOp::asinh, kReals},
+    {"Atan", MapOp::atan, kReals},
+    {"Atanh", MapOp::atanh, kReals},
+    {"BitwiseNot", MapOp::bit_not, kIntegers},
+    {"Ceil", MapOp::ceil, kAnyReal},
+    {"Celu", MapOp::celu, kReals},
+    {"Cos", MapOp::cos, kAnyReal},
+    {"Cosh", MapOp::cosh, kReals},
     {"Elu", MapOp::elu, kReals},
     {"Erf", MapOp::erf, kReals},
-    {"Exp", MapOp::exp, kReals},
-    {"Floor", MapOp::floor, kReals},
+    {"Exp", MapOp::exp, kAnyReal},
+    {"Expm1", MapOp::expm1, kReals},
+    {"Floor", MapOp::floor, kAnyReal},
     {"HardSigmoid", MapOp::hard_sigmoid, kReals},
     {"HardSwish", MapOp::hard_swish, kReals},
     {"IsNaN", MapOp::is_nan, kReals},
     {"LeakyRelu", MapOp::leaky_relu, kReals},
-    {"Log", MapOp::log, kReals},
-    {"Neg", MapOp::neg, kNumbers},
+    {"Log", MapOp::log, kAnyReal},
+    {"Log1p", MapOp::log1p, kReals},
+    {"Mish", MapOp::mish, kReals},
+    {"Neg", MapOp::neg, kAnyNumber},
     {"Not", MapOp::logical_not, kBool},
-    {"Reciprocal", MapOp::reciprocal, kReals},
-    {"Relu", MapOp::relu, kNumbers},
-    {"Round", MapOp::round, kReals},
+    {"Reciprocal", MapOp::reciprocal, kAnyReal},
+    {"Relu", MapOp::relu, kAnyNumber},
+    {"Round", MapOp::round, kAnyReal},
     {"Sigmoid", MapOp::sigmoid, kReals},
-    {"Sign", MapOp::sign, kNumbers},
-    {"Sin", MapOp::sin, kReals},
+    {"Sign", MapOp::sign, kAnyNumber},
+    {"Sin", MapOp::sin, kAnyReal},
+    {"Sinh", MapOp::sinh, kReals},
     {"Softplus", MapOp::softplus, kReals},
-    {"Sqrt", MapOp::sqrt, kReals},
+    {"Sqrt", MapOp::sqrt, kAnyReal},
     {"Swish", MapOp::swish, kReals},
+    {"Tan", MapOp::tan, kReals},
     {"Tanh", MapOp::tanh, kReals},
+    {"ThresholdedRelu", MapOp::thresholded_relu, kReals},
 };
 
 constexpr Row kBinary[] = {
-    {"Add", MapOp::add, kNumbers},         {"And", MapOp::logical_and, kBool},
-    {"Div", MapOp::div, kNumbers},         {"Equal", MapOp::equal, kEverything},
-    {"Greater", MapOp::greater, kNumbers}, {"GreaterOrEqual", MapOp::greater_equal, kNumbers},
-    {"Less", MapOp::less, kNumbers},       {"LessOrEqual", MapOp::less_equal, kNumbers},
-    {"Mul", MapOp::mul, kNumbers},         {"Or", MapOp::logical_or, kBool},
-    {"PRelu", MapOp::prelu, kReals},       {"Sub", MapOp::sub, kNumbers},
+    {"Add", MapOp::add, kAnyNumber},
+    {"And", MapOp::logical_and, kBool},
+    {"BitwiseAnd", MapOp::bit_and, kIntegers},
+    {"BitwiseOr", MapOp::bit_or, kIntegers},
+    {"BitwiseXor", MapOp::bit_xor, kIntegers},
+    {"Div", MapOp::div, kAnyNumber},
+    {"Equal", MapOp::equal, kMovable},
+    {"Greater", MapOp::greater, kAnyNumber},
+    {"GreaterOrEqual", MapOp::greater_equal, kAnyNumber},
+    {"Less", MapOp::less, kAnyNumber},
+    {"LessOrEqual", MapOp::less_equal, kAnyNumber},
+    {"Mul", MapOp::mul, kAnyNumber},
+    {"Or", MapOp::logical_or, kBool},
+    {"PRelu", MapOp::prelu, kReals},
+    {"Sub", MapOp::sub, kAnyNumber},
     {"Xor", MapOp::logical_xor, kBool},
 };
 
 constexpr Row kVariadic[] = {
-    {"Max", MapOp::max, kNumbers}, {"Min", MapOp::min, kNumbers}, {"Sum", MapOp::add, kReals}};
+    {"Max", MapOp::max, kAnyNumber}, {"Min", MapOp::min, kAnyNumber}, {"Sum", MapOp::add, kReals}};
 
 void unary(bp::Call& call, MapOp op) {
   map(call, op, {call.input(0)}, call.get_float("alpha"), call.get_float("beta"));
@@ -105,6 +139,14 @@ void gelu(bp::Call& call) {
 
 void mod(bp::Call& call) { binary(call, call.get_int("fmod") != 0 ? MapOp::fmod : MapOp::mod); }
 
+void bit_shift(bp::Call& call) {
+  binary(call, call.get_string("direction") == "LEFT" ? MapOp::shift_left : MapOp::shift_right);
+}
+
+void shrink(bp::Call& call) {
+  map(call, MapOp::shrink, {call.input(0)}, call.get_float("lambd"), call.get_float("bias"));
+}
+
 void where(bp::Call& call) {
   map(call, MapOp::where, {call.input(0), call.input(1), call.input(2)});
 }
@@ -123,13 +165,17 @@ void declare_elementwise(bp::Plugin& plugin) {
     declare(row.name, row.dtypes, with(binary, row.op)).overwrites(0).overwrites(1);
   }
   for (const Row& row : kVariadic) declare(row.name, row.dtypes, with(variadic, row.op));
-  declare("Cast", kEverything, with(unary, MapOp::copy)).types(kEverything);
-  declare("Clip", kNumbers, clip).overwrites(0);
+  declare("BitShift", kIntegers, bit_shift);
+  declare("Cast", kMovable, with(unary, MapOp::copy)).types(kMovable);
+  declare("Clip", kAnyNumber, clip).overwrites(0);
   declare("Gelu", kReals, gelu).overwrites(0);
   declare("IsInf", kReals, is_inf);
-  declare("Mod", kNumbers, mod);
-  declare("Pow", kReals, with(binary, MapOp::pow)).types(kNumbers).overwrites(0);
-  declare("Where", kEverything, where);
+  declare("Mod", kReals | kIntegers, mod);
+  declare("Pow", kNumbers | kDouble, with(binary, MapOp::pow))
+      .types(kNumbers | kDouble)
+      .overwrites(0);
+  declare("Shrink", kReals, shrink).overwrites(0);
+  declare("Where", kMovable, where);
 }
 
 }  // namespace bp_cuda

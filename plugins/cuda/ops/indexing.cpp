@@ -38,16 +38,8 @@ void gather(bp::Call& call) {
 
 void gather_elements(bp::Call& call) {
   const size_t axis = from_front(call.get_int("axis"), call.input(0).rank());
-  const Shape data = shape_of(call.input(0));
   const Shape shape = shape_of(call.input(1));
-  for (size_t other = 0; other < shape.size(); ++other) {
-    if (other != axis && shape[other] > data[other]) {
-      bp::invalid("GatherElements has more indices than data along axis " + std::to_string(other));
-    }
-  }
-  Shape strides = dense_strides(data);
-  strides[axis] = 0;
-  launch_gather(call, shape, strides, dense_strides(shape), axis, 1);
+  launch_gather(call, shape, strides_beside(call, axis), dense_strides(shape), axis, 1);
 }
 
 void gather_nd(bp::Call& call) {
@@ -123,14 +115,50 @@ void rotary_embedding(bp::Call& call) {
   stream.for_each<Kernel::rotary>(params, params.walk.count * size);
 }
 
+/// The sequences of input 0, whose two axes are given.
+ShiftParams sequences(bp::Call& call, size_t batch_axis, size_t time_axis, bp::Value amounts) {
+  const bp::Value x = call.input(0);
+  const Shape shape = shape_of(x);
+  ShiftParams params{};
+  params.from = x.data();
+  params.amounts = amounts.data<int64_t>();
+  params.to = call.output(0).data();
+  params.count = count_of(x);
+  params.batch = shape[batch_axis];
+  params.batch_step = product(shape, batch_axis + 1);
+  params.times = shape[time_axis];
+  params.time_step = product(shape, time_axis + 1);
+  params.width = width_of(x);
+  params.fault = stream_of(call).fault_word();
+  return params;
+}
+
+void reverse_sequence(bp::Call& call) {
+  const ShiftParams params =
+      sequences(call, call.get_int("batch_axis"), call.get_int("time_axis"), call.input(1));
+  stream_of(call).for_each<Kernel::reverse_sequences>(params, params.count);
+}
+
+void tensor_scatter(bp::Call& call) {
+  const int64_t axis = from_front(call.get_int("axis"), call.input(0).rank());
+  ShiftParams params = sequences(call, 0, axis, call.input(2));
+  params.updates = call.input(1).data();
+  params.added = call.input(1).dim(axis);
+  params.circular = call.get_string("mode") == "circular";
+  if (params.added > params.times) bp::invalid("the update is longer than the cache");
+  stream_of(call).for_each<Kernel::update_sequences>(params, params.count);
+}
+
 }  // namespace
 
 void declare_indexing(bp::Plugin& plugin) {
   plugin.op("EmbeddingBag", kReals, embedding_bag).types(kIndices);
-  plugin.op("Gather", kEverything, gather).types(kIndices);
-  plugin.op("GatherElements", kEverything, gather_elements).types(kIndices).check(check_ranks);
-  plugin.op("GatherND", kEverything, gather_nd).types(kIndices).check(check_ranks);
+  plugin.op("Gather", kMovable, gather).types(kIndices);
+  plugin.op("GatherElements", kMovable, gather_elements).types(kIndices).check(check_ranks);
+  plugin.op("GatherND", kMovable, gather_nd).types(kIndices).check(check_ranks);
+  plugin.op("ReverseSequence", kMovable, reverse_sequence);
   plugin.op("RotaryEmbedding", kReals, rotary_embedding);
+  plugin.op("TensorScatter", kMovable, tensor_scatter);
 }
 
 }  // namespace bp_cuda

@@ -5,11 +5,6 @@
 namespace bp_cuda {
 namespace {
 
-void require_rank(size_t rank, size_t limit) {
-  if (rank <= limit) return;
-  bp::refuse("cuda takes tensors of rank " + std::to_string(kMaxRank) + " at most");
-}
-
 /// Whether a copy can move units twice as wide.
 bool can_double(const CopyParams& copy) {
   constexpr int widest = 16;
@@ -64,10 +59,34 @@ int threads_for(int64_t items) {
   return static_cast<int>(std::clamp<int64_t>((items + kWarp - 1) / kWarp * kWarp, kWarp, kBlock));
 }
 
+Shape strides_beside(const bp::Call& call, size_t axis) {
+  const Shape data = shape_of(call.input(0));
+  for (size_t other = 0; other < data.size(); ++other) {
+    if (other != axis && call.input(1).shape()[other] > data[other]) {
+      bp::invalid(std::string(call.op()) + " has more indices than data along axis " +
+                  std::to_string(other));
+    }
+  }
+  Shape strides = dense_strides(data);
+  strides[axis] = 0;
+  return strides;
+}
+
+void require_rank(size_t rank, size_t limit) {
+  if (rank <= limit) return;
+  bp::refuse("cuda takes tensors of rank " + std::to_string(kMaxRank) + " at most");
+}
+
 void check_ranks(bp::Call& call) {
   for (size_t i = 0; i < call.num_values(); ++i) {
     require_rank(call.value(static_cast<int32_t>(i)).shape().size(), kMaxRank);
   }
+}
+
+void clear(Stream& stream, bp::Value output) {
+  if (!output) return;
+  stream.for_each<Kernel::fill>({output.data(), count_of(output), 0, width_of(output)},
+                                count_of(output));
 }
 
 void copy_strided(Stream& stream, const Shape& shape, int width, const void* from,

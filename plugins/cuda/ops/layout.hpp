@@ -11,6 +11,7 @@ using bp::broadcast_strides, bp::dense_strides, bp::from_front, bp::product, bp:
 
 inline bp_dtype type_of(bp::Value value) { return value.raw().dtype; }
 inline int width_of(bp::Value value) { return static_cast<int>(bp::bits(value.dtype()) / 8); }
+inline int64_t count_of(bp::Value value) { return static_cast<int64_t>(value.size()); }
 
 /// Both give null data for an operand that was left out.
 Source source(bp::Value value);
@@ -32,9 +33,17 @@ Walk make_walk(const Shape& shape, const std::vector<Shape>& strides);
 /// Enough whole warps for `items`, up to a full block.
 int threads_for(int64_t items);
 
+/// The strides of input 0 for a GatherElements or ScatterElements, with 0 along its axis. Fails if
+/// the indices are larger along another.
+Shape strides_beside(const bp::Call& call, size_t axis);
+
+/// Refuses a rank over the limit.
+void require_rank(size_t rank, size_t limit);
 /// Refuses a node with an operand whose rank is beyond the kernels.
 void check_ranks(bp::Call& call);
 
+/// Queues the writing of zeros, unless the output was left out.
+void clear(Stream& stream, bp::Value output);
 /// Queues a copy between two strided views of one shape.
 void copy_strided(Stream& stream, const Shape& shape, int width, const void* from,
                   const Shape& from_strides, void* to, const Shape& to_strides);

@@ -1,4 +1,6 @@
 // Ops that rearrange or generate elements.
+#include <backplane/kit/blocks.hpp>
+
 #include "ops/families.hpp"
 #include "ops/layout.hpp"
 
@@ -7,6 +9,10 @@ namespace {
 
 void rearrange(bp::Call& call) {
   copy_dense(stream_of(call), call.input(0), strided_source(call), call.output(0).data());
+}
+
+void move_blocks(bp::Call& call) {
+  copy_dense(stream_of(call), call.input(0), block_source(call), call.output(0).data());
 }
 
 /// Copies each of `count` parts to its place in the whole, or out of it.
@@ -61,6 +67,18 @@ void pad(bp::Call& call) {
               has_value ? call.input(2).data() : nullptr, call.output(0).data());
 }
 
+void center_crop_pad(bp::Call& call) {
+  const bp::Value x = call.input(0);
+  Shape before = shape_of(call.output(0));
+  Shape after = before;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    before[axis] = (before[axis] - x.dim(axis)) / 2;
+    after[axis] -= x.dim(axis) + before[axis];
+  }
+  copy_padded(stream_of(call), shape_of(x), width_of(x), x.data(), before, after, PadMode::constant,
+              nullptr, call.output(0).data());
+}
+
 void trilu(bp::Call& call) {
   const bp::Value x = call.input(0);
   const auto count = static_cast<int64_t>(x.size());
@@ -84,7 +102,10 @@ void constant_of_shape(bp::Call& call) {
 void range(bp::Call& call) {
   const bp::Value y = call.output(0);
   RangeParams params{sink(y), static_cast<int64_t>(y.size()), 0, 0, 0, 0};
-  if (kReals.contains(y.dtype())) {
+  if (y.dtype() == bp::DType::f64) {
+    params.start = call.input<double>(0)[0];
+    params.delta = call.input<double>(2)[0];
+  } else if (kReals.contains(y.dtype())) {
     params.start = to_float(y.dtype(), call.input(0).data());
     params.delta = to_float(y.dtype(), call.input(2).data());
   } else {
@@ -98,16 +119,16 @@ void range(bp::Call& call) {
 
 void declare_movement(bp::Plugin& plugin) {
   for (const char* op : {"Expand", "Slice", "Tile", "Transpose"}) {
-    plugin.op(op, kEverything, rearrange).check(check_ranks);
+    plugin.op(op, kMovable, rearrange).check(check_ranks);
   }
-  plugin.op("Concat", kEverything, [](bp::Call& call) { copy_parts(call, true); })
-      .check(check_ranks);
-  plugin.op("ConstantOfShape", kEverything, constant_of_shape);
-  plugin.op("Pad", kEverything, pad).check(check_ranks);
-  plugin.op("Range", kNumbers, range);
-  plugin.op("Split", kEverything, [](bp::Call& call) { copy_parts(call, false); })
-      .check(check_split);
-  plugin.op("Trilu", kEverything, trilu).host_input(1).overwrites(0);
+  for (const char* op : {"DepthToSpace", "SpaceToDepth"}) plugin.op(op, kMovable, move_blocks);
+  plugin.op("CenterCropPad", kMovable, center_crop_pad).check(check_ranks);
+  plugin.op("Concat", kMovable, [](bp::Call& call) { copy_parts(call, true); }).check(check_ranks);
+  plugin.op("ConstantOfShape", kMovable, constant_of_shape);
+  plugin.op("Pad", kMovable, pad).check(check_ranks);
+  plugin.op("Range", kNumbers | kDouble, range);
+  plugin.op("Split", kMovable, [](bp::Call& call) { copy_parts(call, false); }).check(check_split);
+  plugin.op("Trilu", kMovable, trilu).host_input(1).overwrites(0);
 }
 
 }  // namespace bp_cuda

@@ -155,11 +155,23 @@ void channel_norm(bp::Call& call) {
   launch(call, params, shape[0] * params.groups);
 }
 
+void local_response(bp::Call& call) {
+  const bp::Value x = call.input(0);
+  const bp::AxisSplit split = split_at(x, call.channels_last() ? -1 : 1);
+  const int64_t size = call.get_int("size");
+  stream_of(call).for_each<Kernel::local_response>(
+      {source(x), sink(call.output(0)), count_of(x), static_cast<int64_t>(split.length),
+       static_cast<int64_t>(split.inner), size, call.get_float("alpha") / static_cast<float>(size),
+       call.get_float("beta"), call.get_float("bias")},
+      count_of(x));
+}
+
 }  // namespace
 
 void declare_norms(bp::Plugin& plugin) {
   plugin.op("GroupNormalization", kReals, channel_norm);
   plugin.op("InstanceNormalization", kReals, channel_norm);
+  plugin.op("LRN", kReals, local_response).channels_last();
   plugin.op<RowNorm>("LayerNormalization", kReals).types({bp::DType::f32, bp::DType::bf16});
   plugin.op<RowNorm>("RMSNormalization", kReals).types(kReals);
 }

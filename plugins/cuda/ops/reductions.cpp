@@ -53,12 +53,12 @@ struct Lines {
   int64_t count;
 };
 
-Lines lines_along(const bp::Call& call, int64_t along) {
+Lines lines_along(const bp::Call& call, int64_t along, ReduceOp op = ReduceOp::sum) {
   const bp::Value x = call.input(0);
   const bp::AxisSplit split = split_at(x, along);
   return {{source(x), sink(call.output(0)), static_cast<int64_t>(split.length),
            static_cast<int64_t>(split.inner), call.op() == "LogSoftmax",
-           call.get_int("exclusive") != 0, call.get_int("reverse") != 0},
+           call.get_int("exclusive") != 0, call.get_int("reverse") != 0, op},
           static_cast<int64_t>(split.lines())};
 }
 
@@ -67,8 +67,15 @@ void softmax(bp::Call& call) {
   stream_of(call).launch<Kernel::softmax>(params, count, threads_for(params.length / 2));
 }
 
-void cumulative_sum(bp::Call& call) {
-  const auto [params, count] = lines_along(call, call.input_ints(1).at(0));
+void lp_normalization(bp::Call& call) {
+  const ReduceOp op = call.get_int("p") == 2 ? ReduceOp::l2 : ReduceOp::l1;
+  const auto [params, count] = lines_along(call, call.get_int("axis"), op);
+  stream_of(call).launch<Kernel::lp_norm>(params, count, threads_for(params.length / 2));
+}
+
+void scan(bp::Call& call, ReduceOp op) {
+  const int64_t axis = call.input(1) ? call.input_ints(1).at(0) : call.get_int("axis");
+  const auto [params, count] = lines_along(call, axis, op);
   const int threads = threads_for(params.length / 8);
   if (kReals.contains(call.input(0).dtype())) {
     stream_of(call).launch<Kernel::scan_floats>(params, count, threads);
@@ -91,9 +98,10 @@ constexpr Row kRows[] = {
     {"ReduceL1", ReduceOp::l1, kNumbers},
     {"ReduceL2", ReduceOp::l2, kReals},
     {"ReduceLogSum", ReduceOp::log_sum, kReals},
-    {"ReduceMax", ReduceOp::max, kNumbers | kBool},
+    {"ReduceLogSumExp", ReduceOp::log_sum_exp, kReals},
+    {"ReduceMax", ReduceOp::max, kEverything},
     {"ReduceMean", ReduceOp::mean, kReals},
-    {"ReduceMin", ReduceOp::min, kNumbers | kBool},
+    {"ReduceMin", ReduceOp::min, kEverything},
     {"ReduceProd", ReduceOp::prod, kNumbers},
     {"ReduceSum", ReduceOp::sum, kNumbers},
     {"ReduceSumSquare", ReduceOp::sum_square, kNumbers},
@@ -107,7 +115,11 @@ void declare_reductions(bp::Plugin& plugin) {
     op.check(check_ranks);
     if (std::string_view(row.name).starts_with("Global")) op.channels_last();
   }
-  plugin.op("CumSum", kNumbers, cumulative_sum).types(kIndices).host_input(1);
+  const auto scanning = [](ReduceOp op) { return [op](bp::Call& call) { scan(call, op); }; };
+  plugin.op("CumProd", kNumbers, scanning(ReduceOp::prod)).host_input(1);
+  plugin.op("CumSum", kNumbers, scanning(ReduceOp::sum)).types(kIndices).host_input(1);
+  plugin.op("LogCumSumExp", kReals, scanning(ReduceOp::log_sum_exp));
+  plugin.op("LpNormalization", kReals, lp_normalization);
   plugin.op("LogSoftmax", kReals, softmax).overwrites(0);
   plugin.op("Softmax", kReals, softmax).overwrites(0);
 }

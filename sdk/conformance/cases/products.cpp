@@ -236,6 +236,13 @@ const Families kProducts = {
       {"peepholes",
        "_, h = OP(T[4,2,5], const T[1,28,5]~-0.4:0.4, const T[1,28,7]~-0.3:0.3, _, _, _, _, const "
        "T[1,21]~-0.4:0.4) hidden_size=7 clip=0.5"},
+      {"empty-sequence",
+       "y, h, c = OP(T[3,2,5], T[1,28,5]~-0.4:0.4, T[1,28,7]~-0.3:0.3, _, i32[2]={0,2}, T[1,2,7]) "
+       "hidden_size=7"},
+      {"large",
+       "y, h, c = OP(T[3,1,5], const T[1,268,5]~-0.4:0.4, const T[1,268,67]~-0.1:0.1) "
+       "hidden_size=67",
+       always, 72},
       {"batch-first",
        "y, h, c = OP(T[2,4,5], const T[1,28,5]~-0.4:0.4, const T[1,28,7]~-0.3:0.3) hidden_size=7 "
        "layout=1 direction=reverse"}}},
@@ -276,7 +283,9 @@ const Families kProducts = {
     {"DFT",
      Accuracy::summed,
      {{"shapes", "OP(T[B,12,1], _, const i64[]={1}) onesided=1"},
-      {"inverse", "OP(T[2,7,2], _, const i64[]={1}) inverse=1"}}},
+      {"inverse", "OP(T[2,7,2], _, const i64[]={1}) inverse=1"},
+      {"padded", "OP(T[2,25,3,2], const i64[]={34}, const i64[]={1})"},
+      {"real-inverse", "OP(T[2,31,2], _, const i64[]={1}) inverse=1 onesided=1"}}},
     {"STFT",
      Accuracy::summed,
      {{"shapes", "OP(T[B,40,1], const i64[]={4}, const T[16])"},

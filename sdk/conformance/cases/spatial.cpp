@@ -48,6 +48,8 @@ const Families kSpatial = {
       {"same-upper", "OP(T[1,2,3,4], const T[2,3,3,3]) strides=[2,2] auto_pad=SAME_UPPER"},
       {"dilations", "OP(T[1,2,4,5], const T[2,3,3,2]) dilations=[2,3]"},
       {"groups", "OP(T[1,6,4,5], const T[6,2,3,3], const T[6]) group=3 strides=[2,1]"},
+      {"depthwise", "OP(T[2,5,4,3], const T[5,1,4,4]) group=5 strides=[2,2] pads=[1,1,1,1]"},
+      {"stride-beyond-kernel", "OP(T[1,3,4,3], const T[3,2,1,1], const T[2]) strides=[2,3]"},
       {"1-d", "OP(T[2,4,9], const T[4,3,8], const T[3]) strides=[4] pads=[2,2]"},
       {"3-d", "OP(T[1,2,3,4,3], const T[2,3,2,2,2]) strides=[2,1,2]"},
       {"large", "OP(T[1,32,15,17], const T[32,19,4,4], const T[19]) strides=[2,2] pads=[1,1,1,1]",
@@ -76,8 +78,14 @@ const Families kSpatial = {
      {{"shapes", "y, state = OP(T[B,5,N], const T[5,1,4], const T[5], T[B,5,3])"}}},
     {"DeformConv",
      Accuracy::summed,
-     {{"shapes", "OP(T[B,2,5,5], const T[3,2,2,2], T[B,8,4,4]~-1:1, const T[3])"}}},
-    {"Col2Im", Accuracy::summed, {{"shapes", "OP(T[B,8,12], {4,5}, {2,2})"}}},
+     {{"shapes", "OP(T[B,2,5,5], const T[3,2,2,2], T[B,8,4,4]~-1:1, const T[3])"},
+      {"groups-and-mask",
+       "OP(T[2,4,5,6], const T[6,2,3,2], T[2,24,3,6]~-2:2, _, T[2,12,3,6]~0:1) group=2 "
+       "offset_group=2 strides=[2,1] pads=[1,1,1,1] dilations=[1,2]"}}},
+    {"Col2Im",
+     Accuracy::summed,
+     {{"shapes", "OP(T[B,8,12], {4,5}, {2,2})"},
+      {"strides", "OP(T[1,12,12], {5,6}, {3,2}) strides=[2,1] pads=[1,0,1,0] dilations=[1,2]"}}},
 
     {"MaxPool AveragePool LpPool",
      Accuracy::summed,
@@ -137,6 +145,7 @@ const Families kSpatial = {
        "axes=[2,3]",
        floats},
       {"linear-1-d", "OP(T[2,3,9], _, _, {2,3,18}) mode=linear", floats},
+      {"linear-3-d", "OP(T[1,2,3,4,5], _, _, {1,2,6,2,10}) mode=linear", floats},
       {"cubic", "OP(T[1,2,5,4], _, const f32[4]={1,1,2,2}) mode=cubic", floats},
       {"cubic-exclude",
        "OP(T[1,2,5,4], _, const f32[4]={1,1,2,2}) mode=cubic cubic_coeff_a=-0.5 exclude_outside=1",
@@ -153,14 +162,21 @@ const Families kSpatial = {
       {"border", "OP(T[1,3,5,6], U[1,3,4,2]~-1.5:1.5) padding_mode=border align_corners=1", floats},
       {"reflection", "OP(T[1,3,5,6], U[1,3,4,2]~-1.5:1.5) padding_mode=reflection mode=cubic",
        floats},
+      {"3-d", "OP(T[2,2,3,4,5], U[2,2,3,2,3]~-2.5:2.5) padding_mode=reflection align_corners=1",
+       floats},
       {"large", "OP(T[2,19,15,17], U[2,31,9,2]~-1.2:1.2)", floats},
       {"nearest", "OP(T[1,3,4,4], U[1,2,2,2]={-0.875,0.375,0.625,-0.125,0.875}) mode=nearest"}}},
-    {"AffineGrid", Accuracy::summed, {{"2-d", "OP(T[2,2,3], {2,1,4,5})"}}},
+    {"AffineGrid",
+     Accuracy::summed,
+     {{"2-d", "OP(T[2,2,3], {2,1,4,5})"}, {"3-d", "OP(T[2,3,4], {2,1,3,4,5}) align_corners=1"}}},
     {"RoiAlign",
      Accuracy::summed,
      {{"average",
        "OP(T[2,3,8,8], T[2,4]={0,0,7,7,1.5,2,6,5.5}, i64[2]={1,0}) output_height=2 output_width=3 "
        "sampling_ratio=2"},
+      {"largest",
+       "OP(T[1,3,8,8], T[2,4]={1,1,6,7,-3,5,4,11}, i64[2]={0,0}) output_height=2 output_width=2 "
+       "sampling_ratio=2 mode=max coordinate_transformation_mode=output_half_pixel"},
       {"adaptive",
        "OP(T[1,3,8,8], T[1,4]={2,2,14,12}, i64[1]={0}) output_height=2 output_width=2 "
        "spatial_scale=0.5"}}},
@@ -168,7 +184,10 @@ const Families kSpatial = {
      Accuracy::exact,
      {{"shapes",
        "OP(f32[B,M,4]~0:9, f32[B,2,M]~0:1, const i64[1]={3}, const f32[1]={0.25}, const "
-       "f32[1]={0.125})"}}},
+       "f32[1]={0.125})"},
+      {"centred", "OP(f32[1,40,4]~1:9, f32[1,1,40], i64[1]={99}, f32[1]={0.5}) center_point_box=1"},
+      {"none", "OP(f32[1,5,4], f32[1,2,5])"},
+      {"large", "OP(f32[2,601,4]~0:9, f32[2,2,601], const i64[1]={70}, const f32[1]={0.25})"}}},
 };
 
 }  // namespace backplane::conformance

@@ -43,6 +43,8 @@ inline uint32_t dot_bytes(uint32_t a, uint32_t b, uint32_t sum) {
   return sum;
 }
 
+inline void atomic_max(int32_t* word, int32_t value) { *word = value > *word ? value : *word; }
+
 template <class T>
 T& shared() {
   static_assert(sizeof(T) <= host_cuda::kSharedBytes);
