@@ -1,4 +1,4 @@
-// Walks eight rows down one tree, or one row down sixteen trees, in step and without branches. A
+// Walks eight rows down one tree, or one row down eight trees, in step and without branches. A
 // plain walk mispredicts at most levels; this one is bound by its loads, on any processor.
 #include "ml/trees/forest.hpp"
 
@@ -17,8 +17,6 @@ constexpr size_t kMostTiles = 128;
 constexpr size_t kStepsForThreads = 8000;
 /// A tree up to this deep is walked to the bottom, since stopping early would mispredict.
 constexpr uint32_t kBlindDepth = 8;
-/// One row finds its nodes in slower caches than a block does, so it needs more loads in flight.
-constexpr size_t kTreeLanes = 16;
 /// Rows are divided among threads if each gets this many tiles.
 constexpr size_t kTilesPerWorker = 8;
 
@@ -33,7 +31,10 @@ class Walker final : public Forest {
         aggregate_(ensemble.aggregate),
         tile_keys_((layout_.columns.size() + 1) * kLanes),
         tile_sums_(targets_ * kLanes) {
-    for (const Tree& tree : layout_.trees) steps_per_row_ += tree.depth + 1;
+    for (const Tree& tree : layout_.trees) {
+      steps_per_row_ += tree.depth + 1;
+      one_sum_ = one_sum_ && tree.target == 0;
+    }
   }
 
   Tasks divide(bp::Call& call) const override {
@@ -50,7 +51,7 @@ class Walker final : public Forest {
     const size_t workers = call.host().workers();
     size_t blocks = ceil_div(tiles, most);
     if (tasks.rows >= ceil_div(kStepsForThreads, steps_per_row_)) {
-      const size_t parts = std::min(workers, layout_.trees.size() / kTreeLanes);
+      const size_t parts = std::min(workers, layout_.trees.size() / kLanes);
       if (blocks == 1 && tiles < workers * kTilesPerWorker && parts >= std::min(workers, tiles)) {
         tasks.parts = parts;
       } else {
@@ -133,13 +134,13 @@ class Walker final : public Forest {
   }
 
   /// Takes each lane to its leaf. `kRowStride` is 1 if lanes are rows, and 0 if they are trees.
-  template <size_t kRowStride, size_t kCount>
-  [[gnu::always_inline]] void descend(const Step* (&at)[kCount], const Key* keys,
+  template <size_t kRowStride>
+  [[gnu::always_inline]] void descend(const Step* (&at)[kLanes], const Key* keys,
                                       uint32_t depth) const {
     const Step* steps = layout_.steps.data();
     const auto step = [&]() __attribute__((always_inline)) {
-#pragma GCC unroll 16
-      for (size_t lane = 0; lane < kCount; ++lane) {
+#pragma GCC unroll 8
+      for (size_t lane = 0; lane < kLanes; ++lane) {
         const Key key = keys[size_t{at[lane]->column} + (lane * kRowStride)];
         at[lane] = steps + (at[lane]->next + uint32_t{key > at[lane]->threshold});
       }
@@ -148,8 +149,8 @@ class Walker final : public Forest {
     for (uint32_t level = 0; level < blind; ++level) step();
     for (uint32_t level = blind; level < depth; level += 2) {
       uint32_t columns = 0;
-#pragma GCC unroll 16
-      for (size_t lane = 0; lane < kCount; ++lane) columns |= at[lane]->column;
+#pragma GCC unroll 8
+      for (size_t lane = 0; lane < kLanes; ++lane) columns |= at[lane]->column;
       if (columns == 0) return;
       step();
       step();
@@ -181,18 +182,26 @@ class Walker final : public Forest {
 
   [[gnu::noinline]] void walk_row(const Key* keys, const Tree* trees, size_t count,
                                   double* sums) const {
-    for (size_t first = 0; first < count; first += kTreeLanes) {
-      const Step* at[kTreeLanes];
+    for (size_t first = 0; first < count; first += kLanes) {
+      const Step* at[kLanes];
       uint32_t depth = 0;
-#pragma GCC unroll 16
-      for (size_t lane = 0; lane < kTreeLanes; ++lane) {
+#pragma GCC unroll 8
+      for (size_t lane = 0; lane < kLanes; ++lane) {
         const Tree& tree = trees[std::min(first + lane, count - 1)];
         at[lane] = &layout_.steps[tree.root];
         depth = std::max(depth, tree.depth);
       }
       descend<0>(at, keys, depth);
-#pragma GCC unroll 16
-      for (size_t lane = 0; lane < kTreeLanes; ++lane) {
+      if (one_sum_ && first + kLanes <= count) {
+        // Through memory, each addition would wait for the last one's store.
+        double sum = *sums;
+#pragma GCC unroll 8
+        for (const Step* leaf : at) sum += std::bit_cast<Real>(leaf->threshold);
+        *sums = sum;
+        continue;
+      }
+#pragma GCC unroll 8
+      for (size_t lane = 0; lane < kLanes; ++lane) {
         if (first + lane < count) add_leaf(at[lane]->threshold, trees[first + lane], sums);
       }
     }
@@ -239,7 +248,8 @@ class Walker final : public Forest {
   size_t targets_;
   Aggregate aggregate_;
   size_t tile_keys_, tile_sums_;
-  size_t steps_per_row_ = 0;  ///< At most.
+  bool one_sum_ = layout_.starts.empty();  ///< Whether every leaf only adds to target 0.
+  size_t steps_per_row_ = 0;               ///< At most.
 };
 
 }  // namespace

@@ -12,7 +12,7 @@
 
 namespace ml {
 
-/// Rows that are walked together, so that their loads overlap. The keys of so many rows
+/// Rows, or trees, that are walked together, so that their loads overlap. The keys of so many rows
 /// are a tile: [column][lane].
 constexpr size_t kLanes = 8;
 

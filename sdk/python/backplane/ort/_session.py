@@ -217,7 +217,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Arrays, but for ZipMap's list of dicts."""
-        names = self._output_names(output_names)
+        names = [] if output_names is None else self._output_names(output_names)
         arrays = list(map(_pointers.to_numpy, self._fetch(names, input_feed, run_options)))
         if not self._decoders:
             return arrays
@@ -312,7 +312,13 @@ class InferenceSession:
 
     def _arrays(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         require(hasattr(feed, "items"), "'input_feed'", "a mapping of names to arrays", feed)
-        return {name: self._array(name, value) for name, value in feed.items()}
+        # The checks would be a tenth of a small model's run, so a plain array skips them.
+        return {
+            name: value
+            if type(value) is np.ndarray and type(name) is str and value.flags.writeable
+            else self._array(name, value)
+            for name, value in feed.items()
+        }
 
     def _array(self, name: str, value: Any) -> Any:
         """Lists and numbers take the input's dtype. Arrays keep their own."""
