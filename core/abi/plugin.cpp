@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "abi/control.hpp"
 #include "abi/plugin_call.hpp"
 
 namespace bp {
@@ -150,6 +151,11 @@ void Plugin::read_extensions() {
     ranges_ = read_struct(static_cast<const bp_ranges*>(table), "bp_ranges");
     require(ranges_.push, "bp_ranges", ".push");
     require(ranges_.pop, "bp_ranges", ".pop");
+  }
+  if (const void* table = table_.extension(table_.instance, BP_EXTENSION_CONTROL)) {
+    const bp_control control = read_struct(static_cast<const bp_control*>(table), "bp_control");
+    require(control.connect, "bp_control", ".connect");
+    control.connect(control.user, control_services());
   }
   if (const void* table = table_.extension(table_.instance, BP_EXTENSION_EXCHANGE)) {
     exchange_ = read_struct(static_cast<const bp_exchange*>(table), "bp_exchange");

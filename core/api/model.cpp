@@ -77,7 +77,7 @@ bp_status bp_model_select(const bp_model* model, const char* const* names, size_
     std::vector<std::string_view> list;
     for (const char* name : required(names, count, "names"))
       list.emplace_back(&required(name, "names[i]"));
-    result = new bp_model(bp::with_outputs(*required(model, "model").model, list));
+    result = new bp_model(bp::with_outputs(required(model, "model").model, list));
   });
 }
 

@@ -1,11 +1,15 @@
 // Programs and contexts.
 #include <backplane/compile.h>
+#include <backplane/profile.h>
+
+#include <cstring>
 
 #include "api/boundary.hpp"
 #include "api/call_tensors.hpp"
 #include "api/model.hpp"
 #include "cache/cache.hpp"
 #include "exec/held_context.hpp"
+#include "exec/profile.hpp"
 
 using bp::guard;
 using bp::required;
@@ -20,19 +24,45 @@ struct bp_context {
   bp::HeldContext context;
 };
 
+struct bp_profile {
+  bp::Profile profile;
+};
+
 namespace {
+
+/// The caller's struct, with zeros for the fields that its release lacks.
+bp_run read_run(const bp_run* given) {
+  const size_t size = required(given, "run").size;
+  if (size < offsetof(bp_run, priority)) bp::fail(BP_INVALID, "set bp_run.size to sizeof(bp_run)");
+  bp_run run{};
+  std::memcpy(&run, given, std::min(size, sizeof run));
+  constexpr uint32_t kKnownFlags = BP_RUN_KEEP_ON_DEVICE | BP_RUN_ASYNC | BP_RUN_TRACE;
+  if ((run.flags & ~kKnownFlags) != 0)
+    bp::fail(BP_INVALID, "bp_run.flags has bits that this version does not know");
+  if (run.priority < BP_PRIORITY_LOW || run.priority > BP_PRIORITY_HIGH)
+    bp::fail(BP_INVALID, "bp_run.priority must be -1, 0 or 1, not ", run.priority);
+  return run;
+}
+
+const bp::Trace& trace_of(const bp_context* context) {
+  const auto& trace = required(context, "context").context.trace();
+  if (!trace) bp::fail(BP_INVALID, "this context has had no run with BP_RUN_TRACE");
+  return *trace;
+}
 
 void order_inputs(const bp::Program& program, const bp_run& run,
                   std::vector<const bp::Tensor*>& ordered) {
   const bp::Model& model = program.model();
   const auto given = required(run.inputs, run.num_inputs, "inputs");
-  if (run.input_names == nullptr && given.size() > model.inputs.size()) {
+  // More than a selection lists are in the order of the model that it was made from.
+  const bool as_whole = run.input_names == nullptr && given.size() > model.inputs.size();
+  if (as_whole && (!model.whole || given.size() > model.whole->inputs.size())) {
     bp::fail(BP_INVALID, "the model has ", bp::counted(model.inputs.size(), "input"), ", not ",
              given.size());
   }
   ordered.resize(bp::num_input_ports(model));
   for (size_t i = 0; i < given.size(); ++i) {
-    size_t index = i;
+    size_t index = as_whole ? program.ports().input(model.whole->inputs[i].name) : i;
     if (run.input_names != nullptr) {
       const std::string_view name = &required(run.input_names[i], "input_names[i]");
       if (i >= model.inputs.size() || model.inputs[i].name != name)
@@ -46,14 +76,8 @@ void order_inputs(const bp::Program& program, const bp_run& run,
 
 /// `runner` is the program or a context of it.
 template <class Runner>
-void run_on(Runner& runner, const bp::Program& program, const bp_run* arguments) {
+void run_on(Runner& runner, const bp::Program& program, const bp_run& run) {
   const bp::Model& model = program.model();
-  constexpr uint32_t kKnownFlags = BP_RUN_KEEP_ON_DEVICE | BP_RUN_ASYNC | BP_RUN_TRACE;
-  if (required(arguments, "run").size < sizeof(bp_run))
-    bp::fail(BP_INVALID, "set bp_run.size to sizeof(bp_run)");
-  const bp_run& run = *arguments;
-  if ((run.flags & ~kKnownFlags) != 0)
-    bp::fail(BP_INVALID, "bp_run.flags has bits that this version does not know");
   if (run.num_outputs != model.outputs.size()) {
     bp::fail(BP_INVALID, "the model has ", bp::counted(model.outputs.size(), "output"), ", not ",
              run.num_outputs);
@@ -62,8 +86,13 @@ void run_on(Runner& runner, const bp::Program& program, const bp_run* arguments)
   bp::CallTensors tensors;
   order_inputs(program, run, tensors.inputs());
   for (bp_tensor* output : outputs) tensors.add_output(output);
-  runner.run({tensors.inputs(), tensors.outputs(), (run.flags & BP_RUN_KEEP_ON_DEVICE) != 0,
-              (run.flags & BP_RUN_ASYNC) != 0, (run.flags & BP_RUN_TRACE) != 0, run.cancel});
+  const auto level = static_cast<size_t>(run.priority - BP_PRIORITY_LOW);
+  runner.run({tensors.inputs(),
+              tensors.outputs(),
+              (run.flags & BP_RUN_KEEP_ON_DEVICE) != 0,
+              (run.flags & BP_RUN_ASYNC) != 0,
+              (run.flags & BP_RUN_TRACE) != 0,
+              {.level = level, .cancel = run.cancel, .deadline_ns = run.deadline_ns}});
   tensors.commit(outputs);
 }
 
@@ -140,10 +169,11 @@ void bp_program_release(bp_program* program) { delete program; }
 bp_status bp_program_run(const bp_program* program, const bp_run* run) {
   return guard([&] {
     bp::Program& shared = *required(program, "program").program;
-    if (run != nullptr && run->size >= sizeof *run && (run->flags & BP_RUN_TRACE) != 0) {
+    const bp_run arguments = read_run(run);
+    if ((arguments.flags & BP_RUN_TRACE) != 0) {
       bp::fail(BP_INVALID, "BP_RUN_TRACE needs a context, which keeps the trace");
     }
-    run_on(shared, shared, run);
+    run_on(shared, shared, arguments);
   });
 }
 
@@ -159,7 +189,7 @@ void bp_context_release(bp_context* context) { delete context; }
 bp_status bp_context_run(bp_context* context, const bp_run* run) {
   return guard([&] {
     bp_context& own = required(context, "context");
-    run_on(own.context, own.context.program(), run);
+    run_on(own.context, own.context.program(), read_run(run));
   });
 }
 
@@ -217,8 +247,39 @@ bp_status bp_context_use_stream(bp_context* context, const char* device, void* s
 bp_status bp_context_trace(const bp_context* context, char** text) {
   return guard([&] {
     char*& result = required(text, "text");
-    const auto& trace = required(context, "context").context.trace();
-    if (!trace) bp::fail(BP_INVALID, "this context has had no run with BP_RUN_TRACE");
-    result = bp::to_text(trace->json());
+    result = bp::to_text(trace_of(context).json());
+  });
+}
+
+bp_status bp_context_profile(const bp_context* context, bp_profile** profile) {
+  return guard([&] {
+    bp_profile*& result = required(profile, "profile");
+    result = new bp_profile{bp::Profile(trace_of(context))};
+  });
+}
+
+void bp_profile_release(bp_profile* profile) { delete profile; }
+
+bp_status bp_profile_add(bp_profile* profile, const bp_profile* more) {
+  return guard([&] { required(profile, "profile").profile.add(required(more, "more").profile); });
+}
+
+double bp_profile_multiply_adds(const bp_profile* profile) {
+  return profile == nullptr ? 0 : profile->profile.multiply_adds();
+}
+
+bp_status bp_profile_report(const bp_profile* profile, bp_format format, double untraced_ms,
+                            char** text) {
+  return guard([&] {
+    constexpr size_t kShown = 20;
+    char*& result = required(text, "text");
+    const bp::Profile& own = required(profile, "profile").profile;
+    if (format < BP_FORMAT_SUMMARY || format > BP_FORMAT_NODES)
+      bp::fail(BP_INVALID, "a profile has no format ", format);
+    if (!(untraced_ms >= 0)) bp::fail(BP_INVALID, "untraced_ms must be 0 or more");
+    result =
+        bp::to_text(format == BP_FORMAT_JSON
+                        ? own.json(untraced_ms)
+                        : own.text(untraced_ms, format == BP_FORMAT_NODES ? SIZE_MAX : kShown));
   });
 }

@@ -8,13 +8,15 @@
 #include "base/dim_options.hpp"
 #include "base/error.hpp"
 #include "base/memory_options.hpp"
+#include "base/thread_pool.hpp"
 
 namespace bp {
 namespace {
 
-constexpr std::array<std::string_view, 9> kPlanKeys = {
-    "padding", "device", "strict", "precision", "weigh", "rewrite", "guard", "last_only", "cache"};
-constexpr std::array<std::string_view, 4> kRuntimeKeys = {"threads", "plugin", "log", "per_rank"};
+constexpr auto kPlanKeys =
+    std::to_array<std::string_view>({"device", "strict", "precision", "weigh", "rewrite", "guard",
+                                     "last_only", "cache", "padding", "threads", "seed"});
+constexpr std::array<std::string_view, 3> kRuntimeKeys = {"plugin", "log", "per_rank"};
 
 template <class Keys>
 bool has(const Keys& keys, std::string_view key) {
@@ -44,6 +46,8 @@ void check_plan_values(const Options& options) {
   option_flag(options, "guard", false);
   option_choice(options, "precision", {"exact", "bf16", "f16", "tf32", "int8"}, 0);
   option_choice(options, "padding", {"compute", "skip"}, 0);
+  option_count(options, "threads", 0, ThreadPool::kMaxWorkers);
+  option_count(options, "seed", 0, SIZE_MAX);
   read_dim_options(options);
   for (const auto& option : options) {
     const bool names_devices = option.first == "device" || option.first.starts_with(kPinPrefix);

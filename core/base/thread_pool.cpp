@@ -1,20 +1,17 @@
 // A loop's first indices are static, one for each worker, and idle threads steal them; the rest are
 // dynamic, and go to whoever asks next.
+// A loop with a thread limit has that many static indices, and only their workers join it.
 // A thread reads a loop's body only after it has claimed an index, and the loop cannot end before
 // that index is done. So the caller never waits for a worker that holds no work.
 #include "base/thread_pool.hpp"
 
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cfenv>
 #include <chrono>
-#include <climits>
 #include <csignal>
 #include <memory>
 #include <vector>
@@ -27,7 +24,9 @@ constexpr size_t kApart = 128;
 /// A caller beyond this many at once runs its loop alone.
 constexpr size_t kMaxCallers = 8;
 constexpr unsigned kStaticBits = 16;
-static_assert(ThreadPool::kMaxWorkers < 1U << kStaticBits);
+/// Among those bits, for a loop with a thread limit.
+constexpr uint64_t kLimited = 1U << (kStaticBits - 1);
+static_assert(ThreadPool::kMaxWorkers < kLimited);
 
 thread_local bool inside_loop = false;
 
@@ -49,6 +48,7 @@ class Spinner {
   }
   /// True once, after a microsecond or two.
   bool ends_first_round() const { return spins_ == kRound; }
+  bool ends_round() const { return spins_ % kRound == 0; }
 
  private:
   static constexpr size_t kRound = 64;
@@ -56,26 +56,6 @@ class Spinner {
   static constexpr std::chrono::microseconds kSleepAfter{2000};
   size_t spins_ = 0;
   std::chrono::steady_clock::time_point start_;
-};
-
-/// Lets threads sleep until a condition may have changed. Waking costs one load if none sleeps.
-/// The condition must be written and read with sequentially consistent operations.
-class EventCount {
- public:
-  template <class Condition>
-  void sleep_unless(const Condition& condition) {
-    const uint32_t seen = word_.fetch_or(1) | 1U;
-    if (!condition()) syscall(SYS_futex, &word_, FUTEX_WAIT_PRIVATE, seen, nullptr);
-  }
-  /// Returns whether it woke any.
-  bool wake() {
-    uint32_t seen = word_.load();
-    return seen % 2 == 1 && word_.compare_exchange_strong(seen, seen + 1) &&
-           syscall(SYS_futex, &word_, FUTEX_WAKE_PRIVATE, INT_MAX) > 0;
-  }
-
- private:
-  std::atomic<uint32_t> word_ = 0;  ///< Odd while a thread may be asleep.
 };
 
 /// Moves a worker that finds itself on its caller's CPU. Schedulers like to wake a thread where its
@@ -105,7 +85,7 @@ class Migration {
 /// Where one caller at a time publishes its loop.
 class JobSlot {
  public:
-  explicit JobSlot(size_t workers) : claims_(workers) {}
+  JobSlot(size_t workers, size_t number) : number_(number), claims_(workers) {}
 
   bool try_acquire() {
     return !busy_.load(std::memory_order_relaxed) &&
@@ -115,12 +95,26 @@ class JobSlot {
 
   /// The latest loop's serial number, above its number of static indices.
   uint64_t epoch() const { return epoch_.load(); }
-  static size_t static_count(uint64_t epoch) { return epoch % (1U << kStaticBits); }
+  static size_t static_count(uint64_t epoch) { return epoch % kLimited; }
+  /// A worker's static index, which the loop may not have. Limited loops in different slots count
+  /// from different workers, so that they run side by side.
+  size_t index_of(uint64_t epoch, size_t worker) const {
+    if ((epoch & kLimited) == 0 || number_ == 0) return worker;
+    const size_t others = claims_.size() - 1;
+    const size_t first = number_ * (static_count(epoch) - 1) % others;
+    return 1 + ((worker - 1 + others - first) % others);
+  }
+  bool includes(uint64_t epoch, size_t worker) const {
+    return index_of(epoch, worker) < static_count(epoch);
+  }
   int callers_cpu() const { return cpu_.load(std::memory_order_relaxed); }
 
-  uint64_t post(size_t count, ThreadPool::Body body, void* user) {
-    const size_t statics = std::min(count, claims_.size());
-    const uint64_t epoch = (++serial_ << kStaticBits) | statics;
+  uint64_t post(size_t count, ThreadPool::Body body, void* user, const Duty& duty) {
+    const size_t threads = duty.threads(claims_.size());
+    const size_t statics = std::min(count, threads);
+    const uint64_t epoch =
+        (++serial_ << kStaticBits) | (threads < claims_.size() ? kLimited : 0) | statics;
+    duty_ = duty;
     body_ = body;
     user_ = user;
     count_ = count;
@@ -134,21 +128,23 @@ class JobSlot {
 
   /// The caller's part: its own index, dynamic ones, and those of workers that have not turned up.
   void lead(uint64_t epoch) {
-    body_(user_, 0, 0);
-    due_ += count_ - 1 - take_dynamic(0);
+    compute(0, 0);
+    due_ += count_ - 1 - take_dynamic(epoch, 0);
     if (finished_.load() == due_) return;
     due_ -= take_unclaimed(epoch, 0);
     const auto done = [this] { return finished_.load() == due_; };
     for (Spinner spinner; !done();) {
-      if (!spinner.spin()) caller_.sleep_unless(done);
+      if (!spinner.spin() || (spinner.ends_round() && duty_.pauses && duty_.run->is_outranked()))
+        caller_.sleep_unless(done);
     }
   }
 
   void join(uint64_t epoch, size_t worker) {
-    const size_t statics = take_static(epoch, worker, worker);
-    report(statics + take_dynamic(worker));
+    const size_t index = index_of(epoch, worker);
+    const size_t statics = take_static(epoch, index, worker);
+    report(statics + take_dynamic(epoch, worker));
     // The caller has probably looked at this claim. Fetch its cache line back while there is time.
-    claims_[worker].taken_in.fetch_add(0, std::memory_order_relaxed);
+    claims_[index].taken_in.fetch_add(0, std::memory_order_relaxed);
   }
   void steal(uint64_t epoch, size_t worker) { report(take_unclaimed(epoch, worker)); }
 
@@ -159,7 +155,10 @@ class JobSlot {
 
   /// In the caller's floating-point mode, so that a result does not depend on who took its index.
   void compute(size_t index, size_t worker) {
-    if (worker != 0) fesetmode(&mode_);
+    duty_.give_way();
+    if (worker == 0) return body_(user_, index, 0);
+    fesetmode(&mode_);
+    const OnDuty on_duty(duty_);
     body_(user_, index, worker);
   }
 
@@ -183,14 +182,16 @@ class JobSlot {
     return taken;
   }
 
-  /// A late thread may get an index of a later loop, which is as good.
-  size_t take_dynamic(size_t worker) {
+  /// A late thread may still get one index of a later loop, which is as good.
+  size_t take_dynamic(uint64_t epoch, size_t worker) {
     if (!has_dynamic_.load(std::memory_order_relaxed)) return 0;
-    for (size_t taken = 0;; ++taken) {
+    size_t taken = 0;
+    for (; epoch_.load(std::memory_order_relaxed) == epoch; ++taken) {
       const int64_t left = dynamic_left_.fetch_sub(1, std::memory_order_acquire);
-      if (left <= 0) return taken;
+      if (left <= 0) break;
       compute(count_ - left, worker);
     }
+    return taken;
   }
 
   void report(size_t indices) {
@@ -205,8 +206,10 @@ class JobSlot {
   void* user_ = nullptr;
   size_t count_ = 0;
   femode_t mode_{};
+  Duty duty_;
   std::atomic<bool> has_dynamic_ = false;
   std::atomic<int> cpu_ = -1;
+  const size_t number_;
   std::vector<Claim> claims_;
 
   alignas(kApart) std::atomic<int64_t> dynamic_left_ = 0;
@@ -243,12 +246,13 @@ class SignalsBlocked {
 
 }  // namespace
 
-/// The threads of one process, and their job slots.
+/// The threads of one process for one priority, and their job slots.
 class ThreadPool::Team {
  public:
-  explicit Team(size_t workers) : wanted_(workers - 1) {
+  Team(size_t workers, const Demand& demand, size_t level)
+      : demand_(demand), level_(level), wanted_(workers - 1) {
     while (slots_.size() < std::min(workers, kMaxCallers)) {
-      slots_.push_back(std::make_unique<JobSlot>(workers));
+      slots_.push_back(std::make_unique<JobSlot>(workers, slots_.size()));
     }
     threads_.reserve(wanted_);
   }
@@ -265,11 +269,11 @@ class ThreadPool::Team {
   bool in_this_process() const { return depth_ == fork_depth(); }
 
   /// False, with nothing done, if every job slot is in use.
-  bool run(size_t count, Body body, void* user) {
+  bool run(size_t count, Body body, void* user, const Duty& duty) {
     if (made_.load(std::memory_order_relaxed) < wanted_) make_threads();
     for (const auto& slot : slots_) {
       if (!slot->try_acquire()) continue;
-      const uint64_t epoch = slot->post(count, body, user);
+      const uint64_t epoch = slot->post(count, body, user, duty);
       // A worker that was started or woken on this CPU needs a moment of it to migrate.
       if (idle_.wake() || started_.load(std::memory_order_relaxed) < made_) sched_yield();
       slot->lead(epoch);
@@ -317,13 +321,13 @@ class ThreadPool::Team {
     while (!stopping_.load(std::memory_order_relaxed)) {
       if (join_new_loops(seen, migration, worker)) {
         spinner = {};
-      } else if (!spinner.spin()) {
+      } else if (!spinner.spin() || (spinner.ends_round() && demand_.crowds(level_))) {
         idle_.sleep_unless([&] { return stopping_ || has_new_loops(seen); });
         spinner = {};
       } else if (spinner.ends_first_round()) {
         // Not sooner, or it would race a free worker for that worker's own index.
         for (size_t i = 0; i < slots_.size(); ++i) {
-          if (worker < JobSlot::static_count(seen[i])) slots_[i]->steal(seen[i], worker);
+          if (slots_[i]->includes(seen[i], worker)) slots_[i]->steal(seen[i], worker);
         }
       }
     }
@@ -337,7 +341,7 @@ class ThreadPool::Team {
       seen[i] = epoch;
       any = true;
       migration.leave(slots_[i]->callers_cpu());
-      if (worker < JobSlot::static_count(epoch)) slots_[i]->join(epoch, worker);
+      if (slots_[i]->includes(epoch, worker)) slots_[i]->join(epoch, worker);
     }
     return any;
   }
@@ -349,6 +353,8 @@ class ThreadPool::Team {
     return false;
   }
 
+  const Demand& demand_;
+  const size_t level_;
   const uint32_t depth_ = fork_depth();
   std::vector<std::unique_ptr<JobSlot>> slots_;
   const size_t wanted_;
@@ -361,17 +367,20 @@ class ThreadPool::Team {
   EventCount idle_;
 };
 
-ThreadPool::~ThreadPool() { delete team_.load(); }
+ThreadPool::~ThreadPool() {
+  for (const auto& team : teams_) delete team.load();
+}
 
-ThreadPool::Team* ThreadPool::start() noexcept {
-  Team* team = team_.load(std::memory_order_acquire);
+ThreadPool::Team* ThreadPool::start(size_t level) noexcept {
+  std::atomic<Team*>& current = teams_[level];
+  Team* team = current.load(std::memory_order_acquire);
   if (team != nullptr && team->in_this_process()) return team;
   try {
     const std::lock_guard lock(starting_);
-    if (team_ != team) return team_;
-    auto* fresh = new Team(workers_);
+    if (current != team) return current;
+    auto* fresh = new Team(workers_, demand_, level);
     fresh->inherited.reset(team);
-    team_ = fresh;
+    current = fresh;
     return fresh;
   } catch (const std::exception&) {
     return nullptr;
@@ -381,9 +390,14 @@ ThreadPool::Team* ThreadPool::start() noexcept {
 void ThreadPool::parallel_for(size_t count, Body body, void* user) noexcept {
   const bool nested = inside_loop;
   inside_loop = true;
-  Team* team = nested || count < 2 || workers_ < 2 ? nullptr : start();
-  if (team == nullptr || !team->run(count, body, user)) {
-    for (size_t index = 0; index < count; ++index) body(user, index, 0);
+  const Duty duty = current_duty();
+  const bool alone = nested || count < 2 || duty.threads(workers_) < 2;
+  Team* team = alone ? nullptr : start(duty.run == nullptr ? kNormalLevel : duty.run->level());
+  if (team == nullptr || !team->run(count, body, user, duty)) {
+    for (size_t index = 0; index < count; ++index) {
+      duty.give_way();
+      body(user, index, 0);
+    }
   }
   inside_loop = nested;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/thread_pool.hpp"
+
 namespace bp {
 namespace {
 
@@ -17,6 +19,7 @@ Context::Context(Program& program)
     : program_(program),
       streams_(program.runtime()),
       carried_(program.model(), streams_),
+      threads_(option_count(program.plan()->options, "threads", 0, SIZE_MAX)),
       results_(program.model().outputs.size()) {}
 
 void Context::bind(size_t input, const Tensor* tensor) {
@@ -72,7 +75,12 @@ Context::Runner& Context::runner_for(const Program::ExecutablePtr& executable,
 }
 
 void Context::run(const RunArguments& arguments) {
+  RunControl::Terms terms = arguments.terms;
+  terms.threads = threads_;
+  const RunControl control(program_.runtime()->thread_pool().demand(), terms);
+  const OnDuty on_duty({&control});
   if (!arguments.async) streams_.wait_for_earlier_runs();
+  if (arguments.trace) (trace_ ? *trace_ : trace_.emplace()).start();
   streams_.begin_run();
   try {
     gather_inputs(arguments);
@@ -83,16 +91,16 @@ void Context::run(const RunArguments& arguments) {
     throw;
   }
   if (arguments.frugal) streams_.drop_arenas(kFrugalArenaBytes);
+  if (arguments.trace) trace_->end_core();
 }
 
 void Context::run_checked(const RunArguments& arguments) {
-  if (arguments.trace) trace_.emplace();
   Program::ExecutablePtr tied;
   std::optional<DimClash> clash;
   try {
     tied = program_.executable(variant_);
     clash = tied->ties().find_clash(inputs_);
-    variant_.untied = clash.has_value();
+    if (clash) variant_.untied = unties_.choose(tied->ties(), inputs_);
     // The clash points into that plan. Otherwise the run may drop it, to make room for another.
     run_from(clash ? program_.executable(variant_) : std::move(tied), arguments);
   } catch (const Error& error) {
@@ -116,9 +124,10 @@ void Context::gather_inputs(const RunArguments& arguments) {
   variant_.combination = program_.dims().choose(inputs_);
   variant_.fed.clear();
   variant_.ranks.clear();
-  variant_.untied = variant_.as_written = false;
+  variant_.untied = {};
+  variant_.as_written = false;
   size_t count = 0;
-  for (size_t i = 0; i < inputs_.size(); ++i) {
+  for (size_t i = 0; i < inputs_.size() - model.unused_inputs.size(); ++i) {
     if (inputs_[i] == nullptr) continue;
     if (i >= model.inputs.size()) variant_.fed.push_back(i - model.inputs.size());
     const std::optional<Shape>& declared = input_port(model, i).shape;
@@ -194,8 +203,9 @@ void Context::clean_up(GraphRunner& runner) noexcept {
 
 void Context::attempt(Runner& runner, const RunArguments& arguments) {
   const Executable& executable = *runner.executable;
-  const Run run{executable,  streams_,         runner.budget,
-                ++attempts_, arguments.cancel, arguments.trace ? &*trace_ : nullptr};
+  const Run run{executable,          streams_,
+                runner.budget,       ++attempts_,
+                *current_duty().run, arguments.trace ? &*trace_ : nullptr};
   run.poll();
   set_inputs(executable, runner.main);
   set_destinations(executable.main(), arguments);

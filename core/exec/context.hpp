@@ -16,7 +16,7 @@ struct RunArguments {
   bool keep_on_device = false;
   bool async = false;
   bool trace = false;
-  const int32_t* cancel = nullptr;
+  RunControl::Terms terms = {};  ///< But for its threads, which are the program's.
   /// The program is one of very many, so its context keeps little between runs. Not with `async`.
   bool frugal = false;
 };
@@ -77,6 +77,8 @@ class Context {
   std::list<Runner> runners_;
   CarriedState carried_;
   std::optional<Trace> trace_;
+  size_t threads_;
+  Unties unties_;
   uint64_t attempts_ = 0;
   uint64_t last_sweep_ = 0;  ///< `attempts_` when stale schedules were last dropped.
   // Kept between runs, so that a repeated run allocates nothing.

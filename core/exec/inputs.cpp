@@ -1,6 +1,7 @@
 #include "exec/inputs.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "graph/infer.hpp"
@@ -37,14 +38,32 @@ bool fits(const Port& port, const Tensor& tensor) {
        optional.empty() ? "" : ", and with defaults, " + list(optional));
 }
 
-void untie_dims(Model& model) {
+void untie_dims(Model& model, const Untied& untied, std::vector<std::string>& notes) {
+  constexpr size_t kShown = 4;
+  const auto dims_of = [&](size_t i) -> auto& {
+    return model.graph[model.graph.inputs[i]].facts.shape;
+  };
+  std::vector<std::string> ones;
+  for (const auto& [input, axis] : untied.ones) {
+    (*dims_of(input))[axis] = 1;
+    ones.push_back(quote(model.inputs[input].name));
+  }
+  if (!ones.empty()) {
+    notes.push_back(concat("this plan is for runs in which a dimension of ", join(ones, kShown),
+                           " is 1, and others with its name are not"));
+  }
+  if (!untied.all && untied.names.empty()) return;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
-    std::optional<Dims>& dims = model.graph[model.graph.inputs[i]].facts.shape;
-    for (size_t axis = 0; dims && axis < dims->size(); ++axis) {
-      Dim& dim = (*dims)[axis];
-      if (!dim.is_constant()) dim = Dim::symbol(printable(model.inputs[i].dim_names[axis]));
+    for (size_t axis = 0; dims_of(i) && axis < dims_of(i)->size(); ++axis) {
+      Dim& dim = (*dims_of(i))[axis];
+      const std::string& name = model.inputs[i].dim_names[axis];
+      if (!dim.is_constant() && (untied.all || std::ranges::binary_search(untied.names, name)))
+        dim = Dim::symbol(printable(name));
     }
   }
+  notes.emplace_back(
+      "input dimensions with one name differed in size, so this plan does not take them to be "
+      "equal");
 }
 
 void set_rank(Model& model, size_t input, size_t rank) {
@@ -57,11 +76,13 @@ void set_rank(Model& model, size_t input, size_t rank) {
 }  // namespace
 
 size_t num_input_ports(const Model& model) {
-  return model.inputs.size() + model.optional_inputs.size();
+  return model.inputs.size() + model.optional_inputs.size() + model.unused_inputs.size();
 }
 
 const Port& input_port(const Model& model, size_t index) {
   const size_t required = model.inputs.size();
+  const size_t used = required + model.optional_inputs.size();
+  if (index >= used) return model.unused_inputs[index - used];
   return index < required ? model.inputs[index] : model.optional_inputs[index - required];
 }
 
@@ -140,6 +161,38 @@ std::optional<DimClash> DimTies::find_clash(std::span<const Tensor* const> input
   return std::nullopt;
 }
 
+Untied DimTies::untie(std::span<const Tensor* const> inputs) const {
+  const auto extent = [&](const Axis& at) { return inputs[at.input]->shape[at.axis]; };
+  std::map<std::string_view, std::vector<Axis>> groups;
+  for (const auto& [first, second] : ties_) {
+    std::vector<Axis>& group = groups[model_.inputs[first.input].dim_names[first.axis]];
+    if (group.empty()) group.push_back(first);
+    group.push_back(second);
+  }
+  Untied result;
+  for (const auto& [name, group] : groups) {
+    std::set<int64_t> sizes;
+    for (const Axis& at : group) sizes.insert(extent(at));
+    if (sizes.size() == 1) continue;
+    if (sizes.size() > 2 || !sizes.contains(1)) {
+      result.names.emplace_back(name);
+      continue;
+    }
+    for (const Axis& at : group) {
+      if (extent(at) == 1) result.ones.emplace_back(at.input, at.axis);
+    }
+  }
+  return result;
+}
+
+Untied Unties::choose(const DimTies& ties, std::span<const Tensor* const> inputs) {
+  constexpr size_t kMostWays = 3;
+  Untied least = ties.untie(inputs);
+  if (std::ranges::count(seen_, least) > 0) return least;
+  if (seen_.size() == kMostWays) return {{}, {}, true};
+  return seen_.emplace_back(std::move(least));
+}
+
 std::string DimClash::describe() const {
   return concat("the dimension ", quote(first.input->dim_names[first.axis]), " is ", second.extent,
                 " in input ", quote(second.input->name), ", but ", first.extent, " in ",
@@ -175,12 +228,7 @@ std::shared_ptr<const Model> variant_model(const Model& model, const Variant& va
     notes.push_back(concat("input ", quote(result->inputs[input].name),
                            " is declared a scalar, and this plan gives it the rank ", rank));
   }
-  if (variant.untied) {
-    untie_dims(*result);
-    notes.emplace_back(
-        "input dimensions with one name differed in size, so this plan does not take them to be "
-        "equal");
-  }
+  untie_dims(*result, variant.untied, notes);
   if (variant.as_written) {
     notes.emplace_back(
         "an op made from several nodes did not take a run's shapes, so this plan has no rewrites");

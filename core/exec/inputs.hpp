@@ -10,7 +10,7 @@
 
 namespace bp {
 
-/// A run numbers the model's inputs and then its optional inputs, as one list.
+/// A run numbers the model's inputs, its optional inputs and its unused ones, as one list.
 size_t num_input_ports(const Model& model);
 const Port& input_port(const Model& model, size_t index);
 
@@ -49,6 +49,17 @@ struct DimClash {
   std::string describe() const;
 };
 
+/// How a plan departs from the rule that input dimensions with one name are equal.
+struct Untied {
+  /// The inputs and axes that are 1, where the other dimensions of their name agree on another
+  /// size.
+  std::vector<std::pair<size_t, size_t>> ones;
+  std::vector<std::string> names;  ///< Each dimension with one of these has a size of its own.
+  bool all = false;                ///< So has every dimension.
+
+  bool operator==(const Untied&) const = default;
+};
+
 /// The input dimensions that a plan takes to be equal. The model must outlive it.
 class DimTies {
  public:
@@ -56,6 +67,8 @@ class DimTies {
 
   /// `inputs` are those of the model's graph, and have passed check_inputs.
   std::optional<DimClash> find_clash(std::span<const Tensor* const> inputs) const;
+  /// The least change that makes a plan fit such inputs.
+  Untied untie(std::span<const Tensor* const> inputs) const;
 
  private:
   struct Axis {
@@ -67,12 +80,22 @@ class DimTies {
   std::vector<std::pair<Axis, Axis>> ties_;
 };
 
+/// Each tie that a plan keeps lets more be fused, but inputs can break ties in very many ways. So
+/// only the first few ways get plans of their own.
+class Unties {
+ public:
+  Untied choose(const DimTies& ties, std::span<const Tensor* const> inputs);
+
+ private:
+  std::vector<Untied> seen_;
+};
+
 /// How a run's inputs differ from what a program's first plan takes.
 struct Variant {
   std::vector<size_t> fed;  ///< Rising indices into Model::optional_inputs.
   /// The inputs of the graph that are declared scalars but are not, and their ranks.
   std::vector<std::pair<size_t, size_t>> ranks;
-  bool untied = false;      ///< Dimensions with one name have two sizes.
+  Untied untied;
   bool as_written = false;  ///< The shapes fit the file's nodes, but not an op made from several.
   size_t combination = 0;   ///< Of the sizes of FixedDims.
 

@@ -79,6 +79,7 @@ class Player {
     bool in_place = !schedule_.appends.empty();
     for (Append& append : schedule_.appends) in_place = place_append(append) && in_place;
     place_storages();
+    if (run_.trace != nullptr && !schedule_.actions.empty()) run_.trace->end_core();
     size_t next = 0;
     for (CaptureRange& range : in_place ? schedule_.captures_with_appends : schedule_.captures) {
       perform(next, range.begin);
@@ -181,8 +182,11 @@ class Player {
     if (action.reads_host) streams_.before_host_work();
     action.lane->busy = true;
     try {
+      const uint64_t traits = action.kernel->device()->target().info.traits;
+      const OnDuty on_duty({&run_.control, true, (traits & BP_DEVICE_CONCURRENT) != 0});
       action.kernel->run(arguments);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.status() == BP_CANCELLED) run_.control.check();
       if (services.full) throw DeviceFull(*services.full);
       throw;
     }
@@ -206,20 +210,21 @@ class Player {
     if (run_.executable.guarded()) check_guards(schedule_, action, streams_);
   }
 
+  Work work_of(const Action& action) const {
+    if (action.kernel != nullptr) return kernel_work(*action.kernel, *action.frame.graph());
+    const Storage& from = schedule_.storages[action.from];
+    return transfer_work(action.value_name, from.bytes, from.space,
+                         schedule_.storages[action.to].space);
+  }
+
   void perform(size_t begin, size_t end) {
     for (Action& action : std::span(schedule_.actions).subspan(begin, end - begin)) {
       run_.poll();
-      const auto start = run_.trace == nullptr ? Trace::Clock::time_point() : Trace::Clock::now();
       perform(action);
       if (run_.trace == nullptr) continue;
       streams_.finish();
-      if (action.kernel != nullptr) {
-        run_.trace->add_kernel(action.kernel->lead().name, action.kernel->ops(),
-                               *action.kernel->device(), start);
-      } else {
-        run_.trace->add_transfer(action.value_name, schedule_.storages[action.from].space,
-                                 schedule_.storages[action.to].space, start);
-      }
+      run_.trace->end_work(action.mark, !action.data_shaped.empty(),
+                           [&] { return work_of(action); });
     }
   }
 
@@ -276,17 +281,21 @@ class Player {
 }  // namespace
 
 void Run::poll() const {
-  if (cancel != nullptr && __atomic_load_n(cancel, __ATOMIC_RELAXED) != 0)
-    fail(BP_CANCELLED, "the run was cancelled");
+  control.give_way();
+  control.check();
   poll_interrupt();
 }
 
 void Run::copy(const Buffer& to, const Tensor& from, std::string_view name) const {
-  const auto start = trace == nullptr ? Trace::Clock::time_point() : Trace::Clock::now();
+  const bool traced = trace != nullptr && from.buffer->device() != to.device();
+  if (traced) trace->end_core();
   streams.copy(to, from);
-  if (trace == nullptr || from.buffer->device() == to.device()) return;
+  if (!traced) return;
   streams.finish();
-  trace->add_transfer(name, from.buffer->device().get(), to.device().get(), start);
+  Trace::Mark mark;
+  trace->end_work(mark, false, [&] {
+    return transfer_work(name, from.bytes(), from.buffer->device().get(), to.device().get());
+  });
 }
 
 void play(Schedule& schedule, std::span<Slot> slots, std::span<const Destination> destinations,

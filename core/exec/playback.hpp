@@ -2,7 +2,6 @@
 #pragma once
 
 #include "exec/schedule.hpp"
-#include "exec/trace.hpp"
 
 namespace bp {
 
@@ -18,10 +17,10 @@ struct Run {
   Streams& streams;
   ScheduleBudget& budget;
   uint64_t number = 0;  ///< Rises with each attempt at a run on one context.
-  const int32_t* cancel = nullptr;
+  const RunControl& control;
   Trace* trace = nullptr;
 
-  /// Throws BP_CANCELLED if the caller has asked.
+  /// Pauses for runs of a higher priority. Throws BP_CANCELLED if the caller has asked.
   void poll() const;
   /// Queues a copy between any two spaces, outside a schedule. `name` is for the trace.
   void copy(const Buffer& to, const Tensor& from, std::string_view name) const;

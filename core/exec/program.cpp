@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/thread_pool.hpp"
 #include "cache/cache.hpp"
 #include "exec/context.hpp"
 #include "exec/domains.hpp"
@@ -180,6 +181,9 @@ Program::ExecutablePtr Program::build(PlanRequest request, bool lasting) {
   } else {
     rooms_.measure_at_rest(request);
   }
+  const RunControl control(runtime_->thread_pool().demand(),
+                           {.threads = option_count(request.options, "threads", 0, SIZE_MAX)});
+  const OnDuty on_duty({&control});
   // Each round rules out at least one more placement, so this ends.
   for (;;) {
     try {
@@ -315,8 +319,16 @@ void Program::borrow(std::list<Idle>& borrowed) {
 void Program::run(const RunArguments& arguments) {
   std::list<Idle> borrowed;
   borrow(borrowed);
-  // A context whose run failed is not kept.
-  borrowed.front().context.run(arguments);
+  try {
+    borrowed.front().context.run(arguments);
+  } catch (const Error& error) {
+    // A context whose run failed is not kept. One that missed a deadline must not slow the next.
+    if (error.status() != BP_CANCELLED) throw;
+    const std::scoped_lock lock(mutex_);
+    borrowed.front().last_run = ++runs_;
+    idle_.splice(idle_.begin(), borrowed);
+    throw;
+  }
   const std::scoped_lock lock(mutex_);
   borrowed.front().last_run = ++runs_;
   idle_.splice(idle_.begin(), borrowed);

@@ -5,6 +5,7 @@
 #include "exec/executable.hpp"
 #include "exec/slot.hpp"
 #include "exec/streams.hpp"
+#include "exec/trace.hpp"
 
 namespace bp {
 
@@ -55,6 +56,7 @@ struct Action {
   int32_t from = -1;
   int32_t to = -1;
   bool overlaps = false;  ///< A copy to a peer, during which its source goes on working.
+  Trace::Mark mark;
 };
 
 /// An output that its kernel can make by adding to an input's buffer.

@@ -1,8 +1,8 @@
 #include "exec/trace.hpp"
 
 #include <map>
+#include <utility>
 
-#include "device/device.hpp"
 #include "output/json.hpp"
 
 namespace bp {
@@ -11,58 +11,68 @@ namespace {
 constexpr int kTraceVersion = 1;
 constexpr size_t kMostSpans = 1'000'000;
 
-double microseconds(Trace::Clock::duration time) {
-  return std::chrono::duration<double, std::micro>(time).count();
-}
+double microseconds(int64_t ns) { return static_cast<double>(ns) / 1e3; }
 
 }  // namespace
 
-void Trace::add(const char* category, std::string name, std::string op, std::string device,
-                Clock::time_point start) {
-  const Clock::duration length = Clock::now() - start;
+void Trace::start() {
+  ++run_;
+  totals_.assign(1, {});
+  spans_.clear();
+  dropped_ = 0;
+  origin_ = last_ = now_ns();
+}
+
+void Trace::renew(Mark& mark, Work work) {
+  if (!mark.work || *mark.work != work) mark = {std::make_shared<const Work>(std::move(work))};
+}
+
+void Trace::enrol(Mark& mark) {
+  totals_.push_back({mark.work});
+  mark.run = run_;
+  mark.total = totals_.size() - 1;
+}
+
+void Trace::add(size_t total, int64_t end) {
+  const int64_t start = std::exchange(last_, end);
+  ++totals_[total].calls;
+  totals_[total].ns += end - start;
+  if (total == 0) return;
   if (spans_.size() == kMostSpans) {
     ++dropped_;
-    return;
+  } else {
+    spans_.push_back({total, start - origin_, end - start});
   }
-  spans_.push_back(
-      {category, std::move(name), std::move(op), std::move(device), start - origin_, length});
-}
-
-void Trace::add_kernel(std::string name, std::string ops, const Device& device,
-                       Clock::time_point start) {
-  add("node", std::move(name), std::move(ops), device.name(), start);
-}
-
-void Trace::add_transfer(std::string_view value, const Device* from, const Device* to,
-                         Clock::time_point start) {
-  const auto name = [](const Device* device) {
-    return device == nullptr ? "host" : device->name();
-  };
-  add("transfer", std::string(value), "copy", concat(name(from), " -> ", name(to)), start);
 }
 
 std::string Trace::json() const {
   std::vector<Json> events;
   std::map<std::string, size_t> tracks;
   for (const Span& span : spans_) {
-    const auto [track, is_new] = tracks.try_emplace(span.device, tracks.size() + 1);
+    const Work& work = *totals_[span.total].work;
+    const auto [track, is_new] = tracks.try_emplace(work.device, tracks.size() + 1);
     const size_t thread = track->second;
     if (is_new) {
       events.push_back(Json::object({{"name", "thread_name"},
                                      {"ph", "M"},
                                      {"pid", 1},
                                      {"tid", thread},
-                                     {"args", Json::object({{"name", span.device}})}}));
+                                     {"args", Json::object({{"name", work.device}})}}));
     }
-    events.push_back(
-        Json::object({{"name", span.name},
-                      {"cat", span.category},
-                      {"ph", "X"},
-                      {"ts", microseconds(span.start)},
-                      {"dur", microseconds(span.length)},
-                      {"pid", 1},
-                      {"tid", thread},
-                      {"args", Json::object({{"op", span.op}, {"device", span.device}})}}));
+    const Json arguments = Json::object({{"op", work.op},
+                                         {"device", work.device},
+                                         {"inputs", work.inputs},
+                                         {"outputs", work.outputs},
+                                         {"multiply_adds", work.multiply_adds},
+                                         {"bytes", work.bytes}});
+    events.push_back(Json::object({{"name", work.name},
+                                   {"cat", work.is_transfer ? "transfer" : "node"},
+                                   {"ph", "X"},
+                                   {"ts", microseconds(span.start)},
+                                   {"dur", microseconds(span.length)},
+                                   {"pid", 1},
+                                   {"tid", thread},
+                                   {"args", arguments}}));
   }
   return Json::document(
       {{"version", kTraceVersion}, {"dropped", dropped_}, {"traceEvents", Json::lines(events)}});

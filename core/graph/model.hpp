@@ -46,6 +46,9 @@ struct Model {
   std::vector<Port> outputs;
   /// The inputs that have an initializer, in the file's order. In `graph` they are constants.
   std::vector<Port> optional_inputs;
+  /// Those that `with_outputs` took out of `inputs`. A run may give them, and does not read them.
+  std::vector<Port> unused_inputs;
+  std::shared_ptr<const Model> whole;  ///< What `with_outputs` made it from.
   /// Behind `with_fed_inputs`, and set only if there are optional inputs. Old and foreign ops are
   /// lowered by what is known of their operands, so the graph is built anew.
   std::function<Model(std::span<const size_t>)> import_fed;
@@ -56,7 +59,7 @@ struct Model {
 /// same Constant for each weight. Reads no file, and is thread-safe. `fed` must not be empty.
 Model with_fed_inputs(const Model& model, std::span<const size_t> fed);
 
-/// The model whose outputs are these values of its main graph.
-Model with_outputs(Model model, std::span<const std::string_view> names);
+/// The model whose outputs are these values of its main graph, with the inputs that they need.
+Model with_outputs(std::shared_ptr<const Model> model, std::span<const std::string_view> names);
 
 }  // namespace bp

@@ -3,13 +3,15 @@
 #pragma once
 
 #include "graph/infer.hpp"
+#include "graph/near_miss.hpp"
 
 namespace bp {
 
 /// What every device gains from, also inside bodies: removing what has no effect, storing evaluated
 /// constants, raising exporters' patterns, and folding into Conv. The facts must be inferred.
-/// Work on large constants is left as nodes, which run when a program is made.
-void normalize(Graph& graph, const CustomRule& custom = {});
+/// Work on large constants is left as nodes, which run when a program is made. Returns the patterns
+/// that it could not raise.
+NearMisses normalize(Graph& graph, const CustomRule& custom = {});
 
 /// The one change that a graph needs in order to run, also inside bodies: CastLike, which no plugin
 /// is shown, becomes Cast. `normalize` includes it. The facts must be inferred.
@@ -18,6 +20,10 @@ void resolve_cast_like(Graph& graph);
 /// Spells out the nodes, also inside bodies, that might take one of the forms in this set of
 /// Irregularity. The facts must be inferred afterwards.
 void regularize(Graph& graph, uint32_t forms, const CustomRule& custom = {});
+
+/// Gives a seed to each random node that has none, also inside bodies. It depends only on `seed`
+/// and on the node's name and place in the file.
+void seed_random_nodes(Graph& graph, uint64_t seed);
 
 /// Cuts an output down to the last position of its second-last axis. The facts must be inferred.
 void keep_last_position(Graph& graph, size_t output);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/op_table.hpp"
+#include "report/fusions.hpp"
 #include "route/budget.hpp"
 #include "route/match.hpp"
 #include "route/transfers.hpp"
@@ -210,6 +211,8 @@ Explanation explain(const Plan& plan) {
   result.memory = list_memory(plan);
   result.notes = plan.notes;
   if (!plan.memory_note.empty()) result.notes.push_back(plan.memory_note);
+  result.fusions = list_fusions(plan);
+  result.near_misses = list_near_misses(plan, result.nodes);
   return result;
 }
 

@@ -27,6 +27,18 @@ struct Explanation {
     size_t nodes = 0;
     int64_t transfers = 0;  ///< How many fewer there would be with it. It may be negative.
   };
+  /// Kernels that each do the work of several nodes of the file.
+  struct Fusion {
+    std::string device;
+    std::string ops;      ///< "MatMul+Add+Gelu", or the op that a pattern was raised to.
+    bool raised = false;  ///< Otherwise a plugin has grouped the ops.
+    size_t count = 0;
+  };
+  struct Miss {
+    size_t node = 0;  ///< An index into `nodes`.
+    std::string op;
+    std::string reason;
+  };
 
   /// In bytes. A figure is absent if it depends on a shape, or a size, that is not known.
   struct MemoryEntry {
@@ -42,6 +54,8 @@ struct Explanation {
   std::vector<MissingOp> missing;   ///< The most useful first.
   std::vector<MemoryEntry> memory;  ///< For each device that was named or has work.
   std::vector<std::string> notes;
+  std::vector<Fusion> fusions;     ///< The raised ones, and then the most frequent first.
+  std::vector<Miss> near_misses;
 };
 
 Explanation explain(const Plan& plan);

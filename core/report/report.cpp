@@ -42,6 +42,39 @@ Json memory_json(const Explanation::MemoryEntry& entry) {
   return Json::object(fields);
 }
 
+/// "Raised: 12 Attention, 12 Gelu."
+std::string fusion_line(const Explanation& explained, bool raised) {
+  constexpr size_t kShown = 4;
+  constexpr size_t kLongest = 48;
+  std::vector<std::string> items;
+  for (const auto& fusion : explained.fusions) {
+    if (fusion.raised != raised) continue;
+    const size_t cut =
+        fusion.ops.size() > kLongest ? fusion.ops.rfind('+', kLongest) : std::string::npos;
+    items.push_back(concat(fusion.count, " ", printable(fusion.ops.substr(0, cut)),
+                           cut == std::string::npos ? "" : "+..."));
+  }
+  return items.empty() ? "" : concat(raised ? "Raised: " : "Fused: ", join(items, kShown), ".\n");
+}
+
+/// A line for each of the first few reasons, with attention first.
+std::string miss_lines(const Explanation& explained) {
+  constexpr size_t kShown = 4;
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<size_t>> kinds;
+  for (const auto& miss : explained.near_misses) kinds[{miss.op, miss.reason}].push_back(miss.node);
+  std::string text;
+  size_t shown = 0;
+  for (const auto& [kind, nodes] : kinds) {
+    if (shown++ == kShown)
+      return text + concat("--nodes lists ", counted(kinds.size() - kShown, "more reason"), ".\n");
+    text += concat("Not run as one ", printable(kind.first), ", at ",
+                   quote(explained.nodes[nodes[0]].node->name),
+                   nodes.size() > 1 ? concat(" and ", nodes.size() - 1, " more") : "", ": ",
+                   escape_controls(kind.second), ".\n");
+  }
+  return text;
+}
+
 std::string closing_lines(const Plan& plan, const Explanation& explained) {
   std::string text = counted(explained.transfers.size(), "transfer") + ".";
   if (!explained.missing.empty()) {
@@ -74,7 +107,8 @@ std::string plan_summary(const Plan& plan) {
     count.insert(0, rows[0][1].size() - std::min(count.size(), rows[0][1].size()), ' ');
     rows.push_back({or_dash(std::get<2>(key)), count, name(std::get<1>(key)), op_list(ops)});
   }
-  return table(rows) + closing_lines(plan, explained);
+  return table(rows) + fusion_line(explained, true) + fusion_line(explained, false) +
+         miss_lines(explained) + closing_lines(plan, explained);
 }
 
 std::string plan_nodes(const Plan& plan) {
@@ -92,6 +126,16 @@ std::string plan_nodes(const Plan& plan) {
                     or_dash(entry.dtype), name(entry.how), reason});
   }
   std::string text = table(rows) + "\n";
+  rows = {{"KERNELS", "DEVICE", "HOW", "OPS"}};
+  for (const auto& fusion : explained.fusions)
+    rows.push_back({concat(fusion.count), fusion.device, fusion.raised ? "raised" : "fused",
+                    printable(fusion.ops)});
+  if (rows.size() > 1) text += table(rows) + "\n";
+  rows = {{"NEAR MISS", "OF", "REASON"}};
+  for (const auto& miss : explained.near_misses)
+    rows.push_back({printable(explained.nodes[miss.node].node->name), printable(miss.op),
+                    escape_controls(miss.reason)});
+  if (rows.size() > 1) text += table(rows) + "\n";
   rows = {{"TRANSFER", "FROM", "TO"}};
   for (const auto& copy : explained.transfers)
     rows.push_back({printable(copy.value), copy.from, copy.to});
@@ -129,11 +173,26 @@ std::string plan_json(const Plan& plan) {
   }
   std::vector<Json> memory;
   for (const auto& entry : explained.memory) memory.push_back(memory_json(entry));
+  std::vector<Json> fusions;
+  for (const auto& fusion : explained.fusions) {
+    fusions.push_back(Json::object({{"ops", fusion.ops},
+                                    {"device", fusion.device},
+                                    {"how", fusion.raised ? "raised" : "fused"},
+                                    {"count", fusion.count}}));
+  }
+  std::vector<Json> misses;
+  for (const auto& miss : explained.near_misses) {
+    misses.push_back(Json::object({{"node", explained.nodes[miss.node].node->name},
+                                   {"op", miss.op},
+                                   {"reason", miss.reason}}));
+  }
   return Json::document({{"version", kReportVersion},
                          {"nodes", Json::lines(nodes)},
                          {"transfers", Json::lines(transfers)},
                          {"missing", Json::lines(missing)},
                          {"memory", Json::lines(memory)},
+                         {"fusions", Json::lines(fusions)},
+                         {"near_misses", Json::lines(misses)},
                          {"notes", explained.notes}});
 }
 

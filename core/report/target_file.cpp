@@ -127,7 +127,8 @@ std::string ops_table(const Target& target) {
   std::map<std::string, bp_dtypes> ops;
   bp_dtypes used = 0;
   each_row(target, [&](const std::string& op, const bp_op&, std::span<const bp_dtypes> sets) {
-    ops[op] |= sets.empty() ? 0 : sets[0];
+    // An op without type variables has one dtype for each operand.
+    ops[op] |= sets.empty() ? find_op(op)->input(0).dtypes : sets[0];
     used |= ops[op];
   });
   each_quantized_row(target,

@@ -179,6 +179,7 @@ class Ladder {
       std::vector<Node> parts = parts_of(node, depth);
       const Fit fit = fit_of(parts, target, depth + 1);
       if (parts.empty() || !(fit.all || (fit.heavy && pin < 0))) continue;
+      if (depth == 0) plan_.near_misses.push_back({node.origins, node.op, reasons});
       for (Node& part : parts) place(std::move(part), depth + 1);
       return std::nullopt;
     }

@@ -242,6 +242,8 @@ void fill_in(Plan& plan) {
   find_unknown_ops(graph, plan, unknown);
   unknown.fail_if_any("cannot run on any device");
 
+  if (plan.options.contains("seed"))
+    seed_random_nodes(graph, option_count(plan.options, "seed", 0, SIZE_MAX));
   const CustomRule custom = custom_rule(plan.targets);
   regularize(graph, plan.refusals.irregular, custom);
   infer_graph(graph, custom);
@@ -251,13 +253,15 @@ void fill_in(Plan& plan) {
   }
   note_default_how(graph, plan.default_how);
   apply_last_only(plan, graph);
+  NearMisses misses;
   if (option_flag(plan.options, "rewrite", true)) {
-    normalize(graph, custom);
+    misses = normalize(graph, custom);
   } else {
     resolve_cast_like(graph);
   }
   apply_padding(plan, graph);
   place_within_budgets(plan, std::move(graph));
+  plan.main.near_misses.insert(plan.main.near_misses.begin(), misses.begin(), misses.end());
 }
 
 }  // namespace

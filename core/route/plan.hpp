@@ -6,6 +6,7 @@
 #include "abi/abi_graph.hpp"
 #include "base/options.hpp"
 #include "graph/model.hpp"
+#include "graph/near_miss.hpp"
 
 namespace bp {
 
@@ -65,6 +66,7 @@ struct GraphPlan {
   std::map<int32_t, std::vector<GraphPlan>> bodies;
   /// For reports: each output that the latest run carried, and its input, by their places.
   std::vector<std::pair<size_t, size_t>> carried;
+  NearMisses near_misses;  ///< What was not raised, and what a device had taken apart again.
 };
 
 /// What devices turned down after planning. Nodes go by name, which is the same in every attempt.

@@ -64,7 +64,7 @@ bp::DeviceInfo describe(const Machine& machine) {
 
 BACKPLANE_PLUGIN("cpu", BACKPLANE_VERSION, plugin) {
   using namespace backplane::cpu;
-  const Machine& machine = plugin.state<Machine>(plugin.host(), plugin.option("isa", "auto"),
+  const Machine& machine = plugin.state<Machine>(plugin, plugin.option("isa", "auto"),
                                                  plugin.option("library", "auto"));
   plugin.devices([&machine] { return std::vector{describe(machine)}; },
                  [](const bp_device_info&) { return std::make_unique<HostDevice>(); },

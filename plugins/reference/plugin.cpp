@@ -5,6 +5,13 @@ namespace bp = backplane::plugin;
 
 namespace {
 
+struct State {
+  explicit State(bp::Plugin& plugin) : control(plugin) {}
+
+  bp::Control control;
+  reference::Kernels kernels = reference::all_kernels();
+};
+
 bp::DTypes every_dtype() {
   bp::DTypes dtypes;
   for (bp_dtype number = BP_F32; number <= BP_F6E3M2; ++number) {
@@ -25,8 +32,11 @@ std::vector<bp::DeviceInfo> list_devices() {
 
 BACKPLANE_PLUGIN("reference", "1.0", plugin) {
   const bp::DTypes dtypes = every_dtype();
-  for (const auto& kernel : plugin.state<reference::Kernels>(reference::all_kernels())) {
-    const auto run = [&kernel](bp::Call& call) { reference::Task(call).run(kernel.compute); };
+  const State& state = plugin.state<State>(plugin);
+  for (const auto& kernel : state.kernels) {
+    const auto run = [&state, &kernel](bp::Call& call) {
+      reference::Task(call, state.control).run(kernel.compute);
+    };
     // No op has more than four type variables, and the core narrows each to what the op allows.
     bp::Op& row = plugin.op(kernel.op, dtypes, run).types(dtypes).types(dtypes).types(dtypes);
     if (kernel.check != nullptr) row.check(kernel.check);

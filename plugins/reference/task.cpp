@@ -42,7 +42,7 @@ void Task::for_ranges(Index count, Index cost,
     if (count > 0) body(0, count);
     return;
   }
-  call_.parallel_for((count + grain - 1) / grain, [&](size_t range, size_t /*worker*/) {
+  control_.parallel_for((count + grain - 1) / grain, [&](size_t range, size_t /*worker*/) {
     const Index begin = static_cast<Index>(range) * grain;
     body(begin, std::min(count, begin + grain));
   });

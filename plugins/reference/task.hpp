@@ -1,7 +1,7 @@
 // What a kernel is given: one node whose tensors are all in host memory.
 #pragma once
 
-#include <backplane/plugin.hpp>
+#include <backplane/kit/control.hpp>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -20,7 +20,8 @@ class Task : public backplane::plugin::Node {
  public:
   using Compute = std::function<void(const Task&)>;
 
-  explicit Task(const backplane::plugin::Call& call) : Node(call), call_(call) {}
+  Task(const backplane::plugin::Call& call, const backplane::plugin::Control& control)
+      : Node(call), call_(call), control_(control) {}
 
   /// Calls the kernel, after clearing the spare bits of packed outputs.
   void run(const Compute& compute) const;
@@ -34,10 +35,12 @@ class Task : public backplane::plugin::Node {
 
   /// Splits [0, count) into ranges and calls `body(begin, end)` for each, in parallel. `cost` is
   /// the work for one index, in elements. With a cost of 1, ranges start on byte boundaries.
+  /// Throws if the run is cancelled meanwhile.
   void for_ranges(Index count, Index cost, const std::function<void(Index, Index)>& body) const;
 
  private:
   const backplane::plugin::Call& call_;
+  const backplane::plugin::Control& control_;
 };
 
 /// Fails unless `low <= value <= high`. `what` names the value in the message.

@@ -3,7 +3,10 @@
 import argparse
 import codecs
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import backplane
 import numpy as np
@@ -13,6 +16,7 @@ from tokenizers import Tokenizer
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 32
 LONGEST = 256
+QUERY_SECONDS = 10
 
 
 def read_lines(path: Path) -> dict[int, str]:
@@ -29,7 +33,7 @@ def read_lines(path: Path) -> dict[int, str]:
 
 
 def embed(
-    program: backplane.Program, tokenizer: Tokenizer, texts: list[str]
+    program: backplane.Program, tokenizer: Tokenizer, texts: list[str], **control: Any
 ) -> NDArray[np.float32]:
     """A unit vector for each text: the mean of its tokens' states."""
     vectors = []
@@ -38,7 +42,7 @@ def embed(
         ids = np.array([text.ids for text in batch])
         mask = np.array([text.attention_mask for text in batch])
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        vectors.append((program.run(inputs)[0].numpy() * mask[:, :, None]).sum(axis=1))
+        vectors.append((program.run(inputs, **control)[0].numpy() * mask[:, :, None]).sum(axis=1))
     sums = np.concatenate(vectors)
     return (sums / np.linalg.norm(sums, axis=1, keepdims=True)).astype(np.float32)
 
@@ -56,8 +60,17 @@ def main() -> None:
     tokenizer.enable_padding()
     tokenizer.enable_truncation(LONGEST)
     program = backplane.Runtime().compile(arguments.model)
-    vectors = embed(program, tokenizer, [" ".join(arguments.query), *lines.values()])
-    ranked = sorted(zip(vectors[1:] @ vectors[0], lines, strict=True), reverse=True)
+    stop = backplane.Cancel()
+    with ThreadPoolExecutor(1) as background:
+        # As in a service, the query arrives while the lines are being indexed, and goes first.
+        index = background.submit(embed, program, tokenizer, [*lines.values()], cancel=stop)
+        try:
+            question, deadline = " ".join(arguments.query), time.monotonic() + QUERY_SECONDS
+            (query,) = embed(program, tokenizer, [question], priority="high", deadline=deadline)
+            scores = index.result() @ query if lines else []
+        finally:
+            stop.set()
+    ranked = sorted(zip(scores, lines, strict=True), reverse=True)
     for score, number in ranked[: arguments.top]:
         text = "".join(letter if letter.isprintable() else " " for letter in lines[number])
         print(f"{score:5.2f}  line {number}: {text}")

@@ -39,6 +39,7 @@ struct Arguments {
   std::string output_dir;
   std::string report;
   std::string trace;
+  bool profile = false;
   int warmup = 3;
   int runs = 20;
   double tolerance = -1;  ///< Negative: by dtype.
@@ -52,6 +53,7 @@ struct Arguments {
 
 Status devices(const Arguments& arguments);
 Status ops(const Arguments& arguments);
+Status info(const Arguments& arguments);
 Status plan(const Arguments& arguments);
 Status compile(const Arguments& arguments);
 Status run(const Arguments& arguments);

@@ -68,6 +68,11 @@ bool computes_tensors(const PlannedNode& node) {
          node.how != "folded" && node.how != "shape";
 }
 
+bool is_random(const PlannedNode& node) {
+  return node.op.starts_with("Random") || node.op == "Bernoulli" || node.op == "Multinomial" ||
+         node.op == "Dropout";
+}
+
 bool quantizes(const PlannedNode& node) {
   return node.op.ends_with("QuantizeLinear") || node.op.starts_with("QLinear");
 }
@@ -91,10 +96,16 @@ Nodes kernel_ends(const Nodes& nodes) {
   return {ends.rbegin(), ends.rend()};
 }
 
+/// A seed that the command line gives comes later, and wins.
+Settings seeded(Settings settings) {
+  settings.runtime.insert(settings.runtime.begin(), {"seed", "0"});
+  return settings;
+}
+
 class Comparison {
  public:
   explicit Comparison(const Arguments& arguments)
-      : settings_(arguments),
+      : settings_(seeded(Settings(arguments))),
         runtime_(settings_.runtime),
         model_(Model::load(arguments.subject, settings_.model)),
         asked_tolerance_(arguments.tolerance),
@@ -112,6 +123,10 @@ class Comparison {
     remark(program.plan().report());
     Nodes nodes = planned_nodes(program.plan());
     std::erase_if(nodes, [](const PlannedNode& node) { return !computes_tensors(node); });
+    // Two devices draw different numbers from one seed, so reference draws for both.
+    for (const PlannedNode& node : nodes) {
+      if (is_random(node)) settings_.plan.emplace_back("pin." + node.name, "reference");
+    }
     // A value near a boundary may be quantised either way, and all that follows shows it.
     if (std::ranges::any_of(nodes, quantizes)) tolerance_ = tolerance_for("int8");
     return nodes;

@@ -81,6 +81,7 @@ class CommandLine {
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     add_devices();
     add_ops();
+    add_info();
     add_plan();
     add_compile();
     add_run();
@@ -220,6 +221,15 @@ class CommandLine {
     runtime_flags();
   }
 
+  void add_info() {
+    command("info", info, "Show a model's producer, version, metadata, inputs and outputs",
+            "  backplane info model.onnx\n  backplane info model.onnx --json");
+    subject("MODEL", "An ONNX file");
+    json_flag();
+    option("--set", "KEY=VALUE", arguments_.settings, "Set an option, such as opset=21")
+        ->check(pair("KEY=VALUE"));
+  }
+
   void add_plan() {
     command("plan", plan, "Show where each node would run, and why",
             "  backplane plan model.onnx --device cuda,cpu\n"
@@ -258,7 +268,8 @@ class CommandLine {
   void add_bench() {
     command("bench", bench, "Time a model, generating any inputs that are not given",
             "  backplane bench resnet50.onnx --threads 2\n"
-            "  backplane bench bert.onnx --shape input_ids=1x128 --runs 100 --json");
+            "  backplane bench bert.onnx --shape input_ids=1x128 --runs 100 --json\n"
+            "  backplane bench bert.onnx --profile --trace t.json");
     model_flags();
     generated_input_flags();
     option("--warmup", "N", arguments_.warmup, "Untimed runs after the first")
@@ -267,6 +278,11 @@ class CommandLine {
     option("--runs", "N", arguments_.runs, "Timed runs")
         ->transform(whole(1, kMostRuns))
         ->capture_default_str();
+    CLI::Option* profile = command_->add_flag("--profile", arguments_.profile,
+                                              "List the kernels by time, and a sum by op");
+    command_->add_flag("--nodes", arguments_.nodes, "List every kernel, not only the slowest")
+        ->needs(profile);
+    option("--trace", "FILE", arguments_.trace, "Write a warm run's timings, which Perfetto opens");
     json_flag();
   }
 

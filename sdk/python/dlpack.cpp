@@ -141,7 +141,7 @@ const bp_runtime* runtime_for_managed_memory() {
 class Import {
  public:
   Import(nb::handle value, const Name& name, const bp_runtime* runtime)
-      : name_(name), dlpack_(method(value, words().dlpack)) {
+      : name_(name), value_(value), dlpack_(method(value, words().dlpack)) {
     if (!dlpack_.is_valid()) {
       name.wrong_type(value, "a Tensor, a NumPy array or another object with __dlpack__");
     }
@@ -178,13 +178,27 @@ class Import {
     throw nb::python_error();
   }
 
+  /// NumPy 1 refuses to export what is read-only, so the flag goes around it.
+  nb::object capsule(intptr_t* stream) {
+    try {
+      return ask_for_capsule(dlpack_, stream);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_BufferError)) throw;
+      const nb::object view = call(imported("backplane._arrays", "without_read_only_flag"), value_);
+      if (view.is_none()) throw;
+      read_only_ = true;
+      return ask_for_capsule(method(view, words().dlpack), stream);
+    }
+  }
+
   static Versioned* produce(void* user, intptr_t* stream) {
     auto& self = *static_cast<Import*>(user);
     try {
-      const nb::object capsule = ask_for_capsule(self.dlpack_, stream);
+      const nb::object capsule = self.capsule(stream);
       Versioned* managed = take<Versioned>(capsule);
       if (managed == nullptr) managed = take<DLManagedTensor>(capsule);
       if (managed == nullptr) self.name_.wrong_type(capsule, "exported as a DLPack capsule");
+      if (self.read_only_) managed->flags |= DLPACK_FLAG_BITMASK_READ_ONLY;
       self.start_ = static_cast<char*>(managed->dl_tensor.data) + managed->dl_tensor.byte_offset;
       self.copied_ = (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
       return managed;
@@ -195,10 +209,12 @@ class Import {
   }
 
   const Name& name_;
+  nb::handle value_;
   nb::object dlpack_;
   std::exception_ptr raised_;
   const void* start_ = nullptr;
   bool copied_ = false;
+  bool read_only_ = false;
 };
 
 /// Nothing if the caller is to wait.

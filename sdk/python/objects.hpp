@@ -74,7 +74,7 @@ void bind_tensors(nb::module_& module);
 void bind_models(nb::module_& module);
 /// Adds Builder.
 void bind_builder(nb::module_& module);
-/// Adds Cancel, Program and Context.
+/// Adds Cancel, Profile, Program and Context.
 void bind_running(nb::module_& module);
 /// Runtime.op
 nb::object run_op(const LoggedRuntime& self, nb::handle op, const nb::args& arguments,

@@ -1,6 +1,9 @@
 // Running programs and single ops.
 #include <nanobind/stl/string.h>
 
+#include <backplane/profile.hpp>
+#include <cmath>
+
 #include "attributes.hpp"
 #include "dlpack.hpp"
 #include "objects.hpp"
@@ -9,10 +12,6 @@ namespace backplane::python {
 namespace {
 
 constexpr int64_t kMostOutputs = int64_t{1} << 20;
-
-struct Cancel {
-  int32_t flag = 0;
-};
 
 /// A flag, under the GIL, keeps two Python threads from one context, which the C API leaves to its
 /// caller.
@@ -73,6 +72,8 @@ struct RunArguments {
   nb::handle keep_on_device;
   nb::handle wait;
   nb::handle cancel;
+  nb::handle deadline;
+  nb::handle priority;
   nb::handle trace;
 };
 
@@ -95,6 +96,30 @@ std::vector<Tensor> to_outputs(nb::handle outputs, size_t most, const bp_runtime
   return tensors;
 }
 
+double to_real(nb::handle number, const Name& name, const char* expected) {
+  if (PyBool_Check(number.ptr()) || !has_attribute(number, "__float__"))
+    name.wrong_type(number, expected);
+  const double value = PyFloat_AsDouble(checked(PyNumber_Float, number.ptr()).ptr());
+  if (std::isnan(value)) name.wrong_value("is NaN");
+  return value;
+}
+
+/// time.monotonic() reads the same clock as steady_clock.
+std::chrono::steady_clock::time_point to_deadline(nb::handle deadline) {
+  constexpr double kLatest = 9e9;
+  const double seconds = to_real(deadline, "deadline", "a time from time.monotonic(), or None");
+  return std::chrono::steady_clock::time_point(
+      std::chrono::nanoseconds(static_cast<int64_t>(std::clamp(seconds, 0.0, kLatest) * 1e9)));
+}
+
+Priority to_priority(nb::handle priority) {
+  const std::string word = to_text(priority, "priority");
+  if (word == "normal") return Priority::normal;
+  if (word != "low" && word != "high")
+    Name("priority").wrong_value("must be 'low', 'normal' or 'high'");
+  return word == "low" ? Priority::low : Priority::high;
+}
+
 template <class Runner>
 nb::list run(Bound<Runner>& self, size_t num_outputs, const RunArguments& given) {
   RunOptions options;
@@ -102,8 +127,10 @@ nb::list run(Bound<Runner>& self, size_t num_outputs, const RunArguments& given)
                   (to_bool(given.wait, "wait") ? 0 : BP_RUN_ASYNC) |
                   (to_bool(given.trace, "trace") ? BP_RUN_TRACE : 0);
   if (!given.cancel.is_none()) {
-    options.cancel = &to_object<Cancel>(given.cancel, "cancel", "a Cancel or None").flag;
+    options.cancel = &to_object<Cancel>(given.cancel, "cancel", "a Cancel or None").get();
   }
+  options.priority = to_priority(given.priority);
+  if (!given.deadline.is_none()) options.deadline = to_deadline(given.deadline);
   Inputs inputs;
   for (const auto& [key, value] :
        to_items(given.inputs, "inputs", "a mapping of names to arrays")) {
@@ -190,13 +217,16 @@ void bind_context(nb::module_& module) {
       .def(
           "run",
           [](GuardedContext& self, nb::handle inputs, nb::handle outputs, nb::handle keep,
-             nb::handle wait, nb::handle cancel, nb::handle trace) {
+             nb::handle wait, nb::handle cancel, nb::handle deadline, nb::handle priority,
+             nb::handle trace) {
             return self.use([&] {
-              return run(self, self.num_outputs, {inputs, outputs, keep, wait, cancel, trace});
+              return run(self, self.num_outputs,
+                         {inputs, outputs, keep, wait, cancel, deadline, priority, trace});
             });
           },
           any("inputs"), nb::kw_only(), any("outputs") = nb::none(), any("keep_on_device") = false,
-          any("wait") = true, any("cancel") = nb::none(), any("trace") = false)
+          any("wait") = true, any("cancel") = nb::none(), any("deadline") = nb::none(),
+          any("priority") = "normal", any("trace") = false)
       .def(
           "carry",
           [](GuardedContext& self, nb::handle output, nb::handle input) {
@@ -215,7 +245,28 @@ void bind_context(nb::module_& module) {
           },
           any("device"), any("stream"))
       .def("trace",
-           [](GuardedContext& self) { return self.use([&] { return self.value.trace(); }); });
+           [](GuardedContext& self) { return self.use([&] { return self.value.trace(); }); })
+      .def("profile",
+           [](GuardedContext& self) { return self.use([&] { return Profile(self.value); }); });
+}
+
+void bind_profile(nb::module_& module) {
+  nb::class_<Profile>(module, "Profile")
+      .def(
+          "add",
+          [](Profile& self, nb::handle more) {
+            self.add(to_object<Profile>(more, "more", "a Profile"));
+          },
+          any("more"))
+      .def(
+          "report",
+          [](const Profile& self, nb::handle format, nb::handle untraced_ms) {
+            return to_str(self.report(to_format(format, Format::nodes),
+                                      to_real(untraced_ms, "untraced_ms", "a number")));
+          },
+          any("format") = "summary", nb::kw_only(), any("untraced_ms") = 0)
+      .def_prop_ro("multiply_adds", &Profile::multiply_adds)
+      .def("__str__", [](const Profile& self) { return to_str(self.report()); });
 }
 
 }  // namespace
@@ -254,18 +305,20 @@ nb::object run_op(const LoggedRuntime& self, nb::handle op, const nb::args& argu
 void bind_running(nb::module_& module) {
   nb::class_<Cancel>(module, "Cancel")
       .def(nb::init<>())
-      .def("set", [](Cancel& self) { __atomic_store_n(&self.flag, 1, __ATOMIC_RELAXED); })
-      .def("clear", [](Cancel& self) { __atomic_store_n(&self.flag, 0, __ATOMIC_RELAXED); });
+      .def("set", &Cancel::set)
+      .def("clear", &Cancel::clear);
+  bind_profile(module);
   collected_class<Bound<Program>>(module, "Program")
       .def(
           "run",
           [](Bound<Program>& self, nb::handle inputs, nb::handle outputs, nb::handle keep,
-             nb::handle wait, nb::handle cancel) {
+             nb::handle wait, nb::handle cancel, nb::handle deadline, nb::handle priority) {
             return run(self, count_outputs(self.value),
-                       {inputs, outputs, keep, wait, cancel, Py_False});
+                       {inputs, outputs, keep, wait, cancel, deadline, priority, Py_False});
           },
           any("inputs"), nb::kw_only(), any("outputs") = nb::none(), any("keep_on_device") = false,
-          any("wait") = true, any("cancel") = nb::none())
+          any("wait") = true, any("cancel") = nb::none(), any("deadline") = nb::none(),
+          any("priority") = "normal")
       .def("plan", [](const Bound<Program>& self) { return self.value.plan(); })
       .def_prop_ro("model", [](const Bound<Program>& self) { return self.value.model(); });
   bind_context(module);

@@ -29,7 +29,7 @@ Tensor moved(const Tensor& tensor, const Device& device) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  return call(imported("numpy", "from_dlpack"), nb::cast(moved(tensor, {})));
+  return call(imported("backplane._arrays", "to_numpy"), nb::cast(moved(tensor, {})));
 }
 
 nb::object to_array(const Tensor& tensor, nb::handle dtype, nb::handle copy) {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from models import zoo
 
-from bench import language, machine, torch_compile
+from bench import callers, language, machine, torch_compile
 from bench.decoders import DECODERS, DecoderSettings
 from bench.eager import measure_eager
 from bench.less_work import LESS_WORK, SAVINGS, measure_saving
@@ -21,7 +21,7 @@ from bench.measure import ORACLE, Effort, Entry, Result, measure
 from bench.report import Report
 from bench.rows import EAGER, LANGUAGE_ROWS, ROWS, LanguageRow, Row
 from bench.sessions import Settings
-from bench.worker import Contender, Kernels, Worker, WorkerError
+from bench.worker import Contender, Worker, WorkerError
 
 PEERS = ["onnxruntime", "openvino"]
 #: Backplane inside ONNX Runtime, which is timed only when it is named.
@@ -41,6 +41,8 @@ def parse() -> argparse.Namespace:
     known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
     known += [torch_compile.TORCH, *torch_compile.ROWS, LESS_WORK, *SAVINGS]
     peers += torch_compile.PEERS
+    suite += [callers.CALLERS, callers.QUERY]
+    known += [callers.CALLERS, callers.QUERY]
     others = ", ".join(name for name in known if name not in suite)
     add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
     add(
@@ -71,6 +73,7 @@ def parse() -> argparse.Namespace:
     arguments.torch_rows = [
         name for name in torch_compile.ROWS if name in names or torch_compile.TORCH in names
     ]
+    arguments.callers, arguments.query = callers.CALLERS in names, callers.QUERY in names
     arguments.torch_peers = [name for name in torch_compile.PEERS if name in arguments.peers]
     arguments.language_peers = [name for name in LANGUAGE_PEERS if name in arguments.peers]
     arguments.peers = [name for name in [*PEERS, PROVIDER] if name in arguments.peers]
@@ -95,10 +98,8 @@ def decoder_settings(row: LanguageRow, arguments: argparse.Namespace) -> Decoder
     return DecoderSettings(arguments.threads, row.capacity, arguments.set, arguments.fixed_cache)
 
 
-def print_profile(title: str, whole_ms: float, kernels: Kernels) -> None:
-    print(f"{title}: {whole_ms:.3f} ms untraced")
-    for kind, (calls, ms) in sorted(kernels.items(), key=lambda item: -item[1][1]):
-        print(f"{ms:10.3f} ms {calls:6} x {kind}")
+def print_profile(title: str, whole_ms: float, report: str) -> None:
+    print(f"{title}: {whole_ms:.3f} ms untraced\n{report}")
 
 
 def profile(row: Row, settings: Settings) -> None:
@@ -106,7 +107,8 @@ def profile(row: Row, settings: Settings) -> None:
         worker.ask("time", 1)
         passes = max(1, round(FULL.turn_ms / worker.ask("time", 1)))
         whole = worker.ask("time", passes)
-        print_profile(f"{row.title}, {settings.precision}", whole, worker.ask("profile", passes))
+        report = worker.ask("profile", passes, whole)
+        print_profile(f"{row.title}, {settings.precision}", whole, report)
 
 
 def compare(arguments: argparse.Namespace) -> list[Result]:
@@ -137,6 +139,13 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
         results += torch_compile.measure_torch(
             name, arguments.torch_peers, arguments.threads, arguments.set, effort
         )
+    shared = (arguments.peers, arguments.threads, arguments.set, effort)
+    if arguments.callers:
+        print("timing several callers", file=sys.stderr)
+        results += callers.measure_callers(*shared)
+    if arguments.query:
+        print("timing a query beside a batch", file=sys.stderr)
+        results += callers.measure_query(*shared)
 
     report = Report(host, results)
     print(report.markdown())

@@ -56,8 +56,8 @@ class Backplane(Decoder):
 
         self._api = backplane
         self.version = backplane.__version__
-        #: While this is a list, each run adds its timed events to it.
-        self.events: list[dict[str, Any]] | None = None
+        #: While this is a list, each run adds its profile to it.
+        self.profiles: list[Any] | None = None
 
     def load(self, model: Path, settings: DecoderSettings) -> None:
         runtime = self._api.Runtime({"threads": str(settings.threads)} | settings.options)
@@ -76,11 +76,9 @@ class Backplane(Decoder):
         pasts = {} if self._length else self._pasts
         self._length += len(tokens)
         inputs = {"input_ids": tokens[None], "attention_mask": self._mask[:, : self._length]}
-        logits = self._context.run(inputs | pasts, trace=self.events is not None)[0]
-        if self.events is not None:
-            self.events += [
-                e for e in json.loads(self._context.trace())["traceEvents"] if "dur" in e
-            ]
+        logits = self._context.run(inputs | pasts, trace=self.profiles is not None)[0]
+        if self.profiles is not None:
+            self.profiles.append(self._context.profile())
         return logits.numpy()[0, -1]
 
     def rewind(self, length: int) -> None:

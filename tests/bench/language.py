@@ -14,7 +14,7 @@ from models import zoo
 from bench.decoders import DECODERS, Backplane, DecoderSettings, architecture
 from bench.measure import Effort, Result, check, in_turn, read_through
 from bench.rows import REPLY_TOKENS, LanguageRow
-from bench.worker import Kernels, Worker, WorkerError, by_kernel, peak_memory_mb
+from bench.worker import Worker, WorkerError, peak_memory_mb
 
 #: Every other runtime must agree with this one.
 ORACLE = "genai"
@@ -80,13 +80,16 @@ class Speaker:
             self._decoder.append(token)
         return (time.perf_counter() - start) * 1e3 / REPLY_TOKENS
 
-    def profile(self, method: str, runs: int) -> Kernels:
-        """The kernels of one of the `runs` that a timing method makes."""
+    def profile(self, method: str) -> tuple[float, str]:
+        """The untraced time and the report of one of the runs that a timing method makes."""
         assert isinstance(self._decoder, Backplane)
-        self._decoder.events = []
+        untraced_ms = getattr(self, method)()
+        self._decoder.profiles = []
         getattr(self, method)()
-        events, self._decoder.events = self._decoder.events, None
-        return by_kernel(events, runs)
+        (whole, *more), self._decoder.profiles = self._decoder.profiles, None
+        for each in more:
+            whole.add(each)
+        return untraced_ms, whole.report(untraced_ms=untraced_ms)
 
 
 def _weight_bytes(model: str) -> int:
@@ -157,13 +160,10 @@ def measure_language(
     return [result for result in results if result.rounds_ms or result.failure]
 
 
-def profile_language(
-    row: LanguageRow, settings: DecoderSettings
-) -> list[tuple[str, float, Kernels]]:
-    """For the prompt and for a decoded token: a title, the untraced time, and the kernels."""
-    phases = [("the prompt", "time_prompt", 1), ("a decoded token", "time_token", REPLY_TOKENS)]
+def profile_language(row: LanguageRow, settings: DecoderSettings) -> list[tuple[str, float, str]]:
+    """For the prompt and for a decoded token: a title, the untraced time, and the report."""
+    phases = [("the prompt", "time_prompt"), ("a decoded token", "time_token")]
     with closing(Worker(Speaker, "backplane", row, settings)) as worker:
         return [
-            (f"{row.title}, {title}", worker.ask(method), worker.ask("profile", method, runs))
-            for title, method, runs in phases
+            (f"{row.title}, {title}", *worker.ask("profile", method)) for title, method in phases
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from pathlib import Path
 
-from bench import language_report, torch_compile
+from bench import callers, language_report, torch_compile
 from bench.language import LanguageResult
 from bench.less_work import SAVINGS, savings_table
 from bench.machine import Machine
@@ -123,7 +123,7 @@ class Report:
     def markdown(self) -> str:
         machine = self._machine
         versions = {NAMES[r.runtime]: r.version for r in self._results if r.version}
-        titles = {name: row.title for name, row in (ROWS | LANGUAGE_ROWS).items()}
+        titles = {name: row.title for name, row in (ROWS | LANGUAGE_ROWS).items()} | callers.TITLES
         titles |= torch_compile.ROWS | {name: saving.title for name, saving in SAVINGS.items()}
         failures = [
             f"- {NAMES[r.runtime]} ({r.precision}) was not timed on {titles[r.row]}: {r.failure}\n"
@@ -143,6 +143,7 @@ class Report:
             trees_table(self._results),
             *language_report.language_tables(self._language, machine.read_gbps),
             *torch_compile.torch_tables(self._results),
+            *callers.tables(self._results),
             "".join(failures),
         ]
         return "\n".join(part for part in parts if part)

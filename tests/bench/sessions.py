@@ -6,7 +6,7 @@ import ctypes
 import json
 import sys
 from abc import ABC, abstractmethod
-from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_uint32, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_double, c_int64, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -218,6 +218,22 @@ class Backplane(Session):
         events = json.loads(ctypes.string_at(text))["traceEvents"]
         self._api.bp_text_release(text)
         return [event for event in events if "dur" in event]
+
+    def profile(self, runs: list[Inputs], untraced_ms: float) -> str:
+        """Traces the runs, and reports on a mean one."""
+        api, profiles = self._api, []
+        self.start_tracing()
+        for inputs in runs:
+            self.run(inputs)
+            profiles.append(self._make(api.bp_context_profile, self._context))
+        for more in profiles[1:]:
+            self._check(api.bp_profile_add(profiles[0], more))
+        text = self._make(api.bp_profile_report, profiles[0], 0, c_double(untraced_ms))
+        report = ctypes.string_at(text).decode()
+        api.bp_text_release(text)
+        for each in profiles:
+            api.bp_profile_release(each)
+        return report
 
 
 class BackplanePackage(Backplane):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bench.callers import QueryResult
 from bench.language import LanguageResult
 from bench.machine import Machine
 from bench.measure import Result, check
@@ -63,3 +64,15 @@ def test_language_rows_are_held_against_the_fastest_peer_of_each_phase():
     assert "| 200 | 50.0 | 100 | - | **2.00x** (2.00 to 2.00) | 50%, 12%, 25%, - |" in decoding
     assert "| Geometric mean |  |  |  |  | **1.00x** |" in decoding
     assert "llama.cpp (int4) was not timed on SmolLM2 360M, 200 tokens: it cannot load" in text
+
+
+def test_callers_are_shown_as_rates_and_queries_as_percentiles():
+    row, times = "minilm-16/one thread alone", list(np.linspace(1, 101, 101))
+    results = [
+        Result(row, "backplane", "f32", rounds_ms=[2]),
+        Result(row, "onnxruntime", "f32", rounds_ms=[5]),
+        QueryResult("query/beside a batch", "backplane", "f32", latencies_ms=times, batch_ms=[400]),
+    ]
+    text = Report(Machine("a processor", 2, False, 400, 40), results).markdown()
+    assert "| MiniLM 1x16, one thread alone | 500 | 200 | - | **2.50x** | - |" in text
+    assert "| Backplane, beside a batch | 51.0 | 100 | 101 | 400 |" in text

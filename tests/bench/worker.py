@@ -7,7 +7,6 @@ import os
 import signal
 import statistics
 import time
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,20 +18,11 @@ from bench.rows import DECODED_TOKENS, STREAM_LENGTHS, STREAM_STEP, TREE_ROWS, R
 from bench.sessions import SESSIONS, Backplane, BackplanePackage, Inputs, Settings
 
 _PAST = "past_key_values."
-#: For each kind of kernel, the calls and the milliseconds in one pass.
-Kernels = dict[str, tuple[int, float]]
 
 
 def peak_memory_mb() -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
-
-
-def by_kernel(events: list[dict[str, Any]], passes: int) -> Kernels:
-    durations = defaultdict(list)
-    for event in events:
-        durations[f"{event['args']['device']} {event['args']['op']}"].append(event["dur"] / 1e3)
-    return {kind: (len(ms) // passes, sum(ms) / passes) for kind, ms in durations.items()}
 
 
 def _passes(row: Row) -> list[list[Inputs]]:
@@ -112,14 +102,11 @@ class Contender:
             times.append((time.perf_counter() - start) * 1e3)
         return statistics.median(times)
 
-    def profile(self, passes: int) -> Kernels:
+    def profile(self, passes: int, untraced_ms: float) -> str:
+        """The report of a mean run, given the time of a pass."""
         assert isinstance(self._session, Backplane)
-        self._session.start_tracing()
-        events = []
-        for inputs in self._passes[0] * passes:
-            self._session.run(inputs)
-            events += self._session.trace()
-        return by_kernel(events, passes)
+        runs = self._passes[0]
+        return self._session.profile(runs * passes, untraced_ms / len(runs))
 
 
 def _serve(pipe: Any, kind: type, parameters: tuple[object, ...]) -> None:

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from support import cli, model_text
 from support.build import BUILD, shell
 
-COMMANDS = ["devices", "ops", "plan", "compile", "run", "bench", "compare", "check", "new"]
+COMMANDS = ["devices", "ops", "info", "plan", "compile", "run", "bench", "compare", "check", "new"]
 SIM = ["--set", "sim.devices=1", "--set", "sim.ops=MatMul", "--device", "sim"]
 X = model_text.noise(2, 3)
 W = model_text.noise(3, 4, seed=1)
@@ -296,3 +296,8 @@ def test_the_digits_sample_reads_its_digits_and_says_where(device):
     output = shell(BUILD / "bin/digits", device)
     assert "8 of 8 match their labels" in output
     assert f"{device}:0" in output
+
+
+def test_ops_shows_a_dtype_for_every_op():
+    _, *rows, _ = cli.backplane("ops", "reference").stdout.splitlines()
+    assert [row for row in rows if "x" not in row.split()] == []

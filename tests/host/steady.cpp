@@ -39,7 +39,7 @@ SCENARIO(a_repeated_run_allocates_nothing) {
   const Tensor y = Tensor::empty(DType::f32, x.shape());
   const bp_tensor* const inputs[] = {x.get()};
   bp_tensor* outputs[] = {y.get()};
-  const bp_run arguments{sizeof arguments, 1, nullptr, inputs, 1, outputs, 0, nullptr};
+  const bp_run arguments{sizeof arguments, 1, nullptr, inputs, 1, outputs, 0, nullptr, 0, 0};
   const auto allocations = [&] {
     const int64_t before = allocator::calls();
     expect(bp_context_run(context.get(), &arguments) == BP_OK, "it runs");
@@ -84,7 +84,8 @@ SCENARIO(decoding_allocates_nothing) {
       const Tensor ones = Tensor::from(std::vector<int64_t>(total, 1), {1, total});
       const bp_tensor* const inputs[] = {token.get(), ones.get(), cache.get(), cache.get()};
       bp_tensor* outputs[] = {y.get(), nullptr, nullptr};
-      const bp_run run{sizeof run, total == 1 ? 4U : 2U, nullptr, inputs, 3, outputs, 0, nullptr};
+      const bp_run run{sizeof run, total == 1 ? 4U : 2U, nullptr, inputs, 3, outputs, 0, nullptr, 0,
+                       0};
       const int64_t before = allocator::calls();
       expect(bp_context_run(context.get(), &run) == BP_OK, "it runs");
       const int64_t calls = allocator::calls() - before;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/op_table.hpp"
 #include "graph/rewrites/arithmetic.hpp"
 #include "graph/rewrites/layout.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {
@@ -81,6 +83,22 @@ ValueId behind_guard(const Editor& editor, const Node& node) {
                       editor.number(node.inputs[1]) == 0 &&
                       editor.rank(node.inputs[1]) <= editor.rank(node.inputs[2]);
   return guards ? node.inputs[2] : kAbsent;
+}
+
+/// The `op` that `value` comes from through cheap nodes, or null. Adds those nodes to `between`.
+const Node* find_behind(const Editor& editor, ValueId value, std::string_view op,
+                        std::vector<const Node*>& between, int& budget) {
+  const Node* node = editor.producer(value);
+  if (node == nullptr || node->op == op) return node;
+  if (--budget < 0 || node->def == nullptr || !node->def->is(kView | kElementwise | kMovement))
+    return nullptr;
+  for (const ValueId input : node->inputs) {
+    const Node* found = find_behind(editor, input, op, between, budget);
+    if (found == nullptr) continue;
+    between.push_back(node);
+    return found;
+  }
+  return nullptr;
 }
 
 /// Steps back over each Expand that does no more than broadcasting to `scores` would.
@@ -186,29 +204,65 @@ std::optional<Scores> match_scores(const Editor& editor, ValueId weights) {
   return scores;
 }
 
-std::optional<Masks> build_masks(Editor& editor, const Scores& scores, const Dims& shape) {
+std::string scores_obstacle(const Editor& editor, ValueId weights) {
+  std::vector<const Node*> after;
+  std::vector<const Node*> before;
+  int budget = kSearchBudget;
+  const Node* softmax = find_behind(editor, weights, "Softmax", after, budget);
+  const Node* product =
+      softmax ? find_behind(editor, softmax->inputs[0], "MatMul", before, budget) : nullptr;
+  if (product == nullptr || editor.rank(product->inputs[1]) == 2) return "";
+  const int rank = editor.rank(softmax->inputs[0]);
+  if (rank < 0) return "the rank of its scores is unknown";
+  if (rank < 3 || from_front(softmax->get_int("axis", -1), rank) != rank - 1)
+    return "its Softmax is not over the last axis of a batch of matrices";
+  for (const Node* node : before) {
+    if (keeps_scores(editor, *node) || scaled(editor, node) ||
+        is_one_of(node->op, {"Add", "Where", "Tanh"}))
+      continue;
+    return concat(node->op, " before its Softmax is neither a constant scale nor a mask");
+  }
+  for (const Node* node : after) {
+    if (!keeps_scores(editor, *node) && behind_guard(editor, *node) == kAbsent)
+      return concat(node->op, " changes the weights after its Softmax");
+  }
+  return "its scores are not scaled, capped and then masked with constants";
+}
+
+std::optional<Masks> build_masks(Editor& editor, const Scores& scores, const Dims& shape,
+                                 std::string& miss) {
+  const auto refuse = [&](std::string reason) {
+    miss = std::move(reason);
+    return std::nullopt;
+  };
+  constexpr const char* kUnaligned = "a mask is not known to broadcast to its scores";
   const auto masks = [](const ScoreStep& step) { return step.kind >= Kind::add; };
   const bool alone = std::ranges::count_if(scores.steps, masks) == 1;
   Masking masking;
   bool only_hides = true;
   for (const ScoreStep& step : scores.steps) {
     const ValueId operand = masks(step) ? aligned(editor, step, shape) : kAbsent;
-    if (masks(step) && operand == kAbsent) return std::nullopt;
+    if (masks(step) && operand == kAbsent) return refuse(kUnaligned);
     const double highest_fill = alone && &step == &scores.steps.back() ? kHiding : kAbsorbing;
-    if (is_where(step) && !(step.number <= highest_fill)) return std::nullopt;
+    if (is_where(step) && !(step.number <= highest_fill)) {
+      return refuse(concat("a mask fills scores with ", step.number, ", and only ", highest_fill,
+                           " or less hides them"));
+    }
     masking.apply(editor, step, operand);
     if (masking.bias == kAbsent) continue;
-    if (step.dtype == DType::f64 || (step.kind == Kind::scale && step.number < 0)) return {};
+    if (step.dtype == DType::f64 || (step.kind == Kind::scale && step.number < 0))
+      return refuse("its masked scores are negated, or in f64");
     only_hides = only_hides && (!masks(step) || (is_where(step) && step.number == -HUGE_VAL));
   }
   if (masking.bias == kAbsent) return Masks{};
 
   Masks result{with_every_key(editor, only_hides ? masking.kept : masking.bias, shape[3])};
-  if (result.attn_mask == kAbsent) return std::nullopt;
+  if (result.attn_mask == kAbsent) return refuse(kUnaligned);
   if (only_hides || masking.kept == kAbsent) return result;
   result.product_mask =
       with_every_key(editor, editor.cast(masking.kept, editor.dtype(masking.bias)), shape[3]);
-  return result.product_mask == kAbsent ? std::nullopt : std::optional(result);
+  if (result.product_mask == kAbsent) return refuse(kUnaligned);
+  return result;
 }
 
 }  // namespace bp

@@ -29,6 +29,9 @@ struct Scores {
 /// Matches the weights that multiply the values: Softmax of a MatMul, with the steps between.
 std::optional<Scores> match_scores(const Editor& editor, ValueId weights);
 
+/// Why `match_scores` gives nothing, if the weights do come from a Softmax of a batch of products.
+std::string scores_obstacle(const Editor& editor, ValueId weights);
+
 /// Attention's inputs of these names. Either may be kAbsent.
 struct Masks {
   ValueId attn_mask = kAbsent;
@@ -36,6 +39,8 @@ struct Masks {
 };
 
 /// The steps as masks for scores of [batch, heads, queries, keys], if they can be said that way.
-std::optional<Masks> build_masks(Editor& editor, const Scores& scores, const Dims& shape);
+/// Otherwise it sets `miss`.
+std::optional<Masks> build_masks(Editor& editor, const Scores& scores, const Dims& shape,
+                                 std::string& miss);
 
 }  // namespace bp

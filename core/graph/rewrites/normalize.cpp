@@ -14,10 +14,17 @@ bool tidy(Editor& editor, const Node& node) {
          spell_out_einsum(editor, node) || absorb_transpose(editor, node);
 }
 
-bool raise_patterns(Editor& editor, const Node& node) {
-  return raise_gelu(editor, node) || raise_hard_swish(editor, node) || raise_norm(editor, node) ||
-         raise_group_norm(editor, node) || raise_rotary(editor, node) ||
-         raise_attention(editor, node) || fold_into_conv(editor, node) || tidy(editor, node);
+bool raise_patterns(Editor& editor, const Node& node, NearMisses& misses) {
+  const auto raise = [&](const char* op, bool (*rule)(Editor&, const Node&, std::string&)) {
+    std::string reason;
+    if (rule(editor, node, reason)) return true;
+    if (!reason.empty()) misses.push_back({node.origins, op, std::move(reason)});
+    return false;
+  };
+  return raise("Gelu", raise_gelu) || raise_hard_swish(editor, node) ||
+         raise("LayerNormalization or RMSNormalization", raise_norm) ||
+         raise_group_norm(editor, node) || raise("RotaryEmbedding", raise_rotary) ||
+         raise("Attention", raise_attention) || fold_into_conv(editor, node) || tidy(editor, node);
 }
 
 bool trim(Editor& editor, const Node& node) {
@@ -32,10 +39,10 @@ bool is_evaluated(const Editor& editor, const Node& node) {
 }
 
 /// Shapes need not fit in a body that never runs, so one whose shapes clash is left as it is.
-void normalize_body(Graph& body, const CustomRule& custom) {
+void normalize_body(Graph& body, const CustomRule& custom, NearMisses& misses) {
   Graph copy = body;
   try {
-    normalize(copy, custom);
+    for (NearMiss& miss : normalize(copy, custom)) misses.push_back(std::move(miss));
     body = std::move(copy);
   } catch (const Error& error) {
     if (error.status() != BP_INVALID) throw;
@@ -44,9 +51,13 @@ void normalize_body(Graph& body, const CustomRule& custom) {
 
 }  // namespace
 
-void normalize(Graph& graph, const CustomRule& custom) {
+NearMisses normalize(Graph& graph, const CustomRule& custom) {
+  NearMisses misses;
+  const auto raise = [&](Editor& editor, const Node& node) {
+    return raise_patterns(editor, node, misses);
+  };
   remove_dead_nodes(graph);
-  for (const auto rules : {tidy, raise_patterns, trim}) {
+  for (const Editor::Rule& rules : std::initializer_list<Editor::Rule>{tidy, raise, trim}) {
     const auto rule = [&](Editor& editor, const Node& node) {
       if (node.def == nullptr || (node.bodies.empty() && node.output(0) == kAbsent)) return false;
       if (settle_shapes(editor, node)) return true;
@@ -57,8 +68,9 @@ void normalize(Graph& graph, const CustomRule& custom) {
   }
   unshare_dequantizers(graph);
   for (Node& node : graph.nodes) {
-    for (Graph& body : node.bodies) normalize_body(body, custom);
+    for (Graph& body : node.bodies) normalize_body(body, custom, misses);
   }
+  return misses;
 }
 
 void resolve_cast_like(Graph& graph) {

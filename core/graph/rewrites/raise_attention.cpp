@@ -1,11 +1,14 @@
 // MatMul(weights, values), where the weights are the Softmax of MatMul(queries, keys). Each operand
 // is seen as the logical axes [batch, heads, length, size], and followed back to where it was made.
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "graph/rewrites/arithmetic.hpp"
 #include "graph/rewrites/attention_scores.hpp"
+#include "graph/rewrites/beams.hpp"
 #include "graph/rewrites/rules.hpp"
+#include "output/text.hpp"
 
 namespace bp {
 namespace {
@@ -55,6 +58,26 @@ std::optional<Heads> ungrouped(const Editor& editor, const Heads& operand) {
   if (!shared_by_all && !in_groups) return std::nullopt;
   Heads result(expand->inputs[0], {all[0], from[1], all[2], all[3]});
   result.scale = operand.scale;
+  follow(editor, result, false);
+  return result;
+}
+
+/// The operand before its one row was repeated for the whole batch.
+std::optional<Heads> unrepeated(const Editor& editor, const Heads& operand) {
+  const Node* expand = editor.producer(operand.value, "Expand");
+  if (expand == nullptr || operand.extents[0] == 1) return std::nullopt;
+  Dims row = editor.dims(operand.value);
+  Shape order = operand.layout.order();
+  std::erase(order, 0);
+  order.insert(order.begin(), 0);
+  if (row.empty() || row[0] != operand.extents[0] || !operand.layout.is(order)) return std::nullopt;
+  row[0] = 1;
+  if (editor.dims(expand->inputs[0]) != row) return std::nullopt;
+  Dims extents = operand.extents;
+  extents[0] = 1;
+  Heads result(expand->inputs[0], extents);
+  result.scale = operand.scale;
+  result.layout.transpose(extents, order);
   follow(editor, result, false);
   return result;
 }
@@ -121,28 +144,53 @@ struct Block {
   Heads queries, keys, values;
   const Node* key_cache = nullptr;
   const Node* value_cache = nullptr;
+
+  bool has_beams() const { return keys.extents[0] != queries.extents[0]; }
 };
 
-/// The operands as the two products read them, if no batch or head is broadcast.
-std::optional<Block> match_operands(const Editor& editor, const Scores& scores, const Node& node) {
+/// [batch, heads, rows, columns] for a value with these first two; empty if it has others.
+Dims logical(const Editor& editor, ValueId value, const Dims& outer) {
+  const Dims dims = editor.dims(value);
+  const bool fits = dims.size() == 4 ? dims[0] == outer[0] && dims[1] == outer[1]
+                                     : dims.size() == 3 && dims[0] == outer[0] * outer[1];
+  return fits ? Dims{outer[0], outer[1], dims.end()[-2], dims.back()} : Dims();
+}
+
+/// [batch, heads] of the queries, the keys and the values. The last two may be broadcast.
+std::array<Dims, 3> outer_extents(const Editor& editor, const Scores& scores, ValueId values) {
+  const Dims q = editor.dims(scores.product->inputs[0]);
+  const Dims k = editor.dims(scores.product->inputs[1]);
+  const Dims v = editor.dims(values);
+  if (q.size() == 3 && k[0] == 1 && q[0] != 1 && !scores.reshaped)
+    return {Dims{q[0], 1}, Dims{1, 1}, Dims{1, 1}};
+  const Dims outer = q.size() == 4 ? Dims{q[0], q[1]} : unfolded(editor, scores);
+  if (q.size() == 3 || v.size() != 4 || scores.reshaped) return {outer, outer, outer};
+  const Dim batch = q[0] == 1 ? q[0] : k[0];
+  const Dim heads = k[1] == 1 ? k[1] : q[1];
+  // Two batches that cannot be compared here are checked when Attention is scheduled.
+  const bool free = batch != q[0] && !batch.is_constant() && !v[0].is_constant();
+  return {outer, Dims{batch, heads}, Dims{free ? v[0] : batch, heads}};
+}
+
+/// The operands as the two products read them.
+std::optional<Block> match_operands(const Editor& editor, const Scores& scores, const Node& node,
+                                    std::string& miss) {
   const std::array ids = {scores.product->inputs[0], scores.product->inputs[1], node.inputs[1]};
   const int rank = editor.rank(ids[0]);
+  miss = "its operands do not all have rank 3, or all rank 4";
   if (rank != 3 && rank != 4) return std::nullopt;
-  const Dims first = editor.dims(ids[0]);
-  const Dims outer = rank == 4 ? Dims{first[0], first[1]} : unfolded(editor, scores);
-  const auto logical = [&](ValueId id) {
-    const Dims dims = editor.dims(id);
-    const bool fits = dims.size() == 4 ? dims[0] == outer[0] && dims[1] == outer[1]
-                                       : dims.size() == 3 && dims[0] == outer[0] * outer[1];
-    return fits ? Dims{outer[0], outer[1], dims.end()[-2], dims.back()} : Dims();
-  };
-  const Dims q = logical(ids[0]);
-  const Dims k = logical(ids[1]);
-  const Dims v = logical(ids[2]);
-  if (q.empty() || k.empty() || v.empty()) return std::nullopt;
   if (editor.rank(ids[1]) != rank || editor.rank(ids[2]) != editor.rank(node.inputs[0])) return {};
+  const std::array<Dims, 3> outer = outer_extents(editor, scores, ids[2]);
+  const Dims q = logical(editor, ids[0], outer[0]);
+  const Dims k = logical(editor, ids[1], outer[1]);
+  const Dims v = logical(editor, ids[2], outer[2]);
+  miss =
+      concat("the batches or heads of its queries ", editor.dims(ids[0]), ", keys ",
+             editor.dims(ids[1]), " and values ", editor.dims(ids[2]), " are not known to match");
+  if (q.empty() || k.empty() || v.empty()) return std::nullopt;
   // After a view, the last product could pair the weights of one head with the values of another.
-  if (scores.reshaped && logical(node.inputs[0]).empty()) return std::nullopt;
+  if (scores.reshaped && logical(editor, node.inputs[0], outer[0]).empty()) return std::nullopt;
+  miss = "the number or the size of its heads is not fixed";
   if (q[1].value() < 1 || q[3].value() < 1 || v[3].value() < 1 || k[2] != q[3]) return std::nullopt;
   Block block = {{ids[0], q}, {ids[1], {k[0], k[1], k[3], k[2]}}, {ids[2], v}};
   block.keys.layout.transpose(block.keys.extents, {0, 1, 3, 2});
@@ -159,6 +207,13 @@ void follow_all(const Editor& editor, Block& block) {
     block.keys = *keys;
     block.values = *values;
   }
+  const auto key_row = unrepeated(editor, block.keys);
+  const auto value_row = unrepeated(editor, block.values);
+  if (key_row && value_row && !block.has_beams()) {
+    block.keys = *key_row;
+    block.values = *value_row;
+  }
+  if (block.has_beams()) return;
   const Node* key_cache = cache_append(editor, block.keys);
   const Node* value_cache = cache_append(editor, block.values);
   if (key_cache == nullptr || value_cache == nullptr || key_cache == value_cache) return;
@@ -171,21 +226,38 @@ void follow_all(const Editor& editor, Block& block) {
 
 /// Whether the 3-D form takes fewer transposes. It saves the one that follows the block too.
 bool prefers_tokens(const Block& block) {
-  int saved = 1;
-  for (const Heads* operand : {&block.queries, &block.keys, &block.values}) {
-    saved += int{operand->layout.is(kByToken)} - int{operand->layout.is(kByHead)};
-  }
-  return saved > 0;
+  const auto saving = [](const Heads& operand) {
+    return int{operand.layout.is(kByToken)} - int{operand.layout.is(kByHead)};
+  };
+  const int large = saving(block.keys) + saving(block.values);
+  return block.has_beams() ? large >= 0 : 1 + saving(block.queries) + large > 0;
 }
 
-bool replace(Editor& editor, const Node& node, const Block& block, const Masks& masks,
-             Settings settings) {
+/// Attention's result in the shape that the last product gives; else kAbsent.
+ValueId restored(Editor& editor, const Node& node, ValueId result, const Dims& extents) {
+  // The Transpose that usually follows cancels this one.
+  if (editor.rank(result) == 3) {
+    result = editor.reshape(result, permuted(extents, kByToken));
+    if (result != kAbsent) result = editor.transpose(result, kByToken);
+  }
+  if (result == kAbsent || editor.rank(node.outputs[0]) == 4) return result;
+  return editor.reshape(result, {extents[0] * extents[1], extents[2], extents[3]});
+}
+
+bool replace(Editor& editor, const Node& node, const Block& block, Masks masks, Settings settings) {
   const bool by_token = prefers_tokens(block);
   const size_t count = block.key_cache != nullptr ? 3 : 1;
   Node attention = make_node("Attention", {}, count, node.name + "/Attention");
-  for (const Heads* operand : {&block.queries, &block.keys, &block.values}) {
-    attention.inputs.push_back(arranged(editor, *operand, by_token));
-    if (attention.inputs.back() == kAbsent) return false;
+  attention.inputs = {arranged(editor, block.queries, by_token || block.has_beams()),
+                      arranged(editor, block.keys, by_token),
+                      arranged(editor, block.values, by_token)};
+  if (std::ranges::count(attention.inputs, kAbsent) > 0) return false;
+  std::optional<Beams> beams;
+  if (block.has_beams()) {
+    beams.emplace(editor, attention.inputs[0], attention.inputs[1],
+                  block.queries.extents[1].value());
+    attention.inputs[0] = beams->queries(by_token);
+    masks = {beams->mask(masks.attn_mask), beams->mask(masks.product_mask)};
   }
   const auto past = [](const Node* cache) { return cache == nullptr ? kAbsent : cache->inputs[0]; };
   attention.inputs.insert(attention.inputs.end(),
@@ -199,14 +271,8 @@ bool replace(Editor& editor, const Node& node, const Block& block, const Masks& 
     attention.attributes["kv_num_heads"] = Shape{block.keys.extents[1].value()};
   }
   const ValueIds outputs = editor.copy(attention, attention.inputs, settings);
-
-  // The Transpose that usually follows cancels this one.
-  ValueId result = outputs[0];
-  if (by_token) result = editor.reshape(result, permuted(extents, kByToken));
-  if (by_token && result != kAbsent) result = editor.transpose(result, kByToken);
-  if (result != kAbsent && editor.rank(node.outputs[0]) == 3) {
-    result = editor.reshape(result, {extents[0] * extents[1], extents[2], extents[3]});
-  }
+  const ValueId heads = beams ? beams->result(outputs[0], extents[3].value()) : outputs[0];
+  const ValueId result = restored(editor, node, heads, extents);
   if (result == kAbsent) return false;
   if (block.key_cache != nullptr) {
     editor.redirect(block.key_cache->outputs[0], outputs[1]);
@@ -217,25 +283,34 @@ bool replace(Editor& editor, const Node& node, const Block& block, const Masks& 
 
 }  // namespace
 
-bool raise_attention(Editor& editor, const Node& node) {
-  const auto scores = node.op == "MatMul" ? match_scores(editor, node.inputs[0]) : std::nullopt;
-  if (!scores) return false;
+bool raise_attention(Editor& editor, const Node& node, std::string& miss) {
+  if (node.op != "MatMul") return false;
+  const auto scores = match_scores(editor, node.inputs[0]);
+  if (!scores) {
+    miss = scores_obstacle(editor, node.inputs[0]);
+    return false;
+  }
   const DType dtype = editor.dtype(node.outputs[0]);
   // `scale` is an f32, which would round an f64 block's.
+  miss = "its products are in f64, or in two dtypes";
   if (dtype == DType::f64 || editor.dtype(scores->product->outputs[0]) != dtype) return false;
-  auto block = match_operands(editor, *scores, node);
+  auto block = match_operands(editor, *scores, node, miss);
   if (!block) return false;
 
   Dims shape = block->queries.extents;
+  if (block->has_beams()) shape[0] = editor.dims(scores->product->outputs[0])[0];
   shape[3] = block->keys.extents[2];
-  const auto masks = build_masks(editor, *scores, shape);
+  const auto masks = build_masks(editor, *scores, shape, miss);
+  if (!masks) return false;
   follow_all(editor, *block);
   const auto scale = static_cast<float>(scores->scale() * block->queries.scale * block->keys.scale);
   const auto cap = static_cast<float>(scores->cap().value_or(0));
   const auto usable = [](float factor) { return std::isnormal(factor) && factor > 0; };
+  miss = "its scale or its cap is not a positive f32";
+  if (!usable(scale) || (scores->cap() && !usable(cap))) return false;
+  miss = "no value has the extents that its operands would be reshaped to";
   const char* rows = scores->guarded ? "zero_if_nan" : "nan_if_hidden";
-  return masks && usable(scale) && (!scores->cap() || usable(cap)) &&
-         replace(editor, node, *block, *masks,
+  return replace(editor, node, *block, *masks,
                  {{"scale", scale}, {"softcap", cap}, {rows, int64_t{1}}});
 }
 

@@ -64,7 +64,8 @@ bool agree(const Cubic& found, const Cubic& wanted, DType dtype) {
 }
 
 /// The `approximate` attribute, if `gate` times `factor` is Gelu's gate for x; else null.
-const char* gate_kind(const Editor& editor, ValueId gate, double factor, ValueId x) {
+const char* gate_kind(const Editor& editor, ValueId gate, double factor, ValueId x,
+                      std::string& miss) {
   if (const auto part = scaled(editor, editor.producer(gate))) {
     gate = part->value;
     factor *= part->number;
@@ -74,7 +75,9 @@ const char* gate_kind(const Editor& editor, ValueId gate, double factor, ValueId
   if (factor != 0.5 || curve == nullptr || !is_one_of(curve->op, {"Erf", "Tanh"})) return nullptr;
   const bool exact = curve->op == "Erf";
   const auto argument = as_cubic(editor, curve->inputs[0], x);
-  if (!argument || !agree(*argument, exact ? kErfArgument : kTanhArgument, editor.dtype(x))) {
+  if (!argument) return nullptr;
+  if (!agree(*argument, exact ? kErfArgument : kTanhArgument, editor.dtype(x))) {
+    miss = "its constants differ from Gelu's by more than rounding";
     return nullptr;
   }
   return exact ? "none" : "tanh";
@@ -83,7 +86,7 @@ const char* gate_kind(const Editor& editor, ValueId gate, double factor, ValueId
 }  // namespace
 
 // The half may multiply x, the gate or their product.
-bool raise_gelu(Editor& editor, const Node& node) {
+bool raise_gelu(Editor& editor, const Node& node, std::string& miss) {
   const auto outer = scaled(editor, &node);
   const Node* product = outer ? editor.producer(outer->value) : &node;
   if (product == nullptr || product->op != "Mul") return false;
@@ -92,7 +95,7 @@ bool raise_gelu(Editor& editor, const Node& node) {
     const WithNumber inner = scaled(editor, editor.producer(plain.value)).value_or(plain);
     for (const auto& [x, factor] : {plain, inner}) {
       const double total = factor * (outer ? outer->number : 1);
-      const char* kind = gate_kind(editor, product->inputs[1 - side], total, x);
+      const char* kind = gate_kind(editor, product->inputs[1 - side], total, x, miss);
       if (kind == nullptr || !editor.same_shape(x, node.outputs[0])) continue;
       const ValueId gelu = editor.op("Gelu", {x}, {{"approximate", kind}});
       return editor.replace(gelu, gelu);

@@ -49,17 +49,24 @@ bool is_square_of(const Editor& editor, ValueId value, ValueId x) {
 }
 
 /// Replaces the node, which is x / sqrt(radicand).
-bool raise_standardising(Editor& editor, const Node& node, ValueId x, ValueId radicand) {
+bool raise_standardising(Editor& editor, const Node& node, ValueId x, ValueId radicand,
+                         std::string& miss) {
   const auto sum = with_number(editor, editor.producer(radicand), "Add");
-  const auto mean = sum ? trailing_mean(editor, sum->value) : std::nullopt;
-  if (!mean || !is_square_of(editor, mean->of, x)) return false;
-  // The raised ops work in f32.
-  if (!contains(kHalves | bit(DType::f32), editor.dtype(x))) return false;
-  if (!editor.same_shape(x, node.outputs[0])) return false;
+  const Node* variance = sum ? editor.producer(sum->value, "ReduceMean") : nullptr;
+  if (variance == nullptr || !is_square_of(editor, variance->inputs[0], x)) return false;
+  const auto refuse = [&](const char* reason) {
+    miss = reason;
+    return false;
+  };
+  const auto mean = trailing_mean(editor, sum->value);
+  if (!mean) return refuse("its mean is not over the last axes, or does not keep them");
+  if (!contains(kHalves | bit(DType::f32), editor.dtype(x))) return refuse("those ops work in f32");
+  if (!editor.same_shape(x, node.outputs[0]))
+    return refuse("its result may not have its input's shape");
 
   const Dims dims = editor.dims(x);
   const ValueId shape = editor.shape(Dims(dims.end() + mean->axis, dims.end()));
-  if (!editor.numbers(shape)) return false;
+  if (!editor.numbers(shape)) return refuse("the size of what it normalises is not fixed");
   const Node* difference = editor.producer(x, "Sub");
   const auto centre = difference ? trailing_mean(editor, difference->inputs[1]) : std::nullopt;
   const bool centred = centre && centre->of == difference->inputs[0] && centre->axis == mean->axis;
@@ -103,9 +110,10 @@ bool join(Editor& editor, const Node& node, ValueId value, ValueId operand) {
 
 }  // namespace
 
-bool raise_norm(Editor& editor, const Node& node) {
+bool raise_norm(Editor& editor, const Node& node, std::string& miss) {
   if (node.op == "Div") {
-    return raise_standardising(editor, node, node.inputs[0], under_root(editor, node.inputs[1]));
+    return raise_standardising(editor, node, node.inputs[0], under_root(editor, node.inputs[1]),
+                               miss);
   }
   if (node.op != "Mul" && node.op != "Add") return false;
   for (size_t side = 0; side < 2; ++side) {
@@ -113,7 +121,7 @@ bool raise_norm(Editor& editor, const Node& node) {
     const ValueId other = node.inputs[1 - side];
     if (join(editor, node, value, other)) return true;
     if (node.op == "Mul" &&
-        raise_standardising(editor, node, value, under_inverse_root(editor, other))) {
+        raise_standardising(editor, node, value, under_inverse_root(editor, other), miss)) {
       return true;
     }
   }

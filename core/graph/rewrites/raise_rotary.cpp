@@ -89,7 +89,7 @@ bool replace(Editor& editor, ValueId x, ValueId cosines, ValueId sines) {
 
 }  // namespace
 
-bool raise_rotary(Editor& editor, const Node& node) {
+bool raise_rotary(Editor& editor, const Node& node, std::string& miss) {
   if (node.op != "Add" || !contains(kHalves | bit(DType::f32), editor.dtype(node.outputs[0]))) {
     return false;
   }
@@ -103,6 +103,7 @@ bool raise_rotary(Editor& editor, const Node& node) {
     const ValueId x = straight->inputs[i];
     const int64_t size = editor.rank(x) == 4 ? editor.dims(x)[3].value() : -1;
     if (size > 0 && size % 2 == 0 && is_rotation_of(editor, turned->inputs[j], x, size / 2)) {
+      miss = "its tables are not known to hold each angle twice, in a row for each position";
       return replace(editor, x, straight->inputs[1 - i], turned->inputs[1 - j]);
     }
   }

@@ -29,13 +29,14 @@ bool keep_codes(Editor& editor, const Node& node);
 /// Has GatherBlockQuantized read the weights of MatMulNBits without a Reshape.
 bool share_table(Editor& editor, const Node& node);
 
-bool raise_attention(Editor& editor, const Node& node);
-bool raise_gelu(Editor& editor, const Node& node);
 bool raise_group_norm(Editor& editor, const Node& node);
 bool raise_hard_swish(Editor& editor, const Node& node);
+// These set `miss` to the reason if the node ends something that is nearly their pattern.
+bool raise_attention(Editor& editor, const Node& node, std::string& miss);
+bool raise_gelu(Editor& editor, const Node& node, std::string& miss);
 /// LayerNormalization and RMSNormalization.
-bool raise_norm(Editor& editor, const Node& node);
-bool raise_rotary(Editor& editor, const Node& node);
+bool raise_norm(Editor& editor, const Node& node, std::string& miss);
+bool raise_rotary(Editor& editor, const Node& node, std::string& miss);
 
 /// Gives each reader of a dequantised activation a DequantizeLinear of its own, since a node can
 /// join only one group. It follows the last sweep, because a sweep merges them again.

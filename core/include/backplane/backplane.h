@@ -259,7 +259,8 @@ BP_API bp_status bp_model_load(const char* path, const bp_option* options, size_
 /* Parses a copy of the bytes. External data is looked for under `folder`, which may be NULL. */
 BP_API bp_status bp_model_parse(const void* bytes, size_t size, const char* folder,
                                 const bp_option* options, size_t num_options, bp_model** model);
-/* The same model with other outputs: any values of its main graph, by name. */
+/* The same model with other outputs: any values of its main graph, by name. It lists only the
+ * inputs that those need. A run may still give the others, which it does not read. */
 BP_API bp_status bp_model_select(const bp_model* model, const char* const* names, size_t count,
                                  bp_model** selected);
 BP_API void bp_model_release(bp_model* model);
@@ -297,9 +298,14 @@ enum {
   BP_RUN_KEEP_ON_DEVICE = 1,
   /* Returns once the work is queued. Do not write to an input before bp_tensor_wait on it. */
   BP_RUN_ASYNC = 2,
-  /* Times each kernel and transfer, waiting for each, for bp_context_trace. */
+  /* Times each kernel and transfer, waiting for each, for bp_context_trace and profile.h. */
   BP_RUN_TRACE = 4
 };
+
+/* While a run is in progress, the runtime's runs of a lower priority pause, even inside a kernel,
+ * unless there are threads enough for both. */
+typedef int32_t bp_priority;
+enum { BP_PRIORITY_LOW = -1, BP_PRIORITY_NORMAL = 0, BP_PRIORITY_HIGH = 1 };
 
 /* The arguments of one run. An input is never written, unless it is given as an output too. */
 typedef struct bp_run {
@@ -313,9 +319,18 @@ typedef struct bp_run {
    * with another output. */
   bp_tensor** outputs;
   uint32_t flags; /* BP_RUN_* */
-  /* Optional. Read atomically between kernels; once it is not 0 the run gives BP_CANCELLED. */
+  /* Optional. Read atomically, between kernels and inside long ones; once it is not 0 the run gives
+   * BP_CANCELLED. Carried state stays as it was. */
   const int32_t* cancel;
+  bp_priority priority;
+  /* Unless it is 0, the run is cancelled when CLOCK_MONOTONIC reaches this many nanoseconds. */
+  int64_t deadline_ns;
 } bp_run;
+
+/* Stores a value in a flag for bp_run.cancel, atomically: from any thread or signal handler. */
+BP_API void bp_cancel_store(int32_t* flag, int32_t value);
+/* The bp_run.deadline_ns that is so many seconds from now. */
+BP_API int64_t bp_deadline_after(double seconds);
 
 /* Runs on a context that the program lends for the call. */
 BP_API bp_status bp_program_run(const bp_program* program, const bp_run* run);

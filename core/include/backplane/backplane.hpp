@@ -6,9 +6,11 @@
 #include <backplane/backplane.h>
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <stdexcept>
 #include <string>
@@ -338,7 +340,7 @@ class Model : public detail::Handle<bp_model, bp_model_release> {
                                            detail::raw(options).data(), options.size()));
   }
 
-  /// The same model with these values as its outputs.
+  /// The same model with these values as its outputs, and only the inputs that they need.
   Model select(const std::vector<std::string>& names) const {
     return Model(
         detail::result<bp_model*>(bp_model_select, get(), detail::raw(names).data(), names.size()));
@@ -380,15 +382,43 @@ class Plan : public detail::Handle<bp_plan, bp_plan_release> {
 /// A run's inputs, by name.
 using Inputs = std::vector<std::pair<std::string, Tensor>>;
 
+/// A flag that stops the runs that were given it. Any thread may use it.
+class Cancel {
+ public:
+  void set() const { bp_cancel_store(flag_.get(), 1); }
+  void clear() const { bp_cancel_store(flag_.get(), 0); }
+  /// For RunOptions::cancel. It is valid while a copy of this object lives.
+  const int32_t* get() const { return flag_.get(); }
+
+ private:
+  std::shared_ptr<int32_t> flag_ = std::make_shared<int32_t>(0);
+};
+
+/// See bp_priority.
+enum class Priority : bp_priority {
+  low = BP_PRIORITY_LOW,
+  normal = BP_PRIORITY_NORMAL,
+  high = BP_PRIORITY_HIGH,
+};
+
 /// The less common arguments of a run: see bp_run.
 struct RunOptions {
   uint32_t flags = 0;  ///< BP_RUN_*
   /// Tensors to fill, in the model's order. Those missing are made by the run.
   std::vector<Tensor> outputs;
-  const int32_t* cancel = nullptr;
+  const int32_t* cancel = nullptr;  ///< From Cancel::get.
+  Priority priority = Priority::normal;
+  std::optional<std::chrono::steady_clock::time_point> deadline = std::nullopt;
 };
 
 namespace detail {
+
+/// On Linux, steady_clock is CLOCK_MONOTONIC.
+inline int64_t deadline_ns(const RunOptions& options) {
+  if (!options.deadline) return 0;
+  return std::max<int64_t>(std::chrono::nanoseconds(options.deadline->time_since_epoch()).count(),
+                           1);
+}
 
 template <class Function, class Object>
 std::vector<Tensor> run(Function function, Object* object, const Model& model, const Inputs& inputs,
@@ -403,8 +433,11 @@ std::vector<Tensor> run(Function function, Object* object, const Model& model, c
   outputs.resize(std::max(outputs.size(), bp_model_num_outputs(model.get())));
   std::vector<bp_tensor*> slots;
   for (const Tensor& output : outputs) slots.push_back(output.get());
-  const bp_run arguments{sizeof(bp_run), inputs.size(), names.data(),  tensors.data(),
-                         slots.size(),   slots.data(),  options.flags, options.cancel};
+  const bp_run arguments{
+      sizeof(bp_run),      inputs.size(),  names.data(),
+      tensors.data(),      slots.size(),   slots.data(),
+      options.flags,       options.cancel, static_cast<bp_priority>(options.priority),
+      deadline_ns(options)};
   check(function(object, &arguments));
   adopt(slots.data(), outputs.data(), slots.size());
   return outputs;

@@ -30,7 +30,8 @@ bool has_amx() {
 
 }  // namespace
 
-Machine::Machine(bp::Host host, const std::string& isa, const std::string& library) : host_(host) {
+Machine::Machine(bp::Plugin& plugin, const std::string& isa, const std::string& library)
+    : host_(plugin.host()), control_(plugin) {
   int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
   isa_ = std::min(widest(targets), parse_limit(isa));
   limited_ = isa_ != widest(targets);
@@ -61,7 +62,7 @@ std::string Machine::features() const {
 
 size_t Machine::num_ranges(size_t count, size_t grain) const {
   const size_t most = count / std::max<size_t>(grain, 1);
-  return most <= 1 ? 1 : std::min(most, workers());
+  return most <= 1 ? 1 : std::min(most, threads());
 }
 
 }  // namespace backplane::cpu

@@ -1,6 +1,8 @@
 // What all the kernels of one plugin instance share.
 #pragma once
 
+#include <algorithm>
+#include <backplane/kit/control.hpp>
 #include <backplane/kit/qdq.hpp>
 #include <backplane/kit/strided.hpp>
 
@@ -26,10 +28,14 @@ class Machine {
  public:
   /// `isa` is the option "cpu.isa": auto, avx512, avx2 or portable. It is an upper limit.
   /// `library` is the option "cpu.library": auto, onednn or own.
-  Machine(bp::Host host, const std::string& isa, const std::string& library);
+  Machine(bp::Plugin& plugin, const std::string& isa, const std::string& library);
 
   bp::Host host() const { return host_; }
   size_t workers() const { return host_.workers(); }
+  /// Those of the workers that this program may use.
+  size_t threads() const { return control_.threads(); }
+  /// Throws if the run is to stop, and pauses for one of a higher priority.
+  void poll() const { control_.poll(); }
   Isa isa() const { return isa_; }
   /// Whether the option holds `isa` below what the processor has.
   bool limited() const { return limited_; }
@@ -47,15 +53,24 @@ class Machine {
   size_t target() const { return target_; }
   WeightCache& weights() const { return weights_; }
 
-  /// Calls `body(begin, end, worker)` on at most one range for each worker, covering [0, count).
-  /// A range has at least `grain` items, so small work stays on the calling thread.
+  /// Covers [0, count) with calls of `body(begin, end, worker)`. Each thread takes one range of at
+  /// least `grain` items, so small work stays on the calling thread. A long range comes in slices,
+  /// and the loop may throw between them.
   template <class Body>
   void parallel_ranges(size_t count, size_t grain, const Body& body) const {
+    constexpr size_t kGrainsInASlice = 64;
     const size_t parts = num_ranges(count, grain);
-    if (parts == 1) return body(size_t{0}, count, size_t{0});
-    host_.parallel_for(parts, [&](size_t part, size_t worker) {
-      body(count * part / parts, count * (part + 1) / parts, worker);
-    });
+    const size_t slice = kGrainsInASlice * std::max<size_t>(grain, 1);
+    const auto work = [&, count, parts, slice](size_t part, size_t worker) {
+      const size_t limit = parts == 1 ? count : count * (part + 1) / parts;
+      for (size_t begin = part == 0 ? 0 : count * part / parts;; poll()) {
+        const size_t end = limit - begin < 2 * slice ? limit : begin + slice;
+        body(begin, end, worker);
+        if (end == limit) return;
+        begin = end;
+      }
+    };
+    parts == 1 ? work(0, 0) : host_.parallel_for(parts, work);
   }
 
   /// How many ranges that makes.
@@ -63,6 +78,7 @@ class Machine {
 
  private:
   bp::Host host_;
+  bp::Control control_;
   Isa isa_ = Isa::portable;
   bool limited_ = false;
   bool vnni_ = false;

@@ -23,7 +23,7 @@ struct NoStart {
 /// Covers [0, count) with calls of `body(piece, worker)`. Each thread walks through an equal share
 /// of at least `grain` items, and then helps with what is left of the others. `cut(begin, limit)`
 /// gives the end of the piece that starts at `begin`. Before a share's first piece, its thread
-/// calls `start(begin, worker)`.
+/// calls `start(begin, worker)`. The loop may throw between pieces.
 template <class Cut, class Body, class Start = NoStart>
 void parallel_pieces(const Machine& machine, size_t count, size_t grain, const Cut& cut,
                      const Body& body, const Start& start = {}) {
@@ -37,6 +37,7 @@ void parallel_pieces(const Machine& machine, size_t count, size_t grain, const C
     for (size_t begin = next.load(std::memory_order_relaxed); begin < share.limit;) {
       const Piece piece{begin, cut(begin, share.limit), share.limit};
       if (!next.compare_exchange_weak(begin, piece.end, std::memory_order_relaxed)) continue;
+      machine.poll();
       body(piece, worker);
       begin = piece.end;
     }

@@ -298,6 +298,7 @@ void multiply_here(const Machine& machine, const Rows& a, std::span<const Produc
   const BlockedGemm gemm(machine, a, products, 1);
   for (Piece piece{0, 0, gemm.size()}; piece.begin < piece.limit; piece.begin = piece.end) {
     piece.end = gemm.cut(piece.begin, piece.limit);
+    machine.poll();
     gemm.run(piece);
   }
 }

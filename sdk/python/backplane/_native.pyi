@@ -200,6 +200,19 @@ class Cancel:
     def set(self) -> None: ...
     def clear(self) -> None: ...
 
+class Profile:
+    """The time of some traced runs, by kernel. Printing it gives the summary."""
+
+    def add(self, more: Profile) -> None:
+        """Add the runs of another profile."""
+    def report(
+        self, format: Literal["summary", "nodes", "json"] = "summary", *, untraced_ms: float = 0
+    ) -> str:
+        """A mean run. With the time of an untraced one, the cost of tracing is taken off."""
+    @property
+    def multiply_adds(self) -> float:
+        """In the products and convolutions of a mean run."""
+
 class Program:
     """A model made ready to run. Threads may share it; a run releases the GIL."""
 
@@ -211,8 +224,13 @@ class Program:
         keep_on_device: bool = False,
         wait: bool = True,
         cancel: Cancel | None = None,
+        deadline: float | None = None,
+        priority: Literal["low", "normal", "high"] = "normal",
     ) -> list[Tensor]:
-        """The outputs in the model's order. Those given in `outputs` are filled."""
+        """The outputs in the model's order. Those given in `outputs` are filled.
+
+        `deadline` is a time on the clock of time.monotonic().
+        """
     def plan(self) -> Plan: ...
     @property
     def model(self) -> Model: ...
@@ -229,6 +247,8 @@ class Context:
         keep_on_device: bool = False,
         wait: bool = True,
         cancel: Cancel | None = None,
+        deadline: float | None = None,
+        priority: Literal["low", "normal", "high"] = "normal",
         trace: bool = False,
     ) -> list[Tensor | Any]:
         """As Program.run. A carried output is None."""
@@ -254,6 +274,8 @@ class Context:
         """Put this context's work for the device on the application's own stream."""
     def trace(self) -> str:
         """The latest run with `trace=True`, as Chrome trace JSON."""
+    def profile(self) -> Profile:
+        """The same run, by kernel."""
 
 class Runtime:
     """Plugins, devices, options and one thread pool."""

@@ -6,6 +6,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cfenv>
 #include <chrono>
+#include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -80,4 +82,54 @@ TEST_CASE("a pool that is refused its threads works alone, and gets them later")
     });
   }
   CHECK(helped);
+}
+
+TEST_CASE("a loop keeps to its run's threads, and its workers have the run's duty") {
+  bp::ThreadPool pool(5);
+  const bp::RunControl control(pool.demand(), {.threads = 2});
+  const bp::OnDuty on_duty({&control, true, true});
+  std::mutex mutex;
+  std::set<size_t> workers;
+  std::set<size_t> indices;
+  std::set<const bp::RunControl*> runs;
+  loop(pool, 100, [&](size_t index, size_t worker) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    const std::scoped_lock lock(mutex);
+    workers.insert(worker);
+    indices.insert(index);
+    runs.insert(bp::current_duty().run);
+  });
+  CHECK(workers.size() <= 2);
+  CHECK(indices.size() == 100);
+  CHECK(runs == std::set{&control});
+}
+
+TEST_CASE("a run gives way to a higher priority only if the two do not fit side by side") {
+  bp::Demand demand(4);
+  const bp::RunControl wide(demand, {});
+  const bp::RunControl narrow(demand, {.threads = 2});
+  CHECK_FALSE(wide.is_outranked());
+  {
+    const bp::RunControl query(demand, {.threads = 2, .level = bp::kNormalLevel + 1});
+    CHECK(wide.is_outranked());
+    CHECK_FALSE(narrow.is_outranked());
+    CHECK_FALSE(query.is_outranked());
+  }
+  CHECK_FALSE(wide.is_outranked());
+}
+
+TEST_CASE("a loop that is always outranked pauses, and still ends") {
+  bp::ThreadPool pool(2);
+  const bp::RunControl high(pool.demand(), {.level = bp::kNormalLevel + 1});
+  const bp::RunControl low(pool.demand(), {});
+  const bp::OnDuty on_duty({&low, true, true});
+  const auto start = std::chrono::steady_clock::now();
+  std::atomic<size_t> calls = 0;
+  std::atomic<bool> at_once = false;
+  loop(pool, 4, [&](size_t, size_t) {
+    if (std::chrono::steady_clock::now() - start < std::chrono::milliseconds(200)) at_once = true;
+    ++calls;
+  });
+  CHECK(calls == 4);
+  CHECK_FALSE(at_once);
 }

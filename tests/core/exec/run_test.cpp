@@ -133,6 +133,33 @@ TEST_CASE("a cancelled run stops, and the next one works") {
   CHECK(program.run(ones_and_twos())[0].to_vector<float>() == Floats{-3, -3});
 }
 
+TEST_CASE("a token and a deadline each stop a run, until they are lifted") {
+  const bp::Program program = bp::Runtime().compile(negated_sum());
+  const bp::Cancel cancel;
+  bp::RunOptions options;
+  options.cancel = cancel.get();
+  options.deadline = std::chrono::steady_clock::now();
+  CHECK_THROWS_WITH(program.run(ones_and_twos(), options), ContainsSubstring("past its deadline"));
+  options.deadline = std::chrono::steady_clock::time_point::max();
+  cancel.set();
+  CHECK_THROWS_WITH(program.run(ones_and_twos(), options), "the run was cancelled");
+  cancel.clear();
+  CHECK(program.run(ones_and_twos(), options)[0].to_vector<float>() == Floats{-3, -3});
+  options.priority = static_cast<bp::Priority>(2);
+  CHECK_THROWS_WITH(program.run(ones_and_twos(), options), ContainsSubstring("must be -1, 0 or 1"));
+}
+
+TEST_CASE("a selection takes its own inputs in order, or those of the whole model") {
+  const bp::Program program = bp::Runtime().compile(negated_sum().select({"z"}));
+  const bp::Inputs given = ones_and_twos();
+  const std::vector<const bp_tensor*> x_and_z{given[1].second.get(), given[0].second.get()};
+  const size_t count = GENERATE(1, 2);
+  bp_tensor* output = nullptr;
+  const bp_run run{sizeof run, count, nullptr, &x_and_z[2 - count], 1, &output, 0, nullptr, 0, bp_deadline_after(1e6)};
+  REQUIRE(bp_program_run(program.get(), &run) == BP_OK);
+  CHECK(bp::Tensor(output).to_vector<float>() == Floats{2, 2});
+}
+
 TEST_CASE("a context carries a KV cache from run to run") {
   const bp::Runtime runtime = with_sim();
   bp::Context context(runtime.compile(running_mean(), GENERATE("auto", "reference", "sim")));

@@ -171,7 +171,7 @@ TEST_CASE("an unknown option names the nearest key, and a bad value says what fi
     CHECK_THROWS_WITH(Runtime(Options{{"plugin", PROBE}, {row[0], row[1]}}),
                       ContainsSubstring(row[2]));
   }
-  CHECK_THROWS_WITH(check_plan_options({{"threads", "2"}}), ContainsSubstring("when the runtime"));
+  CHECK_THROWS_WITH(check_plan_options({{"log", "off"}}), ContainsSubstring("when the runtime"));
   CHECK_NOTHROW(check_plan_options({{"pin./a/b.c", "cpu"}, {"strict", "1"}}));
 }
 

@@ -1,7 +1,6 @@
 """Bare addresses to tensors and back, through DLPack."""
 
 import ctypes
-import functools
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -67,25 +66,6 @@ def address_of(tensor: Tensor) -> int:
 
 def bits_of(dtype: str) -> int:
     return int(_opened(Tensor.empty(dtype, [1])).fields.bits)
-
-
-def writable(array: NDArray[Any]) -> NDArray[Any]:
-    """The same memory without the read-only flag, which NumPy 1 cannot pass through DLPack."""
-    if array.flags.writeable:
-        return array
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-
-
-def to_numpy(tensor: Tensor) -> NDArray[Any]:
-    """Libraries write into outputs, and older NumPy makes all that DLPack gives it read-only."""
-    array = tensor.numpy()
-    return array if array.flags.writeable or _numpy_keeps_the_flag() else writable(array)
-
-
-@functools.cache
-def _numpy_keeps_the_flag() -> bool:
-    return bool(Tensor.empty("u8", [1]).numpy().flags.writeable)
 
 
 def relabelled(array: NDArray[Any], like: Tensor) -> Capsule:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backplane import Device, Error, Model, Port, Program, Tensor
-from backplane.ort import _dtypes, _errors, _labels, _pointers, _providers
+from backplane.ort import _dtypes, _errors, _labels, _providers
 from backplane.ort._binding import IOBinding
 from backplane.ort._errors import invalid, listed, require
 from backplane.ort._options import RunOptions, SessionOptions
@@ -218,7 +218,7 @@ class InferenceSession:
     ) -> list[Any]:
         """Arrays, but for ZipMap's list of dicts."""
         names = [] if output_names is None else self._output_names(output_names)
-        arrays = list(map(_pointers.to_numpy, self._fetch(names, input_feed, run_options)))
+        arrays = list(map(Tensor.numpy, self._fetch(names, input_feed, run_options)))
         if not self._decoders:
             return arrays
         decoders = map(self._decoders.get, names or [output.name for output in self._outputs])
@@ -325,8 +325,6 @@ class InferenceSession:
         require(isinstance(name, str), "each key of 'input_feed'", "a str", name)
         if isinstance(value, OrtValue):
             return value._shared_with(self._runtime) or value._tensor.to(Device())
-        if isinstance(value, np.ndarray):
-            return _pointers.writable(value)  # A run never writes its inputs.
         if hasattr(value, "__dlpack__"):
             return value
         place, expected = f"input_feed[{name!r}]", "an array, a number or a list of numbers"

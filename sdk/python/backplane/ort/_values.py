@@ -87,14 +87,14 @@ class OrtValue:
 
     def numpy(self) -> NDArray[Any]:
         """The same memory, or a copy if the value is not on the host."""
-        return _pointers.to_numpy(self._tensor)
+        return self._tensor.numpy()
 
     def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
         if isinstance(data, OrtValue):
             is_reachable = data._runtime in (None, self._runtime)
             self._tensor.copy_from(data._tensor if is_reachable else data._tensor.to(Device()))
         else:
-            self._tensor.copy_from(_pointers.writable(np.asarray(data)))
+            self._tensor.copy_from(np.asarray(data))
 
     def data_ptr(self) -> int:
         return _pointers.address_of(self._tensor)
