@@ -7,7 +7,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(api_sources ${sources})
 list(FILTER api_sources INCLUDE REGEX "/core/api/")
-list(FILTER sources EXCLUDE REGEX "/core/(api|output)/")
+list(FILTER sources EXCLUDE REGEX "/core/(api|child|output)/")
 
 # It needs nothing else of the core, and the command line links it too.
 add_library(backplane_output STATIC output/json.cpp output/text.cpp output/write_file.cpp)
@@ -23,12 +23,21 @@ target_compile_definitions(backplane_internals PRIVATE BOOST_DLL_USE_STD_FS FMT_
 target_link_libraries(backplane_internals PUBLIC
   backplane_output Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
+# The program that isolated plugins run in. It lies among them, and the library finds it there.
+file(GLOB child_sources CONFIGURE_DEPENDS child/*.cpp)
+add_executable(backplane_isolate ${child_sources})
+target_link_libraries(backplane_isolate PRIVATE backplane_internals)
+set_target_properties(backplane_isolate PROPERTIES
+  OUTPUT_NAME backplane-isolate RUNTIME_OUTPUT_DIRECTORY ${BACKPLANE_PLUGIN_DIR})
+install(TARGETS backplane_isolate RUNTIME DESTINATION lib/backplane)
+
 add_library(backplane SHARED ${api_sources})
 add_library(Backplane::backplane ALIAS backplane)
 target_include_directories(backplane PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(backplane PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane PRIVATE backplane_internals)
+add_dependencies(backplane backplane_isolate)
 # The library stays loaded, because plugins and its threads may outlive a host's dlclose.
 target_link_options(backplane PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete)

@@ -19,6 +19,8 @@ struct Host {
   const Options options;
   Log log;
   ThreadPool pool;
+  /// Shared memory from the runtime's pool, for the proxies of isolated plugins.
+  std::function<std::shared_ptr<void>(size_t bytes)> pooled_shared;
 };
 
 }  // namespace bp

@@ -45,9 +45,9 @@ bool is_plugin_name(std::string_view name) {
 }  // namespace
 
 const char* name(PluginState state) {
-  static constexpr std::array kNames = {"ready",           "no devices",   "no driver",
-                                        "missing library", "not a plugin", "wrong ABI",
-                                        "invalid",         "shadowed",     "failed"};
+  static constexpr std::array kNames = {
+      "ready",     "no devices", "no driver", "missing library", "not a plugin",
+      "wrong ABI", "invalid",    "shadowed",  "crashed",         "failed"};
   return kNames.at(static_cast<size_t>(state));
 }
 
@@ -62,6 +62,15 @@ Plugin::Plugin(Entry entry, std::shared_ptr<Host> host)
     if (status == BP_OUT_OF_MEMORY) check_status(status, "a plugin cannot start");
     throw PluginFault{PluginState::failed, take_plugin_message(), status == BP_INVALID};
   }
+  read(made);
+}
+
+Plugin::Plugin(std::unique_ptr<Proxy> proxy, std::shared_ptr<Host> host)
+    : host_(std::move(host)), proxy_(std::move(proxy)), services_(host_->table()) {
+  read(&proxy_->table());
+}
+
+void Plugin::read(const bp_plugin* made) {
   require(made, "the result of bp_plugin_create", "");
   if (made->abi_major != BP_ABI_MAJOR) {
     // Nothing else of its layout is known, not even where `destroy` is.

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "abi/host.hpp"
+#include "abi/proxy.hpp"
 #include "abi/target.hpp"
 
 namespace bp {
@@ -23,6 +24,7 @@ enum class PluginState {
   wrong_abi,
   invalid,   ///< Its tables break the ABI's rules.
   shadowed,  ///< An earlier file has a plugin of the same name.
+  crashed,   ///< It is isolated, and its process ended or hung.
   failed,
 };
 
@@ -51,6 +53,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
 
   /// Throws a PluginFault.
   Plugin(Entry entry, std::shared_ptr<Host> host);
+  Plugin(std::unique_ptr<Proxy> proxy, std::shared_ptr<Host> host);
 
   const std::string& name() const { return declarations_.plugin; }
   const char* version() const { return table_.version == nullptr ? "" : table_.version; }
@@ -60,6 +63,10 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   std::shared_ptr<const Declarations> declarations() const {
     return {shared_from_this(), &declarations_};
   }
+  /// Null unless it is isolated.
+  const Proxy* proxy() const { return proxy_.get(); }
+  /// What it points at is the plugin's own.
+  const bp_plugin& table() const { return table_; }
   const bp_devices& devices() const { return devices_; }
   const bp_memory& memory() const { return memory_; }
   const bp_queues& queues() const { return queues_; }
@@ -88,6 +95,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
     std::string reason;
   };
 
+  void read(const bp_plugin* made);
   void read_options();
   void read_ops();
   void read_tables();
@@ -95,6 +103,7 @@ class Plugin : public std::enable_shared_from_this<Plugin> {
   bp_device_info read_device(const bp_device_info* device, const std::string& place) const;
 
   std::shared_ptr<Host> host_;
+  std::unique_ptr<Proxy> proxy_;
   bp_host services_;
   bp_plugin table_{};
   Instance instance_;

@@ -26,6 +26,7 @@ struct Declarations {
   void* instance = nullptr;
   bp_status (*group)(const bp_call*) = nullptr;
   bp_status (*claim)(const bp_call*) = nullptr;
+  std::string loss;  ///< For a device that is lost, and so declares nothing: how that happened.
 };
 
 struct Target {

@@ -16,7 +16,8 @@ namespace {
 constexpr auto kPlanKeys =
     std::to_array<std::string_view>({"device", "strict", "precision", "weigh", "rewrite", "guard",
                                      "last_only", "cache", "padding", "threads", "seed"});
-constexpr std::array<std::string_view, 3> kRuntimeKeys = {"plugin", "log", "per_rank"};
+constexpr auto kRuntimeKeys =
+    std::to_array<std::string_view>({"plugin", "log", "per_rank", "isolate", "isolate_timeout"});
 
 template <class Keys>
 bool has(const Keys& keys, std::string_view key) {

@@ -5,7 +5,6 @@
 #include "base/error.hpp"
 #include "cache/entry.hpp"
 #include "io/file.hpp"
-#include "loader/build_id.hpp"
 
 namespace bp {
 namespace {
@@ -102,8 +101,7 @@ Digest Cache::weight_digest(const ConstantPtr& constant) {
   return digest;
 }
 
-Digest Cache::build_digest(const void* code) {
-  const std::vector<std::string_view> parts = build_id(code);
+Digest Cache::build_digest(std::span<const std::string_view> parts) {
   const void* library = parts.empty() ? nullptr : parts[0].data();
   {
     const std::scoped_lock lock(mutex_);

@@ -36,8 +36,8 @@ class Cache {
 
   /// Of a constant's bytes, which are read once.
   Digest weight_digest(const ConstantPtr& constant);
-  /// Of the build of the library that has this code.
-  Digest build_digest(const void* code);
+  /// Of a library's `build_id`.
+  Digest build_digest(std::span<const std::string_view> parts);
 
  private:
   struct Weight {

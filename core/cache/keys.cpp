@@ -4,6 +4,7 @@
 
 #include "abi/plugin.hpp"
 #include "io/file.hpp"
+#include "loader/build_id.hpp"
 
 namespace bp {
 namespace {
@@ -120,7 +121,9 @@ Cache::Key CachingServices::key(int32_t scope, std::string_view name) {
   Hasher hasher;
   hasher.add(plugin.name()).add(plugin.version()).add(device_.target().info.description);
   // An author may well rebuild a plugin and keep its version.
-  hasher.add(cache_->cache().build_digest(reinterpret_cast<const void*>(step_.kernel.run)));
+  const auto* code = reinterpret_cast<const void*>(step_.kernel.run);
+  const Proxy* proxy = plugin.proxy();
+  hasher.add(cache_->cache().build_digest(proxy != nullptr ? proxy->build_id() : build_id(code)));
   hasher.add(scope).add(name);
   std::string label = concat(first_word(plugin.name()), "-", first_word(name));
   if (scope == BP_CACHE_KERNEL) {

@@ -27,7 +27,7 @@ Buffer::Buffer(DevicePtr device, void* data, size_t offset, size_t size,
 Buffer::~Buffer() {
   if (pending_) pending_->succeeds();
   for (const EventPtr& reader : readers_) reader->succeeds();
-  if (pool_) pool_->give_back({data_, capacity_});
+  if (pool_) pool_->give_back({data_, capacity_, shared_});
 }
 
 EventPtr Buffer::pending() const {

@@ -58,6 +58,12 @@ bool Device::lost_to_fork() const noexcept {
   return !target_.host_memory() && open_ && opened_at_depth_ != fork_depth();
 }
 
+std::string Device::loss() const {
+  return isolated() && open_ ? plugin_->proxy()->loss(handle_) : "";
+}
+
+bool Device::isolated() const { return plugin_->proxy() != nullptr; }
+
 std::unique_lock<std::recursive_mutex> Device::serialize() {
   if ((target_.info.traits & BP_DEVICE_CONCURRENT) != 0) return {};
   return std::unique_lock<std::recursive_mutex>(calls_);

@@ -31,6 +31,9 @@ class Device : public std::enable_shared_from_this<Device> {
   void* handle();
   /// Whether this is such a child. What the parent made on the device is then left alone.
   bool lost_to_fork() const noexcept;
+  /// Empty, unless its plugin is isolated and the process that opened it has ended: then how.
+  std::string loss() const;
+  bool isolated() const;
   /// Held around each call to the plugin. It locks nothing if the device is concurrent.
   std::unique_lock<std::recursive_mutex> serialize();
   /// Its memory space. Devices with host memory share one.

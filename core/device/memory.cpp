@@ -9,6 +9,7 @@
 #include "abi/plugin.hpp"
 #include "abi/plugin_call.hpp"
 #include "base/memory_options.hpp"
+#include "base/shared_memory.hpp"
 
 namespace bp {
 namespace {
@@ -70,23 +71,24 @@ Memory::Memory(Kind kind, Device* device)
 
 Memory::~Memory() { trim(); }
 
-std::shared_ptr<Memory> Memory::shared() {
+std::shared_ptr<Memory> Memory::owner() {
   if (kind_ == Kind::host) return shared_from_this();
   return {device_->shared_from_this(), this};
 }
 
-BufferPtr Memory::allocate(size_t bytes, bool exact) {
+BufferPtr Memory::take(size_t bytes, bool exact, bool shared) {
   const size_t needed = aligned_size(bytes);
   if (kind_ != Kind::host) device_->handle();
-  std::shared_ptr<Memory> self = shared();
+  std::shared_ptr<Memory> self = owner();
   DevicePtr space = kind_ == Kind::device ? device_->shared_from_this() : nullptr;
   if (unsupported_) return allocate_host(bytes);
   auto buffer = std::make_shared<Buffer>(std::move(space), nullptr, 0, bytes, nullptr);
-  std::optional<Block> block = take_idle(needed, exact ? needed : needed + (needed / 2));
-  if (!block) block = take_new(needed, exact ? needed : size_class(needed));
+  std::optional<Block> block = take_idle(needed, exact ? needed : needed + (needed / 2), shared);
+  if (!block) block = take_new(needed, exact ? needed : size_class(needed), shared);
   if (!block) return allocate_host(bytes);
   buffer->data_ = block->data;
   buffer->capacity_ = block->capacity;
+  buffer->shared_ = shared;
   buffer->pool_ = std::move(self);
   return buffer;
 }
@@ -97,7 +99,7 @@ BufferPtr Memory::charge(size_t bytes) {
     if (!admit(bytes)) fail_at_limit(bytes);
   }
   const std::shared_ptr<void> counted(nullptr,
-                                      [self = shared(), bytes](void*) { self->dismiss(bytes); });
+                                      [self = owner(), bytes](void*) { self->dismiss(bytes); });
   {
     const std::lock_guard lock(mutex_);
     count_use(0);
@@ -124,11 +126,11 @@ void Memory::fail_at_limit(size_t bytes) const {
        byte_size(usage().in_use), " are in use");
 }
 
-std::optional<Memory::Block> Memory::take_idle(size_t bytes, size_t most) {
+std::optional<Memory::Block> Memory::take_idle(size_t bytes, size_t most, bool shared) {
   const std::lock_guard lock(mutex_);
   auto best = idle_.end();
   for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-    if (block->capacity < bytes || block->capacity > most) continue;
+    if (block->capacity < bytes || block->capacity > most || block->shared != shared) continue;
     // Of equals, the latest is the likeliest to be in a cache.
     if (best == idle_.end() || block->capacity <= best->capacity) best = block;
   }
@@ -141,8 +143,8 @@ std::optional<Memory::Block> Memory::take_idle(size_t bytes, size_t most) {
 }
 
 /// Nothing if there is no pinned memory to be had: plain memory is only slower.
-std::optional<Memory::Block> Memory::take_new(size_t bytes, size_t wanted) {
-  Block block{nullptr, wanted};
+std::optional<Memory::Block> Memory::take_new(size_t bytes, size_t wanted, bool shared) {
+  Block block{nullptr, wanted, shared};
   bool admitted = false;
   const auto attempt = [&] {
     admitted = admit(block.capacity);
@@ -176,7 +178,8 @@ void Memory::count_use(size_t bytes) {
 
 bp_status Memory::acquire(Block& block) {
   if (kind_ == Kind::host) {
-    block.data = new_host_block(block.capacity);
+    block.data = block.shared ? bp::allocate_shared(block.capacity, SharedUse::work)
+                              : new_host_block(block.capacity);
     return block.data == nullptr ? BP_OUT_OF_MEMORY : BP_OK;
   }
   const bp_memory& table = device_->plugin().memory();
@@ -186,6 +189,7 @@ bp_status Memory::acquire(Block& block) {
 }
 
 void Memory::release(Block block) noexcept {
+  if (block.shared) return free_shared(block.data);
   if (kind_ == Kind::host) return delete_host_block(block.data, block.capacity);
   if (device_->lost_to_fork()) return;
   const bp_memory& table = device_->plugin().memory();

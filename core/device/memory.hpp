@@ -22,6 +22,8 @@ class Buffer {
   const DevicePtr& device() const { return device_; }
   Address address() const { return {device_.get(), data_, offset_}; }
   size_t size() const { return size_; }
+  /// Whether it is from Memory::allocate_shared.
+  bool shared() const { return shared_; }
 
   // The work of runs that returned early. All of these are thread-safe.
   /// The work that last writes it. If that fails, so does reading it, until it is written again.
@@ -48,6 +50,7 @@ class Buffer {
   std::shared_ptr<const void> owner_;
   std::shared_ptr<Memory> pool_;
   size_t capacity_ = 0;
+  bool shared_ = false;
   std::atomic<bool> has_events_ = false;  ///< Whether the next two were ever set.
   EventPtr pending_;
   std::vector<EventPtr> readers_;
@@ -71,7 +74,9 @@ class Memory : public std::enable_shared_from_this<Memory> {
 
   /// Host blocks are aligned to 256 bytes. Frees its idle blocks before it throws BP_OUT_OF_MEMORY.
   /// Unless it is `exact`, a block may be larger, so that it can be reused for other sizes.
-  BufferPtr allocate(size_t bytes, bool exact = false);
+  BufferPtr allocate(size_t bytes, bool exact = false) { return take(bytes, exact, false); }
+  /// Host memory that the processes of isolated plugins can map.
+  BufferPtr allocate_shared(size_t bytes) { return take(bytes, false, true); }
   /// Counts memory that a kernel has allocated for itself, for as long as the result lives. That
   /// buffer has no data. Throws as `allocate` does.
   BufferPtr charge(size_t bytes);
@@ -91,12 +96,14 @@ class Memory : public std::enable_shared_from_this<Memory> {
   struct Block {
     void* data;
     size_t capacity;
+    bool shared;
     uint64_t idle_since = 0;  ///< The pool's `age_` then.
   };
 
-  std::shared_ptr<Memory> shared();
-  std::optional<Block> take_idle(size_t bytes, size_t most);
-  std::optional<Block> take_new(size_t bytes, size_t wanted);
+  std::shared_ptr<Memory> owner();
+  BufferPtr take(size_t bytes, bool exact, bool shared);
+  std::optional<Block> take_idle(size_t bytes, size_t most, bool shared);
+  std::optional<Block> take_new(size_t bytes, size_t wanted, bool shared);
   /// Counts the bytes as in use, unless they would pass the limit.
   bool admit(size_t bytes);
   void dismiss(size_t bytes) noexcept;

@@ -113,6 +113,7 @@ void Queue::wait(const EventPtr& event) {
 bp_status Queue::drain() {
   const bp_queues& queues = device_->plugin().queues();
   void* device = device_->handle();
+  if (const Proxy* proxy = device_->plugin().proxy()) return proxy->finish(handle_);
   void* event = nullptr;
   {
     const auto lock = device_->serialize();

@@ -97,6 +97,10 @@ Runtime::Runtime(Options options, LogCallback log, void* user)
   rank_ = std::make_unique<LocalRank>(find_local_rank(options));
   const size_t threads = choose_threads(options, *rank_);
   host_ = std::make_shared<Host>(std::move(options), log, user, threads);
+  host_->pooled_shared = [pool = host_memory_](size_t bytes) {
+    const BufferPtr buffer = pool->allocate_shared(bytes);
+    return std::shared_ptr<void>(buffer, buffer->address().buffer);
+  };
   for (PluginFile& file : load_plugins(host_)) {
     plugins_.push_back(
         std::make_unique<PluginView>(std::move(file), host_->options, *rank_, host_memory_));
@@ -159,12 +163,16 @@ PluginView* Runtime::find_plugin(std::string_view name) const {
 PluginView& Runtime::plugin(std::string_view name) const {
   if (PluginView* view = find_plugin(name)) return *view;
   std::vector<std::string> names;
+  std::string crashes;  // Such a file may have had that name.
   for (const auto& view : plugins_) {
-    if (view->file().plugin) names.push_back(view->name());
+    const PluginFile& file = view->file();
+    if (file.plugin) names.push_back(view->name());
+    if (file.fault && file.fault->state == PluginState::crashed)
+      crashes += concat(". ", printable(file.path), ": ", file.fault->what());
   }
   fail(BP_UNAVAILABLE, "no plugin is named ", quote(name), "; found ",
        names.empty() ? "none" : join(names), " in ", join(plugin_folders()),
-       ". --plugin FILE or BACKPLANE_PLUGIN_PATH adds others");
+       ". --plugin FILE or BACKPLANE_PLUGIN_PATH adds others", crashes);
 }
 
 DevicePtr Runtime::device(std::string_view name) {
@@ -173,6 +181,7 @@ DevicePtr Runtime::device(std::string_view name) {
 }
 
 DeviceChoice Runtime::choose(std::string_view list, bool open) {
+  for (const auto& view : plugins_) view->renew();
   DeviceChoice choice;
   std::vector<std::string> names = split(list, ',');
   if (names.empty()) names.emplace_back("auto");

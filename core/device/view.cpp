@@ -24,22 +24,29 @@ bool PluginView::is_fallback() const {
 }
 
 const PluginView::Contents& PluginView::contents() {
-  if (!known_) {
-    const std::lock_guard lock(looking_);
-    if (!known_) {
-      contents_ = look();
-      known_ = true;
-    }
-  }
-  return contents_;
+  if (const Contents* known = known_) return *known;
+  const std::lock_guard lock(looking_);
+  if (const Contents* known = known_) return *known;
+  known_ = &all_known_.emplace_back(look());
+  return all_known_.back();
+}
+
+void PluginView::renew() {
+  const Contents* known = known_;
+  if (known == nullptr || !file_.plugin || file_.plugin->proxy() == nullptr) return;
+  const auto is_lost = [](const DevicePtr& device) { return !device->loss().empty(); };
+  if (known->state == PluginState::crashed || std::ranges::any_of(known->devices, is_lost))
+    known_.compare_exchange_strong(known, nullptr);
 }
 
 std::span<const DevicePtr> PluginView::known_devices() const {
-  if (!known_) return {};
-  return contents_.devices;
+  const Contents* known = known_;
+  if (known == nullptr) return {};
+  return known->devices;
 }
 
 DevicePtr PluginView::device(size_t number) {
+  renew();
   const std::vector<DevicePtr>& devices = contents().devices;
   if (number < devices.size()) return devices[number];
   if (devices.empty()) fail(BP_UNAVAILABLE, "cannot use ", why_empty());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <list>
 
 #include "device/memory.hpp"
 #include "device/rank.hpp"
@@ -29,6 +30,8 @@ class PluginView {
   bool is_fallback() const;
   /// Asks the driver the first time. Throws if PLUGIN.visible names a device that is not there.
   const Contents& contents();
+  /// If an isolated plugin's process has ended, the next `contents` has new devices.
+  void renew();
   /// The devices, if they have been asked for.
   std::span<const DevicePtr> known_devices() const;
   /// Throws, with the reason, if the view has no such device.
@@ -47,8 +50,8 @@ class PluginView {
   LocalRank rank_;
   std::shared_ptr<Memory> host_memory_;
   CallMutex looking_;
-  std::atomic<bool> known_ = false;
-  Contents contents_;
+  std::atomic<const Contents*> known_ = nullptr;
+  std::list<Contents> all_known_;  ///< The application may hold the names of earlier devices.
 };
 
 /// In the order in which they are tried.

@@ -1,6 +1,7 @@
 #include "exec/block_copy.hpp"
 
 #include "base/error.hpp"
+#include "base/shared_memory.hpp"
 #include "io/file.hpp"
 
 namespace bp {
@@ -16,7 +17,8 @@ BufferPtr allocate(Device* space, size_t bytes, Streams& streams) {
 }
 
 BufferPtr zeros(Device* space, size_t bytes, Streams& streams) {
-  std::shared_ptr<void> pages = reserve_pages(bytes);
+  std::shared_ptr<void> pages =
+      streams.shares() ? shared_block(bytes, SharedUse::zeros) : reserve_pages(bytes);
   BufferPtr host = wrap_host(pages.get(), bytes, pages);
   if (space == nullptr && !streams.caps_host()) return host;
   BufferPtr buffer = allocate(space, bytes, streams);

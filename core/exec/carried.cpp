@@ -86,6 +86,14 @@ void CarriedState::settle(Carry& carry) {
   carry.earlier = {};
 }
 
+void CarriedState::require_device(const Carry& carry) const {
+  const BufferPtr& buffer = carry.state.slot.tensor.buffer;
+  const std::string loss = buffer && buffer->device() ? buffer->device()->loss() : "";
+  if (loss.empty()) return;
+  fail(BP_UNAVAILABLE, "the state carried to ", name_of(carry), " is lost, because ", loss,
+       "; pass that input again");
+}
+
 void CarriedState::require_usable(const Carry& carry) const {
   if (carry.failure && !carry.failure->reported()) {
     try {
@@ -94,6 +102,7 @@ void CarriedState::require_usable(const Carry& carry) const {
       fail(error.status(), "an earlier run failed after it had returned: ", error.what());
     }
   }
+  require_device(carry);
   if (!carry.state.lost) return;
   fail(BP_FAILED, "the state carried to ", name_of(carry),
        " is lost, because more runs were queued behind one that failed; pass that input again");
@@ -224,6 +233,7 @@ void CarriedState::present(size_t output, const Plan& plan, Slot& input) {
   // Dropping tokens in place would spoil the state if the run then failed.
   input.writable = (carry.passed == nullptr || carry.staged.has_value()) && !carry.may_drop;
   if (carry.passed != nullptr) return;
+  require_device(carry);
   streams_.depend_on(carry.state.made);
   Slot& slot = carry.state.slot;
   if (carry.state.plan.get() != &plan) make_dense(slot, streams_);

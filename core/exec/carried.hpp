@@ -89,6 +89,8 @@ class CarriedState {
   Carry& of_output(size_t output) { return carries_[by_output_[output]]; }
   std::string name_of(const Carry& carry) const;
   static void settle(Carry& carry);
+  /// Throws if the state is on a device that is lost.
+  void require_device(const Carry& carry) const;
   void require_usable(const Carry& carry) const;
   [[noreturn]] void fail_full(const Carry& carry, int64_t capacity, int64_t tokens) const;
   /// Gives its capacity.

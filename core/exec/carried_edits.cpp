@@ -22,6 +22,7 @@ void CarriedState::bind(size_t input, const Tensor* tensor, Device* space) {
   }
   Tensor copy = allocate_tensor(space == nullptr ? nullptr : space->shared_from_this(),
                                 tensor->dtype, tensor->shape);
+  if (space == nullptr && streams_.shares()) copy.buffer = streams_.allocate(nullptr, copy.bytes());
   copy_tensor(*tensor, copy);
   bound_[input] = std::move(copy);
 }

@@ -1,8 +1,10 @@
 #include "exec/constants.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_set>
 
+#include "base/shared_memory.hpp"
 #include "device/queue.hpp"
 #include "graph/op_table.hpp"
 
@@ -22,7 +24,7 @@ BufferPtr wrap(Bytes bytes) {
 
 BufferPtr host_buffer(const Constant& constant, ConstantBuffers& buffers) {
   BufferPtr buffer = buffers.find(constant.id, nullptr);
-  if (!buffer) buffers.add(constant.id, buffer = wrap(constant.load()));
+  if (!buffer) buffers.add(constant.id, buffer = buffers.on_host(constant.load()));
   return buffer;
 }
 
@@ -31,6 +33,13 @@ size_t constant_bytes(const Value& value) {
 }
 
 }  // namespace
+
+BufferPtr ConstantBuffers::on_host(Bytes bytes) const {
+  if (!shares_) return wrap(std::move(bytes));
+  const std::shared_ptr<void> block = shared_block(bytes.size, SharedUse::constant);
+  if (bytes.size > 0) std::memcpy(block.get(), bytes.data, bytes.size);
+  return wrap({block.get(), bytes.size, block});
+}
 
 BufferPtr ConstantBuffers::find(uint64_t id, const Device* device) const {
   const std::scoped_lock lock(mutex_);
@@ -169,7 +178,8 @@ ConstantPtr GraphConstants::constant(ValueId value) {
 BufferPtr GraphConstants::buffer(const Constant& constant, const DevicePtr& device, Bytes loaded) {
   BufferPtr result = buffers_.find(constant.id, device.get());
   if (result) return result;
-  result = wrap(loaded.data == nullptr ? constant.load() : std::move(loaded));
+  if (loaded.data == nullptr) loaded = constant.load();
+  result = device ? wrap(std::move(loaded)) : buffers_.on_host(std::move(loaded));
   if (device) {
     const BufferPtr host =
         std::exchange(result, device->memory()->allocate(result->size(), /*exact=*/true));

@@ -12,6 +12,11 @@ namespace bp {
 /// copied once. Thread-safe.
 class ConstantBuffers {
  public:
+  /// `shares` says that a device is isolated, so that the host's buffers are to be shared with it.
+  explicit ConstantBuffers(bool shares) : shares_(shares) {}
+
+  /// A buffer for the bytes in host memory.
+  BufferPtr on_host(Bytes bytes) const;
   /// Null if nobody holds one.
   BufferPtr find(uint64_t id, const Device* device) const;
   void add(uint64_t id, const BufferPtr& buffer);
@@ -20,6 +25,7 @@ class ConstantBuffers {
   uint64_t list(const Device& device, std::set<uint64_t>& ids) const;
 
  private:
+  bool shares_;
   mutable LeafMutex mutex_;
   std::map<std::pair<uint64_t, const Device*>, std::weak_ptr<Buffer>> buffers_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "abi/proxy.hpp"
 #include "base/thread_pool.hpp"
 
 namespace bp {
@@ -17,7 +18,7 @@ constexpr uint64_t kRunsPerSweep = 256;
 
 Context::Context(Program& program)
     : program_(program),
-      streams_(program.runtime()),
+      streams_(program.runtime(), program.isolated()),
       carried_(program.model(), streams_),
       threads_(option_count(program.plan()->options, "threads", 0, SIZE_MAX)),
       results_(program.model().outputs.size()) {}
@@ -27,7 +28,7 @@ void Context::bind(size_t input, const Tensor* tensor) {
   if (tensor != nullptr) {
     check_input(input_port(program_.model(), input), *tensor, *program_.runtime());
     space = tensor->buffer->device().get();
-    const Program::ExecutablePtr first = program_.executable({});
+    const Program::ExecutablePtr first = program_.without_lost(program_.executable({}));
     const auto& wanted = first->main().input_spaces;
     if (input < wanted.size()) space = wanted[input].value_or(space);
   }
@@ -172,6 +173,7 @@ void Context::run_from(Program::ExecutablePtr executable, const RunArguments& ar
                                 }};
   executable = program_.overflow().start(std::move(executable), caller);
   for (size_t overflows = 0;;) {
+    executable = program_.without_lost(std::move(executable));
     Runner& runner = runner_for(executable, arguments);
     try {
       attempt(runner, arguments);
@@ -188,6 +190,9 @@ void Context::run_from(Program::ExecutablePtr executable, const RunArguments& ar
       if (variant_.as_written || !fits_as_written(*executable->plan()->model, inputs_)) throw;
       variant_.as_written = true;
       executable = program_.executable(variant_);
+    } catch (const Error& error) {
+      clean_up(runner.main);
+      if (error.status() != BP_UNAVAILABLE || !program_.runs_on_lost(*executable)) throw;
     } catch (...) {
       clean_up(runner.main);
       throw;
@@ -206,6 +211,7 @@ void Context::attempt(Runner& runner, const RunArguments& arguments) {
   const Run run{executable,          streams_,
                 runner.budget,       ++attempts_,
                 *current_duty().run, arguments.trace ? &*trace_ : nullptr};
+  const PollWhileWaiting polling([&run] { run.poll(); });
   run.poll();
   set_inputs(executable, runner.main);
   set_destinations(executable.main(), arguments);
@@ -278,11 +284,15 @@ void Context::make_result(size_t index, const Slot& slot, const Run& run,
         std::ranges::lower_bound(holders_, decltype(holders_)::value_type(made.buffer.get(), -1));
     usable =
         slot.fresh && space == made.buffer->device().get() && std::cmp_equal(first->second, index);
+    // What the application keeps is out of the reach of a plugin's process.
+    usable = usable && (carried || !made.buffer->shared());
   }
   Tensor& result = results_[index];
   result = made;
   if (!usable) {
-    result.buffer = streams_.allocate(space, made.bytes());
+    result.buffer = space == nullptr && !carried
+                        ? program_.runtime()->host_memory()->allocate(made.bytes())
+                        : streams_.allocate(space, made.bytes());
     run.copy(*result.buffer, made, name);
   }
   result.device = result.buffer->device();

@@ -124,10 +124,13 @@ std::shared_ptr<Program> EagerOps::program_for(std::string_view op, const Attrib
     key += static_cast<char>(attribute.index());
     std::visit([&](const auto& items) { add_items(key, items); }, attribute);
   }
+  std::shared_ptr<Program> known;
   {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = programs_.find(key); found != programs_.end()) return found->second;
+    if (const auto found = programs_.find(key); found != programs_.end()) known = found->second;
   }
+  if (known && !known->has_lost_device()) return known;
+  if (known) trim();
   Options options = runtime_->options();
   options["device"] = device != nullptr ? device->name() : kHostDevices;
   options.erase("last_only");

@@ -179,7 +179,7 @@ class Player {
       arguments.scratch = schedule_.storages[action.scratch].address.buffer;
       arguments.scratch_offset = schedule_.storages[action.scratch].address.offset;
     }
-    if (action.reads_host) streams_.before_host_work();
+    if (action.reads_host) streams_.before_host_work(*action.lane);
     action.lane->busy = true;
     try {
       const uint64_t traits = action.kernel->device()->target().info.traits;

@@ -7,6 +7,7 @@
 #include "exec/context.hpp"
 #include "exec/domains.hpp"
 #include "exec/inputs.hpp"
+#include "exec/lost_devices.hpp"
 #include "report/target_file.hpp"
 #include "route/match.hpp"
 
@@ -141,9 +142,11 @@ struct Program::Idle {
 Program::Program(RuntimePtr runtime, std::shared_ptr<const Model> model, const Options& options)
     : runtime_(std::move(runtime)),
       request_(request_plan(*runtime_, std::move(model), options, true, devices_)),
+      isolated_(std::ranges::any_of(devices_, &Device::isolated)),
       ports_(*request_.model),
       dims_(*request_.model, options),
-      cache_(Cache::open(*runtime_, options)) {
+      cache_(Cache::open(*runtime_, options)),
+      buffers_(isolated_) {
   latest_ = make_first(first_request())->plan();
 }
 
@@ -176,6 +179,7 @@ std::shared_ptr<Program> make_program(RuntimePtr runtime, std::shared_ptr<const 
 }
 
 Program::ExecutablePtr Program::build(PlanRequest request, bool lasting) {
+  rule_out_lost(request, devices_);
   if (request.run_shapes) {
     rooms_.measure(request);
   } else {
@@ -196,6 +200,9 @@ Program::ExecutablePtr Program::build(PlanRequest request, bool lasting) {
       return executable;
     } catch (const Refused& refused) {
       request.refusals.add(refused.refusals);
+    } catch (const Error& error) {
+      if (error.status() == BP_CANCELLED || !rule_out_lost(request, devices_))
+        fail_after_loss(request, error);
     }
   }
 }
@@ -275,6 +282,34 @@ Program::ExecutablePtr Program::fallback(const Executable& failed, const Refusal
     const bool lasting = failed.lasting() && has_static_inputs(*request.model);
     return Further{std::nullopt, all, build(std::move(request), lasting)};
   });
+}
+
+bool Program::has_lost_device() const {
+  return isolated_ &&
+         std::ranges::any_of(devices_, [](auto& each) { return !each->loss().empty(); });
+}
+
+bool Program::runs_on_lost(const Executable& executable) const {
+  return isolated_ && bp::runs_on_lost(*executable.plan(), devices_);
+}
+
+Program::ExecutablePtr Program::without_lost(ExecutablePtr executable) {
+  const auto losses = [](const Plan& plan) {
+    return std::ranges::count_if(
+        plan.targets, [](const Target& target) { return !target.declarations->loss.empty(); });
+  };
+  while (runs_on_lost(*executable)) {
+    const Plan& plan = *executable->plan();
+    const auto follows = [&](const Further& entry) {
+      const Plan& other = *entry.executable->plan();
+      return !entry.variant && other.model == plan.model &&
+             entry.refusals.same_work(plan.refusals) && losses(other) > losses(plan);
+    };
+    executable = further(follows, [&] {
+      return Further{std::nullopt, plan.refusals, build(plan, executable->lasting())};
+    });
+  }
+  return executable;
 }
 
 bool Program::keeps(const Executable& executable) const {

@@ -49,6 +49,12 @@ class Program {
   /// What to run when `failed` has met these refusals. Throws if nothing is left to try.
   ExecutablePtr fallback(const Executable& failed, const Refusals& refusals);
   Overflow& overflow() { return overflow_; }
+  /// Whether any of its devices is in another process.
+  bool isolated() const { return isolated_; }
+  bool has_lost_device() const;
+  bool runs_on_lost(const Executable& executable) const;
+  /// It, or if it runs on devices that are lost, a plan without them. Throws if there is none.
+  ExecutablePtr without_lost(ExecutablePtr executable);
   /// The plan of the latest run.
   std::shared_ptr<const Plan> plan() const;
   void note_run(const Executable& executable, const CarriedPorts& carried);
@@ -81,6 +87,7 @@ class Program {
   RuntimePtr runtime_;
   std::vector<DevicePtr> devices_;
   PlanRequest request_;
+  bool isolated_;
   PortNames ports_;
   FixedDims dims_;
   std::unique_ptr<Cache> cache_;

@@ -28,6 +28,7 @@ Streams::Lane& Streams::lane(Device& device) {
   Lane& lane = lanes_.emplace_back();
   lane.device = device.shared_from_this();
   lane.queue = std::move(queue);
+  lane.defers = device.isolated() && device.target().host_memory();
   return lane;
 }
 
@@ -63,6 +64,7 @@ void Streams::drop_arenas(size_t larger_than) {
 }
 
 BufferPtr Streams::allocate(Device* space, size_t bytes) {
+  if (space == nullptr && shares_) return runtime_->host_memory()->allocate_shared(bytes);
   if (space == nullptr) return runtime_->host_memory()->allocate(bytes);
   for (;;) {
     try {
@@ -87,7 +89,7 @@ Address Streams::arena(Device* space, size_t bytes, Device* peer) {
   arena.reset();
   ++generation_;
   // Pinned memory has a pool of its own, which a cap on the host's would not see.
-  const bool staging = space == nullptr && peer != nullptr && !caps_host();
+  const bool staging = space == nullptr && peer != nullptr && !shares_ && !caps_host();
   arena = staging ? allocate_staging(peer->shared_from_this(), roomy) : allocate(space, roomy);
   return arena->address();
 }
@@ -170,7 +172,11 @@ Tensor Streams::read(const Tensor& tensor) {
 
 void Streams::after_kernel(Lane& lane) {
   lane.busy = true;
-  if (lane.device->target().host_memory()) finish(lane);
+  if (lane.defers) {
+    lane.uses_host = host_in_use_ = true;
+  } else if (lane.device->target().host_memory()) {
+    finish(lane);
+  }
 }
 
 void Streams::await_writer(const Buffer& buffer) {

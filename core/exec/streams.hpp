@@ -36,11 +36,14 @@ class Streams {
     std::unique_ptr<Queue> queue;
     Arena arena;
     std::vector<EventPtr> fences;  ///< Of the runs that have returned early since it was idle.
+    /// It has host memory and is isolated: its kernels run in order, when the host next waits.
+    bool defers = false;
     bool busy = false;
     bool uses_host = false;  ///< Its queued work reads or writes host memory.
   };
 
-  explicit Streams(RuntimePtr runtime) : runtime_(std::move(runtime)) {}
+  /// `shares` says that a device is isolated, so that the host's memory is to be shared with it.
+  Streams(RuntimePtr runtime, bool shares) : runtime_(std::move(runtime)), shares_(shares) {}
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
   ~Streams() { abandon(); }
@@ -58,6 +61,7 @@ class Streams {
   /// Gives back the arenas that are larger than this. The queues must be idle.
   void drop_arenas(size_t larger_than);
 
+  bool shares() const { return shares_; }
   /// Throws DeviceFull for a device's memory.
   BufferPtr allocate(Device* space, size_t bytes);
   bool caps_host() const { return runtime_->host_memory()->limit().has_value(); }
@@ -79,6 +83,10 @@ class Streams {
   /// Call before the host touches memory that queued work may use.
   void before_host_work() {
     if (host_in_use_) finish_host_users();
+  }
+  /// The same for a kernel, which need not wait for its own lane if that defers.
+  void before_host_work(const Lane& lane) {
+    if (host_in_use_) finish_host_users(lane.defers ? &lane : nullptr);
   }
   /// Call after running a kernel on the lane.
   void after_kernel(Lane& lane);
@@ -117,6 +125,7 @@ class Streams {
   void age(Arena& arena);
 
   RuntimePtr runtime_;
+  bool shares_;
   Arena host_arena_;
   Held retired_;
   size_t retired_bytes_ = 0;

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "isolate/remote_plugin.hpp"
 #include "loader/library.hpp"
 
 namespace bp {
@@ -57,6 +58,43 @@ std::string suggested_name(std::string_view path) {
   return printable(file.substr(0, file.find('.')));
 }
 
+/// Empty if this library's own path is unknown.
+std::string own_folder() {
+  const std::string_view library = kLibraryPath.data();
+  return library.empty() ? "" : concat(library.substr(0, library.rfind('/')), "/backplane");
+}
+
+std::vector<std::string> isolated_names(const Host& host) {
+  return split(option_text(host.options, "isolate"), ',');
+}
+
+/// Only a plugin can tell its name. So if any is to be isolated, a child loads every file first.
+std::shared_ptr<Plugin> open_plugin(const PluginFile& file, const std::shared_ptr<Host>& host) {
+  const std::vector<std::string> names = isolated_names(*host);
+  if (!names.empty()) {
+    auto proxy = std::make_unique<isolate::RemotePlugin>(own_folder() + "/backplane-isolate",
+                                                         file.path, file.name, host);
+    if (std::ranges::count(names, "all") + std::ranges::count(names, proxy->table().name) > 0)
+      return std::make_shared<Plugin>(std::move(proxy), host);
+  }
+  return std::make_shared<Plugin>(load_entry_point(file.path), host);
+}
+
+/// A misspelt name would leave its plugin in this process, unnoticed.
+void check_isolated_names(const Host& host, std::span<const PluginFile> files) {
+  std::vector<std::string> found;
+  for (const PluginFile& file : files) {
+    // It may have any name.
+    if (file.fault && file.fault->state == PluginState::crashed) return;
+    found.push_back(file.name);
+  }
+  for (const std::string& name : isolated_names(host)) {
+    if (name == "all" || std::ranges::count(found, name) > 0) continue;
+    fail(BP_INVALID, "the option 'isolate' names ", quote(name), ", which is not a plugin; found ",
+         found.empty() ? "none" : join(found));
+  }
+}
+
 /// Returns the file's entry, which is an old one if it was reached before by another route.
 const PluginFile& load(const std::string& path, const std::shared_ptr<Host>& host,
                        std::vector<PluginFile>& files) {
@@ -70,7 +108,7 @@ const PluginFile& load(const std::string& path, const std::shared_ptr<Host>& hos
     if (earlier.path == file.path) return earlier;
   }
   try {
-    auto plugin = std::make_shared<Plugin>(load_entry_point(file.path), host);
+    std::shared_ptr<Plugin> plugin = open_plugin(file, host);
     file.name = plugin->name();
     for (const PluginFile& earlier : files) {
       if (earlier.plugin && earlier.name == file.name) {
@@ -94,14 +132,12 @@ std::string describe(const PluginFile& file) {
 std::vector<std::string> plugin_folders() {
   const char* listed = secure_getenv("BACKPLANE_PLUGIN_PATH");
   std::vector<std::string> folders = split(listed == nullptr ? "" : listed, ':');
-  const std::string_view library = kLibraryPath.data();
-  if (!library.empty()) {
-    folders.push_back(concat(library.substr(0, library.rfind('/')), "/backplane"));
-  }
+  if (std::string own = own_folder(); !own.empty()) folders.push_back(std::move(own));
   return folders;
 }
 
 std::vector<PluginFile> load_plugins(const std::shared_ptr<Host>& host) {
+  isolate::read_timeout(host->options);
   std::vector<PluginFile> files;
   for (const std::string& path : split(option_text(host->options, "plugin"), ':')) {
     const PluginFile& file = load(path, host, files);
@@ -118,6 +154,7 @@ std::vector<PluginFile> load_plugins(const std::shared_ptr<Host>& host) {
       host->log.write(harmless ? BP_LOG_DEBUG : BP_LOG_WARNING, describe(file));
     }
   }
+  check_isolated_names(*host, files);
   return files;
 }
 

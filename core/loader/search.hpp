@@ -16,7 +16,8 @@ struct PluginFile {
 /// The folders of BACKPLANE_PLUGIN_PATH, and then `backplane` beside this library.
 std::vector<std::string> plugin_folders();
 /// Loads the files of the option "plugin", and then the *.so of those folders. Of two plugins with
-/// one name, the first wins. Throws if one of the option's files does not load.
+/// one name, the first wins. Throws if one of the option's files does not load. Those
+/// that the option "isolate" names are loaded only in child processes.
 std::vector<PluginFile> load_plugins(const std::shared_ptr<Host>& host);
 
 }  // namespace bp

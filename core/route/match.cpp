@@ -202,6 +202,7 @@ Match match(Graph& graph, const Node& node, const Target& target, bool may_relay
   const Declarations& declared = *target.declarations;
   const auto rows = declared.ops.find(node.op);
   if (rows == declared.ops.end()) {
+    if (!declared.loss.empty()) return {nullptr, declared.loss};
     if (declared.quantized.contains(node.op))
       return {nullptr, concat(declared.plugin, " implements ", node.op, " only when quantised")};
     return {nullptr, concat(declared.plugin, " does not implement ", printable(node.op))};

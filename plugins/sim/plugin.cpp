@@ -1,9 +1,11 @@
 // The sim plugin: the reference kernels behind devices with their own memory and late queues, for
 // testing placement, ordering and faults without hardware.
 #include <backplane/exchange.h>
+#include <unistd.h>
 
 #include <bit>
 #include <csignal>
+#include <cstdlib>
 #include <map>
 #include <numeric>
 
@@ -15,6 +17,7 @@ namespace sim {
 namespace {
 
 constexpr int32_t kPriority = -2;
+constexpr int kExitStatus = 3;
 constexpr int32_t kDlpackExtensionDevice = 12;
 /// The streams that an application can name on each device. 0 is the default one too.
 constexpr intptr_t kDefaultStream = 1;
@@ -220,6 +223,8 @@ class Kernel {
   void run(bp::Call& call, const Plan& /*plan*/) const {
     if (faults_.contains(Fault::fail)) throw bp::Error(BP_FAILED, blame(Fault::fail, "fails"));
     if (faults_.contains(Fault::crash)) std::raise(SIGSEGV);
+    if (faults_.contains(Fault::exit)) std::_Exit(kExitStatus);
+    while (faults_.contains(Fault::hang)) pause();
     call.device<Device>().launch(call);
   }
 

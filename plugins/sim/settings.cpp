@@ -24,8 +24,8 @@ constexpr const char* kDTypeNames[] = {
     "bf16",   "f8e4m3fn", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "u4",  "i4",  "f4e2m1",
     "f8e8m0", "u2",       "i2",         "f6e2m3", "f6e3m2"};
 /// In the order of Fault.
-constexpr const char* kFaultNames[] = {"",      "refuse",  "refuse_shape", "fail",
-                                       "wrong", "overrun", "crash"};
+constexpr const char* kFaultNames[] = {"",        "refuse", "refuse_shape", "fail", "wrong",
+                                       "overrun", "crash",  "exit",         "hang"};
 
 [[noreturn]] void reject(const char* key, std::string_view value, const std::string& expected) {
   bp::invalid(std::string("sim.") + key + ": '" + std::string(value) + "' is not " + expected);

@@ -5,7 +5,7 @@
 
 namespace sim {
 
-enum class Fault { none, refuse, refuse_shape, fail, wrong, overrun, crash };
+enum class Fault { none, refuse, refuse_shape, fail, wrong, overrun, crash, exit, hang };
 
 struct DeclaredOp {
   const bp_op* row;  ///< In reference's table.

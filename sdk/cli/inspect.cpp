@@ -1,4 +1,6 @@
 // The commands that only describe: devices, ops and plan.
+#include <cstdlib>
+
 #include "commands.hpp"
 #include "output.hpp"
 #include "settings.hpp"
@@ -13,10 +15,24 @@ Format format(const Arguments& arguments) {
   return arguments.dot ? Format::dot : Format::summary;
 }
 
+/// Sets an option, unless the user has.
+void add_default(Options& options, const std::string& key, const char* value) {
+  const char* inherited = std::getenv("BACKPLANE_OPTIONS");
+  for (const std::string& setting : bp::split(inherited == nullptr ? "" : inherited, ';')) {
+    if (setting.starts_with(key + "=")) return;
+  }
+  // Of two values, the later wins.
+  options.emplace(options.begin(), key, value);
+}
+
 }  // namespace
 
 Status devices(const Arguments& arguments) {
-  print(Runtime(Settings(arguments).runtime).report(format(arguments), /*open=*/true));
+  Options options = Settings(arguments).runtime;
+  // This is the command for finding out which plugin is broken, so none may take it down.
+  add_default(options, "isolate", "all");
+  add_default(options, "isolate_timeout", "20");
+  print(Runtime(options).report(format(arguments), /*open=*/true));
   return kSuccess;
 }
 

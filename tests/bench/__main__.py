@@ -19,7 +19,7 @@ from bench.eager import measure_eager
 from bench.less_work import LESS_WORK, SAVINGS, measure_saving
 from bench.measure import ORACLE, Effort, Entry, Result, measure
 from bench.report import Report
-from bench.rows import EAGER, LANGUAGE_ROWS, ROWS, LanguageRow, Row
+from bench.rows import EAGER, ISOLATED, ISOLATED_ROWS, LANGUAGE_ROWS, ROWS, LanguageRow, Row
 from bench.sessions import Settings
 from bench.worker import Contender, Worker, WorkerError
 
@@ -40,7 +40,7 @@ def parse() -> argparse.Namespace:
     suite = [name for name, row in ROWS.items() if row.by_default] + [LESS_WORK, LANGUAGE]
     known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
     known += [torch_compile.TORCH, *torch_compile.ROWS, LESS_WORK, *SAVINGS]
-    peers += torch_compile.PEERS
+    peers += [ISOLATED, *torch_compile.PEERS]
     suite += [callers.CALLERS, callers.QUERY]
     known += [callers.CALLERS, callers.QUERY]
     others = ", ".join(name for name in known if name not in suite)
@@ -76,7 +76,7 @@ def parse() -> argparse.Namespace:
     arguments.callers, arguments.query = callers.CALLERS in names, callers.QUERY in names
     arguments.torch_peers = [name for name in torch_compile.PEERS if name in arguments.peers]
     arguments.language_peers = [name for name in LANGUAGE_PEERS if name in arguments.peers]
-    arguments.peers = [name for name in [*PEERS, PROVIDER] if name in arguments.peers]
+    arguments.peers = [name for name in [*PEERS, ISOLATED, PROVIDER] if name in arguments.peers]
     arguments.set = dict(option.split("=", 1) for option in arguments.set)
     return arguments
 
@@ -119,7 +119,12 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
     effort = QUICK if arguments.quick else FULL
     results: list[Result] = []
     for row in arguments.rows:
-        if entries := entries_for(row, arguments.peers, precisions):
+        entries = entries_for(
+            row, [name for name in arguments.peers if name != ISOLATED], precisions
+        )
+        if ISOLATED in arguments.peers and row.name in ISOLATED_ROWS and "f32" in precisions:
+            entries.insert(1, (ISOLATED, "f32"))
+        if entries:
             print(f"timing {row.title}", file=sys.stderr)
             if row.name == EAGER:
                 results += measure_eager(arguments.threads, effort)
@@ -173,7 +178,8 @@ def main() -> int:
             zoo.path(language.model_for(row, runtime))
     try:
         if not arguments.profile:
-            return int(any(r.failure and r.runtime == "backplane" for r in compare(arguments)))
+            ours = ("backplane", ISOLATED)
+            return int(any(r.failure and r.runtime in ours for r in compare(arguments)))
         for row in model_rows:
             for _, precision in entries_for(row, [], arguments.precisions):
                 profile(row, Settings(arguments.threads, precision, arguments.set))

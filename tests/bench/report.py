@@ -17,7 +17,9 @@ from bench.trees import trees_table
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 NAMES = TITLES | language_report.TITLES | torch_compile.PEERS | {"pytorch": "PyTorch"}
 NAMES["provider"] = "Backplane in ONNX Runtime"
+NAMES["isolated"] = "Backplane with cpu isolated"
 OURS: Entry = ("backplane", "f32")
+ISOLATED: Entry = ("isolated", "f32")
 PYTORCH: Entry = ("pytorch", "f32")
 PROVIDER: Entry = ("provider", "f32")
 OURS_BF16: Entry = ("backplane", "bf16")
@@ -113,6 +115,18 @@ class Report:
         ]
         return table("Backplane as a provider inside ONNX Runtime", header, lines)
 
+    def _isolated(self) -> str:
+        header = ["", "In process, ms", "Isolated, ms", "Against in process"]
+        header += ["First result in process, ms", "First result isolated, ms"]
+        lines = [
+            [row.title, self._cell(row, OURS), self._cell(row, ISOLATED)]
+            + [self._ratio(row, ISOLATED, OURS)]
+            + [self._cell(row, entry, "first_result_ms") for entry in (OURS, ISOLATED)]
+            for row in self._rows
+            if (row.name, ISOLATED) in self._timed
+        ]
+        return table("The cpu plugin in a child process", header, lines)
+
     def _eager(self) -> str:
         row = ROWS[EAGER]
         header = ["", "Backplane, ms", "PyTorch, ms", "Against PyTorch"]
@@ -139,6 +153,7 @@ class Report:
             savings_table(self._results),
             self._start(),
             self._provider(),
+            self._isolated(),
             self._eager(),
             trees_table(self._results),
             *language_report.language_tables(self._language, machine.read_gbps),

@@ -14,6 +14,9 @@ EAGER = "eager"
 EAGER_CALLS = 1000
 #: A pass over trees scores at least this many different rows.
 TREE_ROWS = 1000
+#: Backplane with its cpu plugin in a child process, and the rows on which that is timed.
+ISOLATED = "isolated"
+ISOLATED_ROWS = ("minilm-16", "minilm-128", "resnet50")
 #: What a language row decodes after its prompt.
 REPLY_TOKENS = 16
 

@@ -7,7 +7,7 @@ import json
 import sys
 from abc import ABC, abstractmethod
 from ctypes import POINTER, byref, c_char_p, c_double, c_int64, c_size_t, c_uint32, c_void_p
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -253,8 +253,18 @@ class BackplanePackage(Backplane):
         return [event for event in json.loads(self._own.trace())["traceEvents"] if "dur" in event]
 
 
+class Isolated(Backplane):
+    """Backplane with the cpu plugin in a child process."""
+
+    def load(self, model: Path, settings: Settings, carried: dict[str, str]) -> None:
+        super().load(
+            model, replace(settings, options=settings.options | {"isolate": "cpu"}), carried
+        )
+
+
 SESSIONS: dict[str, type[Session]] = {
     "backplane": Backplane,
+    "isolated": Isolated,
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
     "provider": Provider,

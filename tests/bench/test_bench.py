@@ -44,6 +44,15 @@ def test_ratios_pair_each_round_and_failures_are_shown():
     assert "OpenVINO (f32) was not timed on ViT-B/16: it cannot load" in text
 
 
+def test_the_isolated_plugin_is_held_against_the_one_in_process():
+    results = [
+        Result("resnet50", "backplane", "f32", rounds_ms=[19, 19, 19]),
+        Result("resnet50", "isolated", "f32", rounds_ms=[20, 20, 20]),
+    ]
+    text = Report(Machine("a processor", 2, False, 400, 40), results).markdown()
+    assert "| ResNet-50 | 19.0 | 20.0 | **0.95x**" in text.split("in a child process")[1]
+
+
 def test_language_rows_are_held_against_the_fastest_peer_of_each_phase():
     def timed(row, runtime, prompt_ms, token_ms):
         times = {"rounds_ms": [prompt_ms], "token_ms": [token_ms] * 3}

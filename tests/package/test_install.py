@@ -99,7 +99,7 @@ def test_nothing_in_the_archive_points_back_at_this_machine(prefix):
 
 
 def test_the_unpacked_cli_runs_a_model(prefix):
-    flags = ["--device", "cpu", "--strict", "--json"]
+    flags = ["--device", "cpu", "--strict", "--json", "--set", "isolate=cpu"]
     assert "median_ms" in call(
         prefix / "bin/backplane", "bench", zoo.path("minilm"), *flags, cwd=prefix
     )
