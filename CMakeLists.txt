@@ -5,6 +5,8 @@ option(BACKPLANE_TESTS "Build the tests" OFF)
 option(BACKPLANE_SAMPLES "Build the samples" OFF)
 option(BACKPLANE_PYTHON "Build the Python extension; needs nanobind" OFF)
 option(BACKPLANE_WERROR "Treat compiler warnings as errors" OFF)
+option(BACKPLANE_STATIC_RUNTIME "Link libstdc++ in, for systems that have an older one" OFF)
+option(BACKPLANE_INSTALL "Install all of Backplane with the project" ${PROJECT_IS_TOP_LEVEL})
 set(BACKPLANE_PLUGINS "reference;cpu;ml;sim;cuda;opencl" CACHE STRING
     "The plugins to build. One whose toolkit is missing is left out with a notice.")
 set(BACKPLANE_SANITIZE "" CACHE STRING "The value for -fsanitize, if any")

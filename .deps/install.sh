@@ -3,10 +3,14 @@
 # NAME.conda lists conda-forge packages and NAME.pip lists PyPI packages. A set's folder is named
 # after the hash of its list, so changing a pin makes a new one and never damages the old.
 # A .pip list that starts with "+ OTHER" shares that set's packages instead of installing them again.
-# In a .pip list, @DEPS@ stands for this folder.
+# In a .pip list, @DEPS@ stands for this folder. A line that starts with "x86_64: " is only for such
+# a machine.
 
 DEPS_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export BACKPLANE_CACHE=${BACKPLANE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/backplane}
+
+# Installers show their progress on a terminal, and say nothing in a log.
+if [ -t 2 ]; then QUIET=(); else QUIET=(--quiet); fi
 
 # Prints the lines of a list that are not comments, following "-r OTHER". "+ OTHER" becomes "+" and
 # that set's folder.
@@ -17,6 +21,7 @@ listed() {
       '#'* | '') ;;
       '-r '*) listed "$DEPS_DIR/${line#-r }" ;;
       '+ '*) printf '+%s\n' "$(folder_of "${line#+ }")" ;;
+      'x86_64: '*) [ "$(uname -m)" != x86_64 ] || printf '%s\n' "${line#*: }" ;;
       *) printf '%s\n' "$line" ;;
     esac
   done <"$1"
@@ -41,7 +46,7 @@ create_conda() {
   shift
   for tool in micromamba mamba conda; do
     if command -v "$tool" >/dev/null; then
-      "$tool" create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
+      "$tool" create "${QUIET[@]}" --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
       return
     fi
   done
@@ -58,7 +63,7 @@ create_pip() {
     echo "import site; site.addsitedir(r'''${1#+}${site#"$prefix"}''')" >"$site/shared.pth"
     shift
   fi
-  "$prefix/bin/python" -m pip install --quiet --no-compile "${@//@DEPS@/$DEPS_DIR}"
+  "$prefix/bin/python" -m pip install "${QUIET[@]}" --no-compile "${@//@DEPS@/$DEPS_DIR}"
 }
 
 # Installs one list if it is not there yet, and prints its folder.

@@ -1,22 +1,30 @@
 # shellcheck shell=bash
-# Making the archive and the wheel. Sourced by ./dev, after it has built the release tree.
+# Making the archive and the wheel, for every Linux with glibc 2.28 or later. Sourced by ./dev.
 
-make_archive() {
-  local name stage
-  name=backplane-$(build/release/bin/backplane --version | grep -oE '[0-9]+(\.[0-9]+)+')-linux-$(uname -m)
-  stage=build/package/$name
-  rm -rf build/package
-  cmake --install build/release --prefix "$stage" --strip >/dev/null
-  tar --create --gzip --owner=0 --group=0 --directory build/package --file "dist/$name.tar.gz" "$name"
-}
+# make_packages ARCHITECTURE: one build gives both.
+make_packages() {
+  local architecture=$1 tree=build/package-$1 tools compilers name
+  local options=(BACKPLANE_WERROR=ON BACKPLANE_STATIC_RUNTIME=ON BACKPLANE_CUDA_ARCHITECTURES=)
+  options+=(CMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
+  if [ "$architecture" != "$(uname -m)" ]; then
+    options+=(CMAKE_SYSTEM_NAME=Linux "CMAKE_SYSTEM_PROCESSOR=$architecture")
+    options+=(CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON)
+  fi
+  tools=$(need package.pip)/bin
+  compilers=$(need "toolchain_$architecture.conda")/bin/$architecture-conda-linux-gnu
+  use_build_tools
+  mkdir -p dist
+  rm -rf "$tree/out" dist/*"$architecture"*
 
-# The wheel is for the python3 on PATH, or for ./dev's own if that one cannot build extensions.
-make_wheel() {
-  local python=python3
-  local usable='import sys, sysconfig, os, pip
-sys.exit(sys.version_info < (3, 10) or not os.path.exists(sysconfig.get_path("include") + "/Python.h"))'
-  "$python" -c "$usable" 2>/dev/null || python=$(need python.conda)/bin/python
-  # With the release preset's compilers and flags, ccache already has nearly everything.
-  CC=${CC:-cc} CXX=${CXX:-c++} "$python" -m pip wheel --quiet --no-deps --wheel-dir dist . -Cbuild-dir=build/wheel \
-    -Ccmake.define.BACKPLANE_WERROR=ON -Ccmake.define.CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
+  CC=$compilers-gcc CXX=$compilers-g++ _PYTHON_HOST_PLATFORM=linux-$architecture \
+    CMAKE_BUILD_PARALLEL_LEVEL=$(jobs_at_once) "$tools/python" -m pip wheel . --verbose --no-deps \
+    --no-build-isolation --wheel-dir "$tree/out" "-Cbuild-dir=$tree" "${options[@]/#/-Ccmake.define.}" >&2
+  "$tools/abi3audit" --strict "$tree"/out/*.whl
+  PATH=$tools:$PATH auditwheel repair "$tree"/out/*.whl --only-plat \
+    --plat "manylinux_2_28_$architecture" --wheel-dir dist
+
+  name=backplane-$(sed -n 's/^CMAKE_PROJECT_VERSION:STATIC=//p' "$tree/CMakeCache.txt")-linux-$architecture
+  cmake --install "$tree" --prefix "$tree/out/$name" --component Unspecified --strip >/dev/null
+  cp NOTICE "$tree/out/$name"
+  tar --create --gzip --owner=0 --group=0 --directory "$tree/out" --file "dist/$name.tar.gz" "$name"
 }

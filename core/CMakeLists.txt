@@ -22,6 +22,9 @@ target_include_directories(backplane_internals SYSTEM PUBLIC
 target_compile_definitions(backplane_internals PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
 target_link_libraries(backplane_internals PUBLIC
   backplane_output Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+precompile_headers(backplane_internals chrono list set variant)
+# spdlog takes ten times as long to optimise as to compile, and nothing in a run waits for it.
+set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 # The program that isolated plugins run in. It lies among them, and the library finds it there.
 file(GLOB child_sources CONFIGURE_DEPENDS child/*.cpp)
@@ -29,7 +32,7 @@ add_executable(backplane_isolate ${child_sources})
 target_link_libraries(backplane_isolate PRIVATE backplane_internals)
 set_target_properties(backplane_isolate PROPERTIES
   OUTPUT_NAME backplane-isolate RUNTIME_OUTPUT_DIRECTORY ${BACKPLANE_PLUGIN_DIR})
-install(TARGETS backplane_isolate RUNTIME DESTINATION lib/backplane)
+own_install(TARGETS backplane_isolate RUNTIME DESTINATION lib/backplane)
 
 add_library(backplane SHARED ${api_sources})
 add_library(Backplane::backplane ALIAS backplane)
@@ -38,6 +41,7 @@ target_include_directories(backplane PUBLIC
 target_compile_definitions(backplane PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane PRIVATE backplane_internals)
 add_dependencies(backplane backplane_isolate)
+precompile_headers(backplane)
 # The library stays loaded, because plugins and its threads may outlive a host's dlclose.
 target_link_options(backplane PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:-z,nodelete)

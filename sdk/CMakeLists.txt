@@ -1,3 +1,4 @@
+include(cmake/BackplaneInstall.cmake)
 include(cmake/BackplanePlugin.cmake)
 
 add_subdirectory(tooling)

@@ -1,4 +1,8 @@
-find_package(Catch2 3 REQUIRED)
+if(BACKPLANE_CATCH2_2)
+  include(support/Catch2Headers.cmake)
+else()
+  find_package(Catch2 3 REQUIRED)
+endif()
 
 # backplane_test(NAME [INTERNAL] SOURCE...) makes the Catch2 program test_NAME. It uses the public
 # API and the built plugins, or with INTERNAL, the core's own headers.

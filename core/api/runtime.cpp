@@ -1,6 +1,9 @@
+#include <backplane/binding.h>
+
 #include "api/boundary.hpp"
 #include "api/handles.hpp"
 #include "exec/eager.hpp"
+#include "loader/search.hpp"
 
 using bp::guard;
 using bp::required;
@@ -25,6 +28,10 @@ bp_status bp_runtime_create(const bp_option* options, size_t num_options, bp_log
 void bp_runtime_release(bp_runtime* runtime) {
   if (runtime != nullptr) runtime->runtime->close_log();
   delete runtime;
+}
+
+bp_status bp_add_plugin_folder(const char* folder) {
+  return guard([&] { bp::add_plugin_folder(&required(folder, "folder")); });
 }
 
 bp_status bp_runtime_trim(const bp_runtime* runtime) {

@@ -52,8 +52,8 @@ void Session::load(Reader& request, Message& reply) {
   }
   try {
     const Plugin::Entry entry = load_entry_point(path);
-    plugin_ = std::make_shared<Plugin>(
-        entry, std::make_shared<Host>(std::move(options), note_log, this, threads));
+    host_ = std::make_shared<Host>(std::move(options), note_log, this, threads);
+    plugin_ = std::make_shared<Plugin>(entry, host_);
     describe(entry, reply.put(PluginState::ready));
   } catch (const PluginFault& fault) {
     put_fault(reply, fault);

@@ -38,8 +38,12 @@ class Session {
  public:
   void load(Reader& request, Message& reply);
   void list(Message& reply);
-  void destroy() { plugin_.reset(); }
+  void destroy() {
+    plugin_.reset();
+    host_.reset();
+  }
   const Plugin& plugin() const { return *plugin_; }
+  Host& host() const { return *host_; }
 
   /// Reads a listed device. Throws if the plugin no longer has it.
   ListedDevice read_device(Reader& request);
@@ -58,6 +62,7 @@ class Session {
   void describe(Plugin::Entry entry, Message& reply);
   char* find_file(uint64_t id);
 
+  std::shared_ptr<Host> host_;
   std::shared_ptr<Plugin> plugin_;
   const FindFile find_ = [this](uint64_t id) { return find_file(id); };
   std::mutex listing_;  ///< Guards the next.

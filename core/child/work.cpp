@@ -75,10 +75,16 @@ class Work {
  private:
   void take_steps() {
     Progress& progress = server_.progress();
+    const RunControl control(
+        server_.session().host().pool.demand(),
+        {.threads = progress.threads, .level = progress.level, .cancel = &progress.cancel});
+    // A device that is not concurrent is locked during its kernels, so they must not pause.
+    const bool concurrent = (device_.listed.info.traits & BP_DEVICE_CONCURRENT) != 0;
+    const OnDuty on_duty({.run = &control, .stops = true, .pauses = concurrent});
     for (uint64_t begun = 1;; ++begun) {
       progress.begun.store(begun, std::memory_order_relaxed);
       if (request_.rest().empty()) return;
-      if (progress.stop.load(std::memory_order_relaxed) != 0) fail(BP_CANCELLED, "it was stopped");
+      control.check();
       const auto step = request_.as<Step>();
       if (step == Step::run) {
         run();

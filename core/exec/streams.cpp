@@ -241,11 +241,11 @@ void Streams::settle_fences(Lane& lane) noexcept {
   lane.fences.clear();
 }
 
-void Streams::finish_host_users() {
+void Streams::finish_host_users(const Lane* except) {
   for (Lane& lane : lanes_) {
-    if (lane.uses_host) finish(lane);
+    if (lane.uses_host && &lane != except) finish(lane);
   }
-  host_in_use_ = false;
+  host_in_use_ = except != nullptr && except->uses_host;
   if (!busy()) drop_retired();
 }
 

@@ -118,7 +118,7 @@ class Streams {
   static void finish(Lane& lane);
   static void settle_fences(Lane& lane) noexcept;
   static EventPtr follow(Lane& later, Lane& earlier);
-  void finish_host_users();
+  void finish_host_users(const Lane* except = nullptr);
   bool busy() const;
   bool holds_too_much() const;
   void drop_retired();

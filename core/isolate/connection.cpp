@@ -121,7 +121,7 @@ class Connection::Turn {
 
   /// Returns the failure, if the plugin has reported one or the caller has asked to stop.
   std::optional<Error> take(const Message& message) {
-    if (exchange_.steps > 0) line_.progress->begun = line_.progress->stop = 0;
+    if (exchange_.steps > 0) post_terms(*line_.progress);
     send(message);
     for (Words words;;) {
       line_.channel.receive(words, wait_);
@@ -136,6 +136,14 @@ class Connection::Turn {
   size_t begun() const { return std::min<uint64_t>(line_.progress->begun, exchange_.steps + 1); }
 
  private:
+  static void post_terms(Progress& progress) {
+    const RunControl* run = current_duty().run;
+    progress.begun = 0;
+    progress.threads = run == nullptr ? 0 : run->threads();
+    progress.level = run == nullptr ? kNormalLevel : run->level();
+    progress.cancel = 0;
+  }
+
   void send(const Message& message) {
     std::erase_if(line_.files, [&](const auto& known) {
       const bool gone = known.second.expired();
@@ -202,7 +210,7 @@ class Connection::Turn {
       PollWhileWaiting::poll();
     } catch (const Error& error) {
       stopped_ = error;
-      line_.progress->stop = 1;
+      std::atomic_ref(line_.progress->cancel).store(1);
     }
   }
 

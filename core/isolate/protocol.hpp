@@ -101,7 +101,10 @@ enum Slot : uint64_t {
 /// In shared memory, during a `work` request.
 struct Progress {
   std::atomic<uint64_t> begun;  ///< How many steps, the ending being one more.
-  std::atomic<uint64_t> stop;   ///< The host wants no further step to begin.
+  /// The terms of the host's run, as in RunControl.
+  size_t threads;
+  size_t level;
+  int32_t cancel;
 };
 
 /// The start of a packet from the child on the control socket.

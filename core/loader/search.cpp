@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "isolate/remote_plugin.hpp"
 #include "loader/library.hpp"
 
@@ -127,11 +128,33 @@ std::string describe(const PluginFile& file) {
                 "): ", file.fault->what());
 }
 
+struct AddedFolders {
+  LeafMutex mutex;
+  std::vector<std::string> paths;
+};
+
+/// Never destroyed, since a runtime may be made while the process exits.
+AddedFolders& added_folders() {
+  static auto* const folders = new AddedFolders;
+  return *folders;
+}
+
 }  // namespace
+
+void add_plugin_folder(std::string folder) {
+  AddedFolders& added = added_folders();
+  const std::lock_guard lock(added.mutex);
+  added.paths.push_back(std::move(folder));
+}
 
 std::vector<std::string> plugin_folders() {
   const char* listed = secure_getenv("BACKPLANE_PLUGIN_PATH");
   std::vector<std::string> folders = split(listed == nullptr ? "" : listed, ':');
+  {
+    AddedFolders& added = added_folders();
+    const std::lock_guard lock(added.mutex);
+    folders.insert(folders.end(), added.paths.begin(), added.paths.end());
+  }
   if (std::string own = own_folder(); !own.empty()) folders.push_back(std::move(own));
   return folders;
 }

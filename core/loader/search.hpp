@@ -13,7 +13,9 @@ struct PluginFile {
   std::optional<PluginFault> fault;
 };
 
-/// The folders of BACKPLANE_PLUGIN_PATH, and then `backplane` beside this library.
+/// For the whole process.
+void add_plugin_folder(std::string folder);
+/// The folders of BACKPLANE_PLUGIN_PATH, those added, and then `backplane` beside this library.
 std::vector<std::string> plugin_folders();
 /// Loads the files of the option "plugin", and then the *.so of those folders. Of two plugins with
 /// one name, the first wins. Throws if one of the option's files does not load. Those

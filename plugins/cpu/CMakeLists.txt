@@ -1,27 +1,35 @@
 option(BACKPLANE_CPU_PRIVATE_LIBRARIES
-  "Give the cpu plugin renamed copies of oneDNN and Highway, so that they cannot clash with a host's"
-  ON)
+  "Give the cpu plugin a renamed copy of oneDNN, so that it cannot clash with a host's" ON)
 
-find_package(dnnl 3.13 CONFIG REQUIRED)
-find_package(hwy 1.4 CONFIG REQUIRED)
+# Highway is used header-only.
+find_path(BACKPLANE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  find_package(dnnl 3.13 CONFIG REQUIRED)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(NOT dnnl_FOUND)
+  list(FILTER sources EXCLUDE REGEX "/onednn\\.cpp$")
+endif()
 backplane_plugin(cpu ${sources})
 target_include_directories(backplane_cpu PRIVATE .)
+target_include_directories(backplane_cpu SYSTEM PRIVATE ${BACKPLANE_HIGHWAY_INCLUDE})
+target_compile_definitions(backplane_cpu PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(backplane_cpu PRIVATE ${CMAKE_DL_LIBS})
 # Its plain loops are for the compiler to vectorise.
 set_source_files_properties(elementwise/scalar_loops.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
-target_link_libraries(backplane_cpu PRIVATE ${CMAKE_DL_LIBS})
+  COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+precompile_headers(backplane_cpu backplane/plugin.hpp)
+
+if(NOT dnnl_FOUND)
+  return()
+endif()
 # oneDNN is not linked: base/onednn.cpp loads it when a kernel first needs it.
 target_include_directories(backplane_cpu SYSTEM PRIVATE
-  $<TARGET_PROPERTY:DNNL::dnnl,INTERFACE_INCLUDE_DIRECTORIES>
-  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(backplane_cpu PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
-
+  $<TARGET_PROPERTY:DNNL::dnnl,INTERFACE_INCLUDE_DIRECTORIES>)
 if(BACKPLANE_CPU_PRIVATE_LIBRARIES)
   include(PrivateLibraries.cmake)
 else()
-  target_link_libraries(backplane_cpu PRIVATE hwy::hwy)
   target_compile_definitions(backplane_cpu PRIVATE
     BACKPLANE_ONEDNN_FILE="$<TARGET_SONAME_FILE_NAME:DNNL::dnnl>")
 endif()

@@ -13,11 +13,10 @@ function(private_library name file)
     COMMAND ${BACKPLANE_PATCHELF} --set-soname ${soname} ${copy}
     COMMAND ${BACKPLANE_PATCHELF} --set-rpath $ORIGIN ${ARGN} ${copy})
   target_sources(backplane_cpu PRIVATE ${copy})
-  install(PROGRAMS ${copy} DESTINATION lib/backplane/private)
+  own_install(PROGRAMS ${copy} DESTINATION lib/backplane/private)
 endfunction()
 
 get_target_property(dnnl_file DNNL::dnnl LOCATION)
-get_target_property(hwy_file hwy::hwy LOCATION)
 cmake_path(REPLACE_FILENAME dnnl_file libstdc++.so.6 OUTPUT_VARIABLE stdcxx_file)
 
 # A prebuilt oneDNN may need the libstdc++ beside it, which is newer than the host's. The host's
@@ -31,10 +30,6 @@ if(EXISTS ${stdcxx_file})
 else()
   private_library(dnnl ${dnnl_file})
 endif()
-private_library(hwy ${hwy_file})
 
-target_link_libraries(backplane_cpu PRIVATE ${private_dir}/libbackplane-hwy.so)
 target_compile_definitions(backplane_cpu PRIVATE
   BACKPLANE_ONEDNN_FILE="private/libbackplane-dnnl.so")
-set_target_properties(backplane_cpu PROPERTIES
-  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/private")

@@ -31,8 +31,10 @@ void declare(bp::Plugin& plugin, const Machine& machine) {
 /// An earlier pass has the first choice of nodes.
 void group(bp::Call& call) {
   Matcher matcher(call);
-  group_onednn_products(matcher);
-  group_onednn_convolutions(matcher);
+  if constexpr (kHasOnednn) {
+    group_onednn_products(matcher);
+    group_onednn_convolutions(matcher);
+  }
   group_linear(matcher);
   group_convolutions(matcher);
   group_recurrent(matcher);
@@ -48,7 +50,7 @@ bp::DeviceInfo describe(const Machine& machine) {
   constexpr int32_t kDLPackCpu = 1;
   bp::DeviceInfo info;
   info.id = "cpu";
-  info.description = "The host's processor (" + machine.features() + ")";
+  info.description = "The host's processor (" + machine.instructions().text() + ")";
   info.dtypes = {DType::f32, DType::f64, DType::f16, DType::bf16, DType::i8,
                  DType::i16, DType::i32, DType::i64, DType::u8,   DType::u16,
                  DType::u32, DType::u64, DType::i4,  DType::u4,   DType::boolean};
@@ -64,8 +66,8 @@ bp::DeviceInfo describe(const Machine& machine) {
 
 BACKPLANE_PLUGIN("cpu", BACKPLANE_VERSION, plugin) {
   using namespace backplane::cpu;
-  const Machine& machine = plugin.state<Machine>(plugin, plugin.option("isa", "auto"),
-                                                 plugin.option("library", "auto"));
+  const Machine& machine =
+      plugin.state<Machine>(plugin, plugin.option("isa", "auto"), plugin.option("library", "auto"));
   plugin.devices([&machine] { return std::vector{describe(machine)}; },
                  [](const bp_device_info&) { return std::make_unique<HostDevice>(); },
                  describe(machine));

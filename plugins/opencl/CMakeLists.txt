@@ -19,6 +19,7 @@ else()
   endif()
   set(target backplane_opencl)
   backplane_plugin(opencl ${sources})
+  precompile_headers(${target} backplane/plugin.hpp)
 endif()
 
 # The driver compiles the kernels, from one text that is part of the plugin.

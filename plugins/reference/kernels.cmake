@@ -10,6 +10,7 @@ target_include_directories(backplane_reference_kernels PUBLIC ${CMAKE_CURRENT_LI
 target_link_libraries(backplane_reference_kernels PUBLIC Backplane::sdk)
 # Fused multiply-adds would make the answers depend on the machine.
 target_compile_options(backplane_reference_kernels PRIVATE -ffp-contract=off)
+precompile_headers(backplane_reference_kernels backplane/plugin.hpp)
 
 # The entry point under another name, for a plugin that links this one in.
 add_library(backplane_reference_embedded OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/plugin.cpp)

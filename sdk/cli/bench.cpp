@@ -7,6 +7,7 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
+#include "progress.hpp"
 #include "settings.hpp"
 
 namespace backplane::cli {
@@ -96,6 +97,7 @@ Status bench(const Arguments& arguments) {
   const Settings settings(arguments);
   std::optional<Runtime> runtime;  // Releasing it would end the log.
   Program program;
+  Progress progress("loading and preparing the model");
   const double load = milliseconds([&] {
     runtime.emplace(settings.runtime);
     program = runtime->compile(Model::load(arguments.subject, settings.model), "", settings.plan);
@@ -107,12 +109,14 @@ Status bench(const Arguments& arguments) {
     return milliseconds([&] { tracer ? tracer->run_untraced() : void(program.run(inputs)); });
   };
 
+  progress.set("warming up");
   const double first_run = timed_run();
   if (tracer) tracer->run();
   for (int i = 0; i < arguments.warmup; ++i) timed_run();
   std::vector<double> times(arguments.runs);
   const int stride = 1 + ((arguments.runs - 1) / kMostProfiledRuns);
   for (int i = 0; i < arguments.runs; ++i) {
+    progress.set(concat("run ", i + 1, " of ", arguments.runs));
     times[i] = timed_run();
     if (arguments.profile && i % stride == 0) tracer->record();
   }
@@ -120,6 +124,7 @@ Status bench(const Arguments& arguments) {
     tracer->run();
     write_file(arguments.trace, tracer->trace());
   }
+  progress.end();
   std::sort(times.begin(), times.end());
 
   const std::vector<Figure> figures = {{"median_ms", "median", quantile(times, 0.5)},

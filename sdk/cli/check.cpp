@@ -1,12 +1,10 @@
 // `backplane check`
 #include <fnmatch.h>
-#include <unistd.h>
-
-#include <cstdio>
 
 #include "check_report.hpp"
 #include "commands.hpp"
 #include "output.hpp"
+#include "progress.hpp"
 #include "settings.hpp"
 
 namespace backplane::cli {
@@ -63,12 +61,6 @@ std::vector<Case> filtered(std::vector<Case> cases, const std::string& pattern) 
                              "; names are like Conv/f32/dilations");
   }
   return cases;
-}
-
-/// One line that a terminal overwrites. Logs get nothing.
-void show_progress(const std::string& line) {
-  static const bool terminal = isatty(STDERR_FILENO) != 0;
-  if (terminal) std::fprintf(stderr, "\r\033[K%.79s", line.c_str());
 }
 
 }  // namespace

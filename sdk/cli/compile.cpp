@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
+#include "progress.hpp"
 #include "settings.hpp"
 
 namespace backplane::cli {
@@ -40,9 +41,10 @@ Json shapes_of(const Inputs& inputs) {
 }
 
 /// Only a run meets every kernel as later runs will: after refusals, and inside loops.
-Result fill(const Program& program, const Arguments& arguments) {
+Result fill(const Program& program, const Arguments& arguments, Progress& progress) {
   Result result;
   result.free = each_known_inputs(program, arguments, [&](const Inputs& inputs) {
+    progress.set(concat("compiling for set ", result.shapes.size() + 1, " of shapes"));
     program.run(inputs);
     result.shapes.push_back(shapes_of(inputs));
   });
@@ -87,10 +89,12 @@ std::string as_table(const Result& result) {
 
 Status compile(const Arguments& arguments) {
   const Settings settings(arguments);
+  Progress progress("loading and preparing the model");
   const Runtime runtime(settings.runtime);
   const Model model = Model::load(arguments.subject, settings.model);
   make_folder(arguments.cache);
-  const Result result = fill(runtime.compile(model, "", settings.plan), arguments);
+  const Result result = fill(runtime.compile(model, "", settings.plan), arguments, progress);
+  progress.end();
   print(arguments.json ? as_json(result) : as_table(result));
 
   const auto failure = std::ranges::find(result.entries, BP_ENTRY_FAILED, &Entry::outcome);

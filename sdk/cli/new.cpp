@@ -25,9 +25,9 @@ constexpr size_t kLongestName = 32;
 
 /// Backplane's own plugins and words, and the targets that CMake keeps for itself.
 constexpr const char* kReserved[] = {
-    "all",        "auto",          "clean",     "cpu",    "cuda",    "dim",
-    "edit_cache", "help",          "install",   "opencl", "package", "pin",
-    "preinstall", "rebuild_cache", "reference", "sim",    "test"};
+    "all",        "auto",       "clean",         "cpu",       "cuda",   "dim",
+    "edit_cache", "help",       "install",       "ml",        "opencl", "package",
+    "pin",        "preinstall", "rebuild_cache", "reference", "sim",    "test"};
 
 void check_name(const std::string& name) {
   const bool well_formed =

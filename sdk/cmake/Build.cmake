@@ -23,12 +23,24 @@ if(BACKPLANE_WERROR)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside the standard library's strings and optionals.
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict;-Wno-maybe-uninitialized>")
+  set(false_alarms -Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${false_alarms}>")
 endif()
 if(BACKPLANE_SANITIZE)
   add_compile_options(-fsanitize=${BACKPLANE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${BACKPLANE_SANITIZE})
 endif()
+if(BACKPLANE_STATIC_RUNTIME)
+  # Only C crosses between our files, so each can have a copy that nothing else sees.
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+endif()
+
+# An application that takes Backplane in chooses what it installs, with backplane_install.
+macro(own_install)
+  if(BACKPLANE_INSTALL)
+    install(${ARGN})
+  endif()
+endmacro()
 
 find_package(Threads REQUIRED)
 
@@ -36,6 +48,15 @@ add_library(backplane_sdk INTERFACE)
 add_library(Backplane::sdk ALIAS backplane_sdk)
 target_include_directories(backplane_sdk INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/sdk/include> $<INSTALL_INTERFACE:include>)
+
+# precompile_headers(TARGET [HEADER...]): parsing these would be half of most files' compile time.
+# A source with other options than its target's needs SKIP_PRECOMPILE_HEADERS.
+function(precompile_headers target)
+  set(headers algorithm array atomic cmath functional map memory mutex optional span sstream string
+    vector ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "<\\0>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
 
 # Builds every plugin.
 add_custom_target(backplane_plugins)
@@ -49,5 +70,5 @@ function(backplane_plugin name)
   set_target_properties(backplane_${name} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${BACKPLANE_PLUGIN_DIR})
   add_dependencies(backplane_plugins backplane_${name})
-  install(TARGETS backplane_${name} LIBRARY DESTINATION lib/backplane)
+  own_install(TARGETS backplane_${name} LIBRARY DESTINATION lib/backplane)
 endfunction()

@@ -7,20 +7,23 @@ set(built_package ${PROJECT_BINARY_DIR}/${package})
 
 set_target_properties(backplane_sdk PROPERTIES EXPORT_NAME sdk)
 set_target_properties(backplane_cli PROPERTIES EXPORT_NAME cli)
-install(TARGETS backplane backplane_sdk backplane_cli EXPORT BackplaneTargets
+own_install(TARGETS backplane backplane_sdk backplane_cli EXPORT BackplaneTargets
   RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/core/include/ ${PROJECT_SOURCE_DIR}/sdk/include/
+own_install(DIRECTORY ${PROJECT_SOURCE_DIR}/core/include/ ${PROJECT_SOURCE_DIR}/sdk/include/
   DESTINATION include)
 
-install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package})
+own_install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package})
 export(EXPORT BackplaneTargets NAMESPACE Backplane:: FILE ${built_package}/BackplaneTargets.cmake)
 write_basic_package_version_file(${built_package}/BackplaneConfigVersion.cmake
   COMPATIBILITY SameMajorVersion)
-install(FILES ${built_package}/BackplaneConfigVersion.cmake DESTINATION ${package})
-foreach(name BackplaneConfig.cmake BackplanePlugin.cmake plugin.map)
+own_install(FILES ${built_package}/BackplaneConfigVersion.cmake DESTINATION ${package})
+foreach(name BackplaneConfig.cmake BackplaneInstall.cmake BackplanePlugin.cmake plugin.map)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/${name} ${built_package}/${name} COPYONLY)
-  install(FILES ${built_package}/${name} DESTINATION ${package})
+  own_install(FILES ${built_package}/${name} DESTINATION ${package})
 endforeach()
 
+configure_file(${PROJECT_SOURCE_DIR}/NOTICE ${PROJECT_BINARY_DIR}/share/backplane/NOTICE COPYONLY)
+own_install(FILES ${PROJECT_SOURCE_DIR}/NOTICE DESTINATION share/backplane)
+
 configure_file(${CMAKE_CURRENT_LIST_DIR}/backplane.pc.in backplane.pc @ONLY)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/backplane.pc DESTINATION lib/pkgconfig)
+own_install(FILES ${CMAKE_CURRENT_BINARY_DIR}/backplane.pc DESTINATION lib/pkgconfig)

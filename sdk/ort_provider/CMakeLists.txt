@@ -21,4 +21,4 @@ target_link_libraries(backplane_ort_provider PRIVATE Backplane::backplane)
 target_link_options(backplane_ort_provider PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(backplane_ort_provider PROPERTIES INSTALL_RPATH $ORIGIN)
-install(TARGETS backplane_ort_provider LIBRARY DESTINATION lib)
+own_install(TARGETS backplane_ort_provider LIBRARY DESTINATION lib)

@@ -3,11 +3,30 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(backplane_python NB_SUPPRESS_WARNINGS NB_DOMAIN backplane
+# A wheel serves every Python from 3.10 on, so it leaves what differs to the package nanobind-backend.
+# So does a cross build, which then needs no Python of its target.
+if(SKBUILD OR CMAKE_CROSSCOMPILING)
+  set(stable_abi BACKEND_MODULE nanobind_backend)
+endif()
+nanobind_add_module(backplane_python NB_SUPPRESS_WARNINGS NB_DOMAIN backplane ${stable_abi}
   arguments.cpp attributes.cpp builder.cpp dlpack.cpp interpreter.cpp models.cpp module.cpp
   running.cpp tensors.cpp)
 target_link_libraries(backplane_python PRIVATE Backplane::backplane)
 target_include_directories(backplane_python SYSTEM PRIVATE ${BACKPLANE_DLPACK_INCLUDE})
+
+# It trades exceptions with nanobind-backend, so the two must share the system's C++ runtime. Only
+# what an old one lacks is taken from the compiler's.
+if(BACKPLANE_STATIC_RUNTIME)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
+    OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(newer eh_call.o eh_ptr.o functexcept.o)
+  execute_process(COMMAND ${CMAKE_AR} x ${runtime} ${newer}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} COMMAND_ERROR_IS_FATAL ANY)
+  list(TRANSFORM newer PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
+  target_sources(backplane_python PRIVATE ${newer})
+  set_property(TARGET backplane_python PROPERTY LINK_OPTIONS
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 
 # With build/PRESET/python on its path, Python imports the package from the build tree.
 set(package ${PROJECT_BINARY_DIR}/python/backplane)
@@ -28,5 +47,5 @@ file(WRITE ${distribution}/entry_points.txt
 
 # In the wheel, the package's folder is also the prefix of a whole installation.
 if(SKBUILD)
-  install(TARGETS backplane_python LIBRARY DESTINATION .)
+  install(TARGETS backplane_python LIBRARY DESTINATION . COMPONENT python)
 endif()

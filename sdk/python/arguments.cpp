@@ -6,7 +6,7 @@ namespace backplane::python {
 namespace {
 
 std::string from_bytes(nb::handle bytes, const Name& name) {
-  std::string text(PyBytes_AS_STRING(bytes.ptr()), PyBytes_GET_SIZE(bytes.ptr()));
+  std::string text(PyBytes_AsString(bytes.ptr()), PyBytes_Size(bytes.ptr()));
   if (text.find('\0') != std::string::npos) name.wrong_value("must not hold a null character");
   return text;
 }
@@ -35,7 +35,7 @@ std::string Name::text() const {
 }
 
 void Name::wrong_type(nb::handle value, const char* expected) const {
-  const char* type = value.is_none() ? "None" : Py_TYPE(value.ptr())->tp_name;
+  const std::string type = value.is_none() ? "None" : nb::inst_name(value).c_str();
   PyErr_SetObject(PyExc_TypeError, to_str(text() + " must be " + expected + ", not " + type).ptr());
   throw nb::python_error();
 }
@@ -62,11 +62,6 @@ bool has_attribute(nb::handle value, const char* attribute) {
 
 std::string to_text(nb::handle text, const Name& name) {
   if (!PyUnicode_Check(text.ptr())) name.wrong_type(text, "a str");
-  if (PyUnicode_IS_COMPACT_ASCII(text.ptr())) {
-    std::string plain(static_cast<const char*>(PyUnicode_DATA(text.ptr())),
-                      PyUnicode_GET_LENGTH(text.ptr()));
-    if (plain.find('\0') == std::string::npos) return plain;
-  }
   return encode(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"), name);
 }
 
@@ -101,7 +96,8 @@ int64_t to_int(nb::handle number, const Name& name, int64_t least, int64_t most)
 
 nb::list to_list(nb::handle items, const Name& name, const char* expected) {
   PyObject* object = items.ptr();
-  const bool iterable = Py_TYPE(object)->tp_iter != nullptr || PySequence_Check(object) != 0;
+  const bool iterable =
+      PyType_GetSlot(Py_TYPE(object), Py_tp_iter) != nullptr || PySequence_Check(object) != 0;
   if (!iterable || PyUnicode_Check(object) || PyBytes_Check(object) || PyDict_Check(object)) {
     name.wrong_type(items, expected);
   }
@@ -125,9 +121,9 @@ std::vector<std::pair<std::string, nb::object>> to_items(nb::handle mapping, con
   const auto pairs = nb::borrow<nb::list>(checked(PyMapping_Items, mapping.ptr()));
   for (const nb::handle pair : pairs) {
     if (!PyTuple_Check(pair.ptr()) || nb::len(pair) != 2) Name(name).wrong_type(mapping, expected);
-    const nb::handle key = PyTuple_GET_ITEM(pair.ptr(), 0);
+    const nb::handle key = PyTuple_GetItem(pair.ptr(), 0);
     if (!PyUnicode_Check(key.ptr())) Name(name).wrong_type(key, "keyed by str");
-    items.emplace_back(to_text(key, name), nb::borrow(PyTuple_GET_ITEM(pair.ptr(), 1)));
+    items.emplace_back(to_text(key, name), nb::borrow(PyTuple_GetItem(pair.ptr(), 1)));
   }
   return items;
 }

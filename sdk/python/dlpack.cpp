@@ -81,9 +81,7 @@ struct Words {
   nb::handle stream = word("stream");
   nb::handle max_version = word("max_version");
   nb::handle version = tuple(1, 0);
-  nb::handle only_stream = tuple(stream);
-  nb::handle only_version = tuple(max_version);
-  nb::handle both = tuple(stream, max_version);
+  nb::handle no_arguments = tuple();
 };
 
 const Words& words() {
@@ -101,9 +99,12 @@ nb::object method(nb::handle value, nb::handle name) {
 }
 
 /// Null if the function does not take these keywords.
-nb::object offer(nb::handle function, nb::handle keywords, std::array<PyObject*, 2> values) {
+nb::object offer(nb::handle function,
+                 std::initializer_list<std::pair<nb::handle, nb::handle>> keywords) {
+  const nb::dict given;
+  for (const auto& [key, value] : keywords) given[key] = value;
   PyObject* result =
-      shielded(PyObject_Vectorcall, function.ptr(), values.data(), 0, keywords.ptr());
+      shielded(PyObject_Call, function.ptr(), words().no_arguments.ptr(), given.ptr());
   if (result != nullptr) return nb::steal(result);
   if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
   PyErr_Clear();
@@ -116,11 +117,11 @@ nb::object ask_for_capsule(nb::handle dlpack, intptr_t* stream) {
   nb::object capsule;
   if (stream != nullptr) {
     const nb::int_ number(*stream);
-    capsule = offer(dlpack, word.both, {number.ptr(), word.version.ptr()});
-    if (!capsule.is_valid()) capsule = offer(dlpack, word.only_stream, {number.ptr()});
+    capsule = offer(dlpack, {{word.stream, number}, {word.max_version, word.version}});
+    if (!capsule.is_valid()) capsule = offer(dlpack, {{word.stream, number}});
     if (!capsule.is_valid()) *stream = 0;
   }
-  if (!capsule.is_valid()) capsule = offer(dlpack, word.only_version, {word.version.ptr()});
+  if (!capsule.is_valid()) capsule = offer(dlpack, {{word.max_version, word.version}});
   return capsule.is_valid() ? capsule : call(dlpack);
 }
 

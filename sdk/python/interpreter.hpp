@@ -45,8 +45,7 @@ nb::object checked(Function function, Args... args) {
 /// Calls a Python callable with these objects.
 template <class... Objects>
 nb::object call(nb::handle callable, const Objects&... objects) {
-  PyObject* const arguments[] = {objects.ptr()..., nullptr};
-  return checked(PyObject_Vectorcall, callable.ptr(), arguments, sizeof...(objects), nullptr);
+  return checked(PyObject_CallFunctionObjArgs, callable.ptr(), objects.ptr()..., nullptr);
 }
 
 /// An attribute of a module, which is imported if need be.

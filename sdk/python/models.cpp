@@ -29,7 +29,7 @@ Model load_model(nb::handle path, nb::handle options) {
 
 Model parse_model(nb::handle data, nb::handle folder, nb::handle options) {
   if (!PyBytes_Check(data.ptr())) Name("data").wrong_type(data, "bytes");
-  const std::string_view bytes(PyBytes_AS_STRING(data.ptr()), PyBytes_GET_SIZE(data.ptr()));
+  const std::string_view bytes(PyBytes_AsString(data.ptr()), PyBytes_Size(data.ptr()));
   const std::string base = folder.is_none() ? "" : to_path(folder, "folder");
   const Options list = to_options(options);
   return unlocked([&] { return Model::parse(bytes.data(), bytes.size(), base, list); });

@@ -131,6 +131,9 @@ NB_MODULE(_native, module) {
   note_main_thread();
   translate_errors();
   module.attr("__version__") = bp_version();
+  for (const nb::handle folder : call(imported("backplane._plugins", "installed_folders"))) {
+    backplane::detail::check(bp_add_plugin_folder(to_path(folder, "folder").c_str()));
+  }
   bind_devices(module);
   bind_runtime(module);
   bind_tensors(module);

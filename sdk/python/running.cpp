@@ -127,7 +127,7 @@ nb::list run(Bound<Runner>& self, size_t num_outputs, const RunArguments& given)
                   (to_bool(given.wait, "wait") ? 0 : BP_RUN_ASYNC) |
                   (to_bool(given.trace, "trace") ? BP_RUN_TRACE : 0);
   if (!given.cancel.is_none()) {
-    options.cancel = &to_object<Cancel>(given.cancel, "cancel", "a Cancel or None").get();
+    options.cancel = to_object<Cancel>(given.cancel, "cancel", "a Cancel or None").get();
   }
   options.priority = to_priority(given.priority);
   if (!given.deadline.is_none()) options.deadline = to_deadline(given.deadline);

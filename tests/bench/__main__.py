@@ -19,13 +19,11 @@ from bench.eager import measure_eager
 from bench.less_work import LESS_WORK, SAVINGS, measure_saving
 from bench.measure import ORACLE, Effort, Entry, Result, measure
 from bench.report import Report
-from bench.rows import EAGER, ISOLATED, ISOLATED_ROWS, LANGUAGE_ROWS, ROWS, LanguageRow, Row
+from bench.rows import COMMON, EAGER, LANGUAGE_ROWS, ROWS, VARIANTS, LanguageRow, Row
 from bench.sessions import Settings
 from bench.worker import Contender, Worker, WorkerError
 
 PEERS = ["onnxruntime", "openvino"]
-#: Backplane inside ONNX Runtime, which is timed only when it is named.
-PROVIDER = "provider"
 LANGUAGE_PEERS = [name for name in DECODERS if name != "backplane"]
 #: Stands for all the language rows.
 LANGUAGE = "language"
@@ -40,18 +38,12 @@ def parse() -> argparse.Namespace:
     suite = [name for name, row in ROWS.items() if row.by_default] + [LESS_WORK, LANGUAGE]
     known, peers = [*ROWS, LANGUAGE, *LANGUAGE_ROWS], PEERS + LANGUAGE_PEERS
     known += [torch_compile.TORCH, *torch_compile.ROWS, LESS_WORK, *SAVINGS]
-    peers += [ISOLATED, *torch_compile.PEERS]
+    peers += [*VARIANTS, *torch_compile.PEERS]
     suite += [callers.CALLERS, callers.QUERY]
     known += [callers.CALLERS, callers.QUERY]
     others = ", ".join(name for name in known if name not in suite)
     add("rows", nargs="*", metavar="ROW", help=f"default: {', '.join(suite)}; also {others}")
-    add(
-        "--peers",
-        nargs="*",
-        choices=[*peers, PROVIDER],
-        default=peers,
-        help=f"default: all but {PROVIDER}",
-    )
+    add("--peers", nargs="*", choices=peers, default=peers, help="default: all")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: both")
     add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="default: 2")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="an option for Backplane")
@@ -76,7 +68,8 @@ def parse() -> argparse.Namespace:
     arguments.callers, arguments.query = callers.CALLERS in names, callers.QUERY in names
     arguments.torch_peers = [name for name in torch_compile.PEERS if name in arguments.peers]
     arguments.language_peers = [name for name in LANGUAGE_PEERS if name in arguments.peers]
-    arguments.peers = [name for name in [*PEERS, ISOLATED, PROVIDER] if name in arguments.peers]
+    arguments.variants = [name for name in VARIANTS if name in arguments.peers]
+    arguments.peers = [name for name in PEERS if name in arguments.peers]
     arguments.set = dict(option.split("=", 1) for option in arguments.set)
     return arguments
 
@@ -89,7 +82,7 @@ def entries_for(row: Row, peers: list[str], precisions: list[str]) -> list[Entry
         ORACLE if runtime == ORACLE[0] else (runtime, precision)
         for precision in precisions
         for runtime in ["backplane", *peers]
-        if precision == "f32" or row.stored == "f32"
+        if precision == "f32" or row.group == COMMON
     ]
     return list(dict.fromkeys(entries))
 
@@ -119,11 +112,11 @@ def compare(arguments: argparse.Namespace) -> list[Result]:
     effort = QUICK if arguments.quick else FULL
     results: list[Result] = []
     for row in arguments.rows:
-        entries = entries_for(
-            row, [name for name in arguments.peers if name != ISOLATED], precisions
-        )
-        if ISOLATED in arguments.peers and row.name in ISOLATED_ROWS and "f32" in precisions:
-            entries.insert(1, (ISOLATED, "f32"))
+        entries = entries_for(row, arguments.peers, precisions)
+        if "f32" in precisions:
+            entries += [
+                (name, "f32") for name in arguments.variants if row.name in VARIANTS[name].rows
+            ]
         if entries:
             print(f"timing {row.title}", file=sys.stderr)
             if row.name == EAGER:
@@ -178,7 +171,7 @@ def main() -> int:
             zoo.path(language.model_for(row, runtime))
     try:
         if not arguments.profile:
-            ours = ("backplane", ISOLATED)
+            ours = ("backplane", *VARIANTS)
             return int(any(r.failure and r.runtime in ours for r in compare(arguments)))
         for row in model_rows:
             for _, precision in entries_for(row, [], arguments.precisions):

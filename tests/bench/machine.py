@@ -36,6 +36,9 @@ def describe(threads: int) -> Machine:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
     processor = facts.get("model name", platform.machine())
+    if "cpu family" in facts:
+        # A virtual machine may give many processors one name.
+        processor += f" (family {facts['cpu family']}, model {facts['model']})"
     has_bf16 = "avx512_bf16" in facts.get("flags", "").split()
     peak_gflops, read_gbps = _probe("peak.c", threads), _probe("bandwidth.c", 1, str(threads))
     return Machine(processor, threads, has_bf16, peak_gflops, read_gbps)

@@ -47,6 +47,8 @@ class Result:
     cosine: float = 0
     first_result_ms: float = 0
     peak_memory_mb: float = 0
+    #: In a pass, for Backplane's share of the peak.
+    multiply_adds: float = 0
     #: The median of each round.
     rounds_ms: list[float] = field(default_factory=list)
 
@@ -127,6 +129,9 @@ def measure(
             time_in_turn(live, effort)
         for result, worker in live:
             result.peak_memory_mb = worker.ask("facts")["peak_memory_mb"]
+            ours = (result.runtime, result.precision) == ("backplane", "f32")
+            if ours and row.stored == "f32" and row.kind != "trees":
+                result.multiply_adds = worker.ask("multiply_adds")
 
     starts = [(result, [result.first_result_ms]) for result, _ in live if result.precision == "f32"]
     for _ in range(row.starts - 1 if effort.repeats_starts else 0):

@@ -10,18 +10,15 @@ from bench.language import LanguageResult
 from bench.less_work import SAVINGS, savings_table
 from bench.machine import Machine
 from bench.measure import ORACLE, Entry, Result
-from bench.rows import EAGER, EAGER_CALLS, LANGUAGE_ROWS, ROWS, Row
+from bench.rows import COMMON, EAGER, EAGER_CALLS, LANGUAGE_ROWS, ROWS, VARIANTS, Row
 from bench.tables import MISSING, figure, spread, table
 from bench.trees import trees_table
 
 TITLES = {"backplane": "Backplane", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 NAMES = TITLES | language_report.TITLES | torch_compile.PEERS | {"pytorch": "PyTorch"}
-NAMES["provider"] = "Backplane in ONNX Runtime"
-NAMES["isolated"] = "Backplane with cpu isolated"
+NAMES |= {name: f"Backplane, {name}" for name in VARIANTS}
 OURS: Entry = ("backplane", "f32")
-ISOLATED: Entry = ("isolated", "f32")
 PYTORCH: Entry = ("pytorch", "f32")
-PROVIDER: Entry = ("provider", "f32")
 OURS_BF16: Entry = ("backplane", "bf16")
 OPENVINO: Entry = ("openvino", "f32")
 OPENVINO_BF16: Entry = ("openvino", "bf16")
@@ -65,15 +62,11 @@ class Report:
         if (row.stored, result.precision) != ("f32", "f32"):
             results = [self._timed.get((row.name, entry)) for entry in (ours, ORACLE, openvino)]
             return ", ".join(f"{each.cosine:.4f}" if each else MISSING for each in results)
-        gflops = 2 * row.products / result.median_ms / 1e6
-        return f"{gflops / self._machine.peak_gflops:.0%}" if row.products else MISSING
+        gflops = 2 * result.multiply_adds / result.median_ms / 1e6
+        return f"{gflops / self._machine.peak_gflops:.0%}" if gflops else MISSING
 
-    def _speed(self, title: str, in_f32: bool, ours: Entry, openvino: Entry) -> str:
-        rows = [
-            row
-            for row in self._rows
-            if (row.stored == "f32") == in_f32 and (row.name, ours) in self._timed
-        ]
+    def _speed(self, group: str, ours: Entry, openvino: Entry, title: str = "") -> str:
+        rows = [row for row in self._rows if row.group == group and (row.name, ours) in self._timed]
         peers = [ORACLE, openvino]
         lines = [
             [row.title]
@@ -82,13 +75,14 @@ class Report:
             + [self._note(row, ours, openvino)]
             for row in rows
         ]
-        if in_f32 and len(rows) > 1:
+        if len(rows) > 1:
             means = [self._mean(rows, ours, peer) for peer in peers]
             lines.append(["Geometric mean", "", "", "", *means, ""])
         header = ["", *(f"{name}, ms" for name in TITLES.values())]
         header += ["Against ONNX Runtime", "Against OpenVINO"]
-        header.append("Share of peak" if in_f32 and ours == OURS else "Cosines")
-        return table(title, header, lines)
+        in_f32 = ours == OURS and all(row.stored == "f32" for row in rows)
+        header.append("Share of peak" if in_f32 else "Cosines")
+        return table(title or group, header, lines)
 
     def _start(self) -> str:
         header = [""] + [f"{name}, {unit}" for unit in ("ms", "MB") for name in TITLES.values()]
@@ -100,32 +94,22 @@ class Report:
                 for runtime in TITLES
             ]
             for row in self._rows
-            if (row.name, OURS) in self._timed
+            if (row.name, OURS) in self._timed and row.group == COMMON
         ]
         return table("Time to first result, and peak memory", header, lines)
 
-    def _provider(self) -> str:
-        header = ["", "Alone, ms", "Inside, ms", "Against alone", "First result, ms", "Memory, MB"]
+    def _variant(self, name: str) -> str:
+        entries = [OURS, (name, "f32")]
+        header = ["", "Plain, ms", "This way, ms", "Against plain"]
+        header += ["First result plain, ms", "First result this way, ms"]
         lines = [
-            [row.title, self._cell(row, OURS), self._cell(row, PROVIDER)]
-            + [self._ratio(row, PROVIDER, OURS)]
-            + [self._cell(row, PROVIDER, each) for each in ("first_result_ms", "peak_memory_mb")]
+            [row.title, *(self._cell(row, entry) for entry in entries)]
+            + [self._ratio(row, entries[1], OURS)]
+            + [self._cell(row, entry, "first_result_ms") for entry in entries]
             for row in self._rows
-            if (row.name, PROVIDER) in self._timed
+            if (row.name, entries[1]) in self._timed
         ]
-        return table("Backplane as a provider inside ONNX Runtime", header, lines)
-
-    def _isolated(self) -> str:
-        header = ["", "In process, ms", "Isolated, ms", "Against in process"]
-        header += ["First result in process, ms", "First result isolated, ms"]
-        lines = [
-            [row.title, self._cell(row, OURS), self._cell(row, ISOLATED)]
-            + [self._ratio(row, ISOLATED, OURS)]
-            + [self._cell(row, entry, "first_result_ms") for entry in (OURS, ISOLATED)]
-            for row in self._rows
-            if (row.name, ISOLATED) in self._timed
-        ]
-        return table("The cpu plugin in a child process", header, lines)
+        return table(VARIANTS[name].title, header, lines)
 
     def _eager(self) -> str:
         row = ROWS[EAGER]
@@ -144,16 +128,15 @@ class Report:
             for r in self._results
             if r.failure
         ]
+        groups = dict.fromkeys(row.group for row in self._rows)
         parts = [
             f"{machine.processor}, {machine.threads} threads, {machine.peak_gflops:.0f} GFLOP/s "
             f"at peak in f32. {', '.join(' '.join(pair) for pair in versions.items())}.\n",
-            self._speed("f32", True, OURS, OPENVINO),
-            self._speed("bf16 (ONNX Runtime stays at f32)", True, OURS_BF16, OPENVINO_BF16),
-            self._speed("Quantised and f16 files", False, OURS, OPENVINO),
+            *(self._speed(group, OURS, OPENVINO) for group in groups),
+            self._speed(COMMON, OURS_BF16, OPENVINO_BF16, "bf16 (ONNX Runtime stays at f32)"),
             savings_table(self._results),
             self._start(),
-            self._provider(),
-            self._isolated(),
+            *map(self._variant, VARIANTS),
             self._eager(),
             trees_table(self._results),
             *language_report.language_tables(self._language, machine.read_gbps),
@@ -163,9 +146,9 @@ class Report:
         ]
         return "\n".join(part for part in parts if part)
 
-    def _speeds(self, entry: Entry) -> dict[int, float]:
+    def _speeds(self, rows: list[Row], entry: Entry) -> dict[int, float]:
         """Relative to ONNX Runtime, by the number of each row on which both were timed."""
-        ratios = [self.speedups(row, entry, ORACLE) for row in self._rows]
+        ratios = [self.speedups(row, entry, ORACLE) for row in rows]
         return {index: statistics.median(each) for index, each in enumerate(ratios) if each}
 
     def draw(self, path: Path) -> None:
@@ -179,8 +162,8 @@ class Report:
             OURS_BF16: "#9ecbff",
             OPENVINO_BF16: "#d0d7de",
         }
-        rows = self._rows
-        series = {entry: speeds for entry in colours if (speeds := self._speeds(entry))}
+        rows = [row for row in self._rows if row.group == COMMON] or self._rows
+        series = {entry: speeds for entry in colours if (speeds := self._speeds(rows, entry))}
         height = 0.76 / max(1, len(series))
         size = (8, 1 + (0.1 + 0.13 * len(series)) * len(rows))
         chart = Figure(figsize=size, layout="constrained")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 STREAM_LENGTHS = range(8, 257)
@@ -14,9 +14,8 @@ EAGER = "eager"
 EAGER_CALLS = 1000
 #: A pass over trees scores at least this many different rows.
 TREE_ROWS = 1000
-#: Backplane with its cpu plugin in a child process, and the rows on which that is timed.
-ISOLATED = "isolated"
-ISOLATED_ROWS = ("minilm-16", "minilm-128", "resnet50")
+#: The group of well-known f32 models. Only these are also run at bf16, and drawn.
+COMMON = "f32"
 #: What a language row decodes after its prompt.
 REPLY_TOKENS = 16
 
@@ -30,10 +29,10 @@ class Row:
     batch: int = 1
     length: int = 128
     kind: Literal["fixed", "stream", "decode", "trees"] = "fixed"
-    #: How the file keeps its weights. Only f32 files are also run at bf16.
+    #: How the file keeps its weights.
     stored: Literal["f32", "f16", "int8", "int4"] = "f32"
-    #: Multiply-adds in one run, by the direct method, for the share of the peak. 0 leaves that out.
-    products: float = 0
+    #: The title of its table, which has a mean of its own.
+    group: str = COMMON
     #: How many fresh processes the time to first result is the median of, in a full run.
     starts: int = 1
     #: Otherwise it runs only when it is named.
@@ -54,13 +53,11 @@ class LanguageRow:
         return (self.prompt + REPLY_TOKENS + 255) // 256 * 256
 
 
-def _encoder(layers: int, width: int, tokens: int) -> float:
-    return layers * tokens * width * (12 * width + 2 * tokens)
-
-
-_RESNET_50 = 4.09e9
-_MOBILENET_V2 = 0.30e9
-_VIT = _encoder(12, 768, 197) + 196 * 768 * 768
+_TUNED = "f32, architectures that the kernels were tuned on"
+_HELD_OUT = "f32, architectures left out of the tuning"
+_INT8 = "int8 files"
+_NARROW = "f16 and 4-bit files"
+_NAMED = "Other vision and speech models"
 
 _OTHERS = {
     "detr": "DETR",
@@ -73,7 +70,6 @@ _OTHERS = {
     "whisper": "Whisper tiny",
 }
 
-#: Architectures that the kernels were tuned on, and those that were only ever timed.
 TUNED = {
     "efficientnet": "EfficientNet-B0",
     "convnext": "ConvNeXt-T",
@@ -110,29 +106,57 @@ _QUANTIZED = {
 ROWS = {
     row.name: row
     for row in [
-        Row("minilm-16", "MiniLM 1x16", "minilm", length=16, products=_encoder(6, 384, 16)),
-        Row("minilm-128", "MiniLM 1x128", "minilm", products=_encoder(6, 384, 128)),
-        Row("bert", "BERT-base 1x128", "bert-traced", products=_encoder(12, 768, 128), starts=5),
-        Row("vit", "ViT-B/16", "vit-dynamo", products=_VIT),
-        Row("resnet50", "ResNet-50", "resnet50-traced", products=_RESNET_50),
-        Row("resnet50-8", "ResNet-50, batch 8", "resnet50-traced", 8, products=8 * _RESNET_50),
-        Row("mobilenetv2", "MobileNetV2", "mobilenetv2", products=_MOBILENET_V2),
+        Row("minilm-16", "MiniLM 1x16", "minilm", length=16),
+        Row("minilm-128", "MiniLM 1x128", "minilm"),
+        Row("bert", "BERT-base 1x128", "bert-traced", starts=5),
+        Row("vit", "ViT-B/16", "vit-dynamo"),
+        Row("resnet50", "ResNet-50", "resnet50-traced"),
+        Row("resnet50-8", "ResNet-50, batch 8", "resnet50-traced", 8),
+        Row("mobilenetv2", "MobileNetV2", "mobilenetv2"),
         Row("stream", "MiniLM, lengths 8 to 256", "minilm", kind="stream"),
         Row("decode", "distilgpt2, 128 tokens", "distilgpt2", length=16, kind="decode"),
-        Row("minilm-int8", "MiniLM 1x128, dynamic int8", "minilm-int8", stored="int8"),
-        Row("bert-int8", "BERT-base 1x128, dynamic int8", "bert-int8", stored="int8"),
-        Row("resnet50-qdq", "ResNet-50, QDQ int8", "resnet50-qdq", stored="int8"),
-        Row("minilm-f16", "MiniLM 1x128, f16 file", "minilm-f16", stored="f16"),
-        Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4"),
-        *(Row(name, title, name) for name, title in (TUNED | HELD_OUT).items()),
-        *(Row(name, title, name, stored="int8") for name, title in _QUANTIZED.items()),
+        Row("minilm-int8", "MiniLM 1x128, dynamic int8", "minilm-int8", stored="int8", group=_INT8),
+        Row("bert-int8", "BERT-base 1x128, dynamic int8", "bert-int8", stored="int8", group=_INT8),
+        Row("resnet50-qdq", "ResNet-50, QDQ int8", "resnet50-qdq", stored="int8", group=_INT8),
+        Row("minilm-f16", "MiniLM 1x128, f16 file", "minilm-f16", stored="f16", group=_NARROW),
+        Row("minilm-q4", "MiniLM 1x128, 4-bit weights", "minilm-q4", stored="int4", group=_NARROW),
+        *(Row(name, title, name, group=_TUNED) for name, title in TUNED.items()),
+        *(Row(name, title, name, group=_HELD_OUT) for name, title in HELD_OUT.items()),
+        *(Row(name, title, name, stored="int8", group=_INT8) for name, title in _QUANTIZED.items()),
         Row("boosted", "Boosted, one call of 10,000 rows", "trees-boosted", 10_000, kind="trees"),
         Row("boosted-1", "Boosted, 1,000 calls of one row", "trees-boosted", kind="trees"),
         Row("forest", "Forest, one call of 10,000 rows", "trees-forest", 10_000, kind="trees"),
         Row("forest-1", "Forest, 1,000 calls of one row", "trees-forest", kind="trees"),
         Row(EAGER, "Add of 16 floats", model=""),
-        *(Row(name, title, name, length=32, by_default=False) for name, title in _OTHERS.items()),
+        *(
+            Row(name, title, name, length=32, group=_NAMED, by_default=False)
+            for name, title in _OTHERS.items()
+        ),
     ]
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Backplane in another setting, which is held against plain Backplane."""
+
+    title: str
+    rows: tuple[str, ...]
+    options: dict[str, str] = field(default_factory=dict)
+
+
+VARIANTS = {
+    "provider": Variant("Inside ONNX Runtime", ("minilm-128", "bert", "resnet50")),
+    "isolated": Variant(
+        "The cpu plugin in a child process",
+        ("minilm-16", "minilm-128", "resnet50"),
+        {"isolate": "cpu"},
+    ),
+    "onednn": Variant(
+        "oneDNN beside our own kernels",
+        ("minilm-16", "minilm-128", "bert", "resnet50", "mobilenetv2"),
+        {"cpu.library": "onednn"},
+    ),
 }
 
 LANGUAGE_ROWS = {

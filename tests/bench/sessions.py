@@ -6,8 +6,10 @@ import ctypes
 import json
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_double, c_int64, c_size_t, c_uint32, c_void_p
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -156,6 +158,7 @@ class Backplane(Session):
         api.bp_tensor_shape.restype = POINTER(c_int64)
         for function in (api.bp_tensor_rank, api.bp_tensor_bytes, api.bp_model_num_outputs):
             function.restype = c_size_t
+        api.bp_profile_multiply_adds.restype = c_double
         api.bp_tensor_release.argtypes = [c_void_p]
         self.version = api.bp_version().decode()
 
@@ -219,8 +222,8 @@ class Backplane(Session):
         self._api.bp_text_release(text)
         return [event for event in events if "dur" in event]
 
-    def profile(self, runs: list[Inputs], untraced_ms: float) -> str:
-        """Traces the runs, and reports on a mean one."""
+    @contextmanager
+    def _profiled(self, runs: list[Inputs]) -> Iterator[c_void_p]:
         api, profiles = self._api, []
         self.start_tracing()
         for inputs in runs:
@@ -228,11 +231,21 @@ class Backplane(Session):
             profiles.append(self._make(api.bp_context_profile, self._context))
         for more in profiles[1:]:
             self._check(api.bp_profile_add(profiles[0], more))
-        text = self._make(api.bp_profile_report, profiles[0], 0, c_double(untraced_ms))
-        report = ctypes.string_at(text).decode()
-        api.bp_text_release(text)
+        yield profiles[0]
         for each in profiles:
             api.bp_profile_release(each)
+
+    def multiply_adds(self, runs: list[Inputs]) -> float:
+        """Of all the runs, by the direct method."""
+        with self._profiled(runs) as profile:
+            return len(runs) * float(self._api.bp_profile_multiply_adds(profile))
+
+    def profile(self, runs: list[Inputs], untraced_ms: float) -> str:
+        """Traces the runs, and reports on a mean one."""
+        with self._profiled(runs) as profile:
+            text = self._make(self._api.bp_profile_report, profile, 0, c_double(untraced_ms))
+        report = ctypes.string_at(text).decode()
+        self._api.bp_text_release(text)
         return report
 
 
@@ -253,18 +266,8 @@ class BackplanePackage(Backplane):
         return [event for event in json.loads(self._own.trace())["traceEvents"] if "dur" in event]
 
 
-class Isolated(Backplane):
-    """Backplane with the cpu plugin in a child process."""
-
-    def load(self, model: Path, settings: Settings, carried: dict[str, str]) -> None:
-        super().load(
-            model, replace(settings, options=settings.options | {"isolate": "cpu"}), carried
-        )
-
-
 SESSIONS: dict[str, type[Session]] = {
     "backplane": Backplane,
-    "isolated": Isolated,
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
     "provider": Provider,

@@ -44,6 +44,19 @@ def test_ratios_pair_each_round_and_failures_are_shown():
     assert "OpenVINO (f32) was not timed on ViT-B/16: it cannot load" in text
 
 
+def test_each_group_has_its_own_mean_and_each_row_its_share_of_the_peak():
+    results = [
+        Result(row, runtime, "f32", rounds_ms=[ms], multiply_adds=1e9)
+        for row, theirs in {"swin": 10, "unet": 10, "pvt": 20, "gru": 80}.items()
+        for runtime, ms in (("backplane", 10), ("onnxruntime", theirs))
+    ]
+    text = Report(Machine("a processor", 2, False, 400, 40), results).markdown()
+    tuned, held_out = text.split("### ")[1:3]
+    assert "| Geometric mean |  |  |  | **1.00x** |" in tuned
+    assert "| Geometric mean |  |  |  | **4.00x** |" in held_out
+    assert held_out.count("| 50% |") == 2
+
+
 def test_the_isolated_plugin_is_held_against_the_one_in_process():
     results = [
         Result("resnet50", "backplane", "f32", rounds_ms=[19, 19, 19]),

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from models import forests, zoo
 
-from bench.rows import DECODED_TOKENS, STREAM_LENGTHS, STREAM_STEP, TREE_ROWS, Row
+from bench.rows import DECODED_TOKENS, STREAM_LENGTHS, STREAM_STEP, TREE_ROWS, VARIANTS, Row
 from bench.sessions import SESSIONS, Backplane, BackplanePackage, Inputs, Settings
 
 _PAST = "past_key_values."
@@ -67,7 +67,9 @@ class Contender:
         carried = {name.replace(_PAST, "present."): name for name in first if _PAST in name}
         model = zoo.path(row.model)
         is_short = row.kind == "trees" and runtime == "backplane"
-        self._session = BackplanePackage() if is_short else SESSIONS[runtime]()
+        if runtime in VARIANTS:
+            settings = replace(settings, options=settings.options | VARIANTS[runtime].options)
+        self._session = BackplanePackage() if is_short else SESSIONS.get(runtime, Backplane)()
         start = time.perf_counter()
         self._session.load(model, settings, carried)
         self._session.run(first)
@@ -101,6 +103,11 @@ class Contender:
                 self._session.run(inputs)
             times.append((time.perf_counter() - start) * 1e3)
         return statistics.median(times)
+
+    def multiply_adds(self) -> float:
+        """Of a mean pass. Later runs are traced."""
+        assert isinstance(self._session, Backplane)
+        return statistics.mean(map(self._session.multiply_adds, self._passes))
 
     def profile(self, passes: int, untraced_ms: float) -> str:
         """The report of a mean run, given the time of a pass."""

@@ -168,6 +168,22 @@ def test_a_terminal_gets_a_progress_line_and_a_log_does_not():
         assert b"1/2, 0 failed: Relu/f32/scalar" in shown.read(4096)
 
 
+@pytest.mark.parametrize("command", ["bench", "compile"])
+def test_a_slow_compiler_shows_progress_on_a_terminal(command, tmp_path):
+    model = cli.ROOT / "samples/digits/digits.onnx"
+    flags = ["--device", "sim", "--set", "sim.devices=1", "--set", "sim.compile_ms=1500"]
+    flags += ["--set", "dim.batch=1", "--cache", tmp_path]
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        subprocess.run(
+            [cli.BINARY, command, model, *flags],
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            check=True,
+        )
+        assert b"1 s: " in shown.read(4096)
+
+
 def test_ops_takes_a_plugins_file():
     assert [row["op"] for row in cli.backplane_json("ops", FAULTY)["ops"]] == [
         "Conv",

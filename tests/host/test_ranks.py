@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper, parser
 from support import cli
 
-RANKS = cli.ROOT / "build/release/bin/ranks"
+RANKS = cli.BINARY.with_name("ranks")
 MPIRUN = cli.ROOT / "samples/ranks/mpirun.sh"
 
 

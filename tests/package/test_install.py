@@ -3,30 +3,26 @@
 import ctypes.util
 import os
 import shutil
-import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
 import pytest
 from models import zoo
+from package.outside import (
+    DEPENDENCIES,
+    PYTHON_APP,
+    ROOT,
+    call,
+    check_app,
+    need,
+    new_venv,
+    package,
+    unpack,
+)
 
 pytestmark = pytest.mark.package
 
-ROOT = Path(__file__).parents[2]
-DEPENDENCIES = Path(sys.prefix).parent
-# The machine's own tools, without those that ./dev put in front of them.
-PATH = os.pathsep.join(
-    p for p in os.environ["PATH"].split(os.pathsep) if str(DEPENDENCIES) not in p
-)
-PYTHON_APP = """
-import sys, numpy as np, backplane.ort as ort
-session = ort.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
-feed = {i.name: np.load(f"{sys.argv[2]}/{i.name}.npy") for i in session.get_inputs()}
-np.save(f"{sys.argv[2]}/output.npy", session.run(None, feed)[0])
-print(session.program.plan(), open("/proc/self/maps").read())
-"""
 PROVIDER_APP = """
 import sys, onnxruntime as ort
 ort.register_execution_provider_library("backplane", sys.argv[1])
@@ -36,31 +32,6 @@ options.add_provider_for_devices(devices, {"device": "cpu", "strict": "on"})
 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 print(ort.InferenceSession(sys.argv[2], options, enable_fallback=False).get_providers())
 """
-
-
-def call(*command, cwd, **variables):
-    environment = os.environ | {"PATH": PATH, "PYTHONPATH": ""} | variables
-    done = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def check_app(*command, folder, model="minilm", **variables):
-    """Run an app on a real model. It must agree with ONNX Runtime, and map none of our files."""
-    inputs = zoo.inputs(model, 2, 9)
-    for name, array in inputs.items():
-        np.save(folder / f"{name}.npy", array)
-    path = zoo.path(model)
-    printed = call(*command, path, folder, cwd=folder, **variables)
-    expected = onnxruntime.InferenceSession(path).run(None, inputs)[0]
-    assert np.abs(np.load(folder / "output.npy") - expected).max() < 1e-4 * np.abs(expected).max()
-    assert "cpu:0" in printed
-    assert "rerouted" not in printed
-    assert str(ROOT) not in printed
-    assert str(DEPENDENCIES / "build-") not in printed
-    return printed
 
 
 def check_provider(library, folder):
@@ -75,20 +46,21 @@ def build_app(folder, *flags):
     return folder / "built/app"
 
 
-def new_venv(folder, requirement):
-    python = shutil.which("python3", path=PATH)
-    call(python, "-m", "venv", "venv", cwd=folder)
-    call("venv/bin/pip", "install", requirement, cwd=folder)
-    return folder / "venv/bin/python"
+def install_app(folder):
+    """Installs it, moves it, and removes what it was built from. Returns its plugins."""
+    call("cmake", "--install", "built", "--prefix", "installed", cwd=folder)
+    shutil.rmtree(folder / "built")
+    moved = (folder / "installed").rename(folder / "moved")
+    mapped = check_app(moved / "bin/app", folder=folder)
+    assert str(moved / "lib/backplane/cpu.so") in mapped
+    assert (moved / "share/backplane/NOTICE").exists()
+    assert not (moved / "include").exists()
+    return sorted(plugin.stem for plugin in moved.glob("lib/backplane/*.so"))
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    (archive,) = (ROOT / "dist").glob("*.tar.gz")
-    assert archive.stat().st_size < 50e6
-    folder = tmp_path_factory.mktemp("unpacked here")
-    call("tar", "xf", archive, "--strip-components=1", cwd=folder)
-    return folder
+    return unpack(tmp_path_factory.mktemp("unpacked here"))
 
 
 def test_nothing_in_the_archive_points_back_at_this_machine(prefix):
@@ -126,9 +98,33 @@ def test_an_app_built_with_pkg_config(prefix, tmp_path):
     check_app(tmp_path / "app", folder=tmp_path, LD_LIBRARY_PATH=str(prefix / "lib"))
 
 
-def test_the_wheel_in_a_new_venv(tmp_path):
-    (wheel,) = (ROOT / "dist").glob("*.whl")
-    check_app(new_venv(tmp_path, wheel), "-c", PYTHON_APP, folder=tmp_path)
+def test_an_installed_app_takes_its_plugins_with_it(prefix, tmp_path):
+    build_app(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert install_app(tmp_path) == ["cpu", "reference"]
+
+
+def test_both_packages_credit_what_they_bundle(prefix):
+    notice = (ROOT / "NOTICE").read_bytes()
+    assert (prefix / "NOTICE").read_bytes() == notice
+    with zipfile.ZipFile(package(".whl")) as wheel:
+        assert wheel.read("backplane/share/backplane/NOTICE") == notice
+
+
+def test_pip_installs_and_removes_a_plugin(tmp_path):
+    python = new_venv(tmp_path, package(".whl"))
+    script = "import backplane; print(backplane.Runtime().devices())"
+    call("venv/bin/backplane", "new", "acme", cwd=tmp_path)
+    call("venv/bin/pip", "install", "./acme", cwd=tmp_path)
+    assert "acme:0" in call(python, "-c", script, cwd=tmp_path)
+    call("venv/bin/backplane", "check", "acme", cwd=tmp_path)
+    call("venv/bin/pip", "uninstall", "--yes", "backplane-plugin-acme", cwd=tmp_path)
+    assert "acme:0" not in call(python, "-c", script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("version", ["oldest", "newest"])
+def test_the_wheel_in_a_new_venv(tmp_path, version):
+    python = new_venv(tmp_path, package(".whl"), need(f"python_{version}.conda") / "bin/python")
+    check_app(python, "-c", PYTHON_APP, folder=tmp_path)
     assert "cpu:0" in call("venv/bin/backplane", "devices", cwd=tmp_path)
     script = "from backplane import ort_provider; print(ort_provider.get_library_path())"
     check_provider(call("venv/bin/python", "-c", script, cwd=tmp_path).strip(), tmp_path)
@@ -141,3 +137,4 @@ def test_pip_install_from_git(tmp_path):
 def test_a_cmake_project_that_takes_backplane_from_git(tmp_path):
     flags = [f"-DBACKPLANE_URL={ROOT.as_uri()}", "-DBACKPLANE_PLUGINS=reference;cpu"]
     check_app(build_app(tmp_path, *flags), folder=tmp_path)
+    assert install_app(tmp_path) == ["cpu", "reference"]

@@ -28,6 +28,12 @@ BP_API const bp_interrupt* bp_thread_set_interrupt(const bp_interrupt* interrupt
  * interrupts that wait; a binding can leave it to another thread. */
 BP_API int bp_tensor_was_queued(const bp_tensor* tensor);
 
+/* ---- Plugins ---- */
+
+/* Runtimes that are made from now on also search this folder, after those of BACKPLANE_PLUGIN_PATH.
+ * It is for plugins that the language's own package manager installs. */
+BP_API bp_status bp_add_plugin_folder(const char* folder);
+
 /* ---- DLPack with streams ---- */
 
 /* Gives up a tensor, or returns NULL to fail. Unless `stream` is NULL, it makes that stream wait

@@ -273,8 +273,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(score_ops);
-
 const ScoreOps& score_ops(const Machine& machine) { return CPU_DISPATCH(machine, score_ops)(); }
 
 }  // namespace backplane::cpu

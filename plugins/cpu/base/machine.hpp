@@ -6,6 +6,7 @@
 #include <backplane/kit/qdq.hpp>
 #include <backplane/kit/strided.hpp>
 
+#include "base/instructions.hpp"
 #include "base/weights.hpp"
 
 namespace backplane::cpu {
@@ -20,14 +21,16 @@ constexpr size_t ceil_div(size_t count, size_t step) { return (count + step - 1)
 constexpr size_t round_up(size_t count, size_t step) { return ceil_div(count, step) * step; }
 constexpr size_t width_of(DType dtype) { return bp::bits(dtype) / 8; }
 
-/// The widest vector instructions in use.
-enum class Isa { portable, avx2, avx512 };
+#ifdef BACKPLANE_ONEDNN_FILE
+constexpr bool kHasOnednn = true;
+#else
+constexpr bool kHasOnednn = false;
+#endif
 
 /// The processor as the kernels may use it, the core's threads, and the packed weights.
 class Machine {
  public:
-  /// `isa` is the option "cpu.isa": auto, avx512, avx2 or portable. It is an upper limit.
-  /// `library` is the option "cpu.library": auto, onednn or own.
+  /// `isa` is the option "cpu.isa", and `library` is "cpu.library".
   Machine(bp::Plugin& plugin, const std::string& isa, const std::string& library);
 
   bp::Host host() const { return host_; }
@@ -36,21 +39,13 @@ class Machine {
   size_t threads() const { return control_.threads(); }
   /// Throws if the run is to stop, and pauses for one of a higher priority.
   void poll() const { control_.poll(); }
-  Isa isa() const { return isa_; }
-  /// Whether the option holds `isa` below what the processor has.
-  bool limited() const { return limited_; }
-  /// Whether there are dot products of 8-bit integers.
-  bool has_vnni() const { return vnni_; }
+  const Instructions& instructions() const { return instructions_; }
   /// The floats that it multiplies at full speed: f32, and bf16 with AVX512-BF16.
   bp::DTypes product_dtypes() const {
-    return bf16_ ? bp::DTypes{DType::f32, DType::bf16} : bp::DTypes{DType::f32};
+    return instructions_.bf16 ? bp::DTypes{DType::f32, DType::bf16} : bp::DTypes{DType::f32};
   }
   /// The floats whose products and convolutions go to oneDNN.
   bp::DTypes onednn_dtypes() const { return onednn_dtypes_; }
-  /// For people: "AVX-512, VNNI, bf16".
-  std::string features() const;
-  /// The column of Highway's dispatch tables: see CPU_DISPATCH.
-  size_t target() const { return target_; }
   WeightCache& weights() const { return weights_; }
 
   /// Covers [0, count) with calls of `body(begin, end, worker)`. Each thread takes one range of at
@@ -79,12 +74,8 @@ class Machine {
  private:
   bp::Host host_;
   bp::Control control_;
-  Isa isa_ = Isa::portable;
-  bool limited_ = false;
-  bool vnni_ = false;
-  bool bf16_ = false;
+  Instructions instructions_;
   bp::DTypes onednn_dtypes_;
-  size_t target_ = 0;
   mutable WeightCache weights_;
 };
 

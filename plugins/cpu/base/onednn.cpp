@@ -20,8 +20,9 @@ bp::Library open_library() {
 
 /// oneDNN has one limit for the whole process, which is fixed at its first use.
 dnnl_engine_t create_engine(const Machine& machine) {
-  if (machine.limited()) {
-    const auto isa = machine.isa() == Isa::avx2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41;
+  if (machine.instructions().narrowed) {
+    const auto isa =
+        machine.instructions().vectors == VectorSet::avx2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41;
     if (ONEDNN(dnnl_set_max_cpu_isa)(isa) != dnnl_success) {
       machine.host().log(BP_LOG_WARNING, "oneDNN is already in use, and ignores cpu.isa");
     }

@@ -23,6 +23,8 @@ inline constexpr FloatTag kF32;
 inline constexpr hn::RebindToSigned<FloatTag> kI32;
 inline constexpr hn::RebindToUnsigned<FloatTag> kU32;
 inline constexpr size_t kLanes = hn::MaxLanes(kF32);
+inline constexpr bool kMayHaveByteDots =
+    HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
 inline constexpr float kLog2E = 1.44269504F;
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kF32, value); }
@@ -37,7 +39,7 @@ HWY_INLINE Floats load(const Half* from, size_t count = kLanes) {
   const Floats x =
       hn::PromoteTo(kF32, count >= kLanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count));
   if constexpr (std::is_same_v<Half, hwy::float16_t> && HWY_TARGET != HWY_AVX2 &&
-                HWY_TARGET != HWY_AVX3) {
+                HWY_TARGET != HWY_AVX3 && !HWY_ARCH_ARM_A64) {
     // Without an instruction for it, Highway reads an infinity or a NaN as a number from 2^16 up.
     const Floats exponent = hn::BitCast(kF32, hn::Set(kI32, 0x7f80'0000));
     return hn::IfThenElse(hn::Ge(hn::Abs(x), splat(0x1p16F)), hn::Or(x, exponent), x);

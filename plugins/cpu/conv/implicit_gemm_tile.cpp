@@ -202,8 +202,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(multiply_strip);
-
 void multiply_strip(const Machine& machine, const Strip& strip) {
   CPU_DISPATCH(machine, multiply_strip)(strip);
 }

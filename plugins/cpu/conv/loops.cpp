@@ -307,8 +307,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(conv_loops);
-
 const ConvLoops& conv_loops(const Machine& machine) { return CPU_DISPATCH(machine, conv_loops)(); }
 
 }  // namespace backplane::cpu

@@ -391,9 +391,9 @@ std::unique_ptr<Method> make_winograd(const Machine& machine, const Filter& filt
   const size_t inputs = filter.weights.columns / filter.taps;
   const size_t outputs = filter.weights.rows;
   const bool integer = !filter.scales.empty();
-  const bool suits = integer
-                         ? !machine.has_vnni() && width_of(filter.y_dtype) == 1 && inputs % 2 == 0
-                         : filter.x_dtype == DType::f32;
+  const bool suits = integer ? !machine.instructions().byte_dots && width_of(filter.y_dtype) == 1 &&
+                                   inputs % 2 == 0
+                             : filter.x_dtype == DType::f32;
   if (!suits || filter.groups != 1 || std::min(inputs, outputs) < kFewestChannels) {
     return nullptr;
   }

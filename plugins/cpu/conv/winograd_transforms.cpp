@@ -328,8 +328,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(all_transforms);
-
 std::span<const Transforms> all_transforms(const Machine& machine, bool integer) {
   return CPU_DISPATCH(machine, all_transforms)(integer);
 }

@@ -275,8 +275,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(find_loop);
-
 Loop vector_loop(const Machine& machine, std::string_view op, DType from, DType to) {
   return CPU_DISPATCH(machine, find_loop)(op, from, to);
 }

@@ -1,8 +1,8 @@
 // Each 32-bit lane is one column, so nothing is summed across a vector. A step multiplies four
 // unsigned weight codes of each column by four signed codes of a row. The eight steps of a chunk
-// are summed as integers, which is exact, and then scaled into an f32 total. Without VNNI the steps
-// are summed in 16 bits, which 16 products of 4-bit codes cannot overflow: 16 * 15 * 127 < 2^15.
-// There, the two halves of 8-bit codes are multiplied apart.
+// are summed as integers, which is exact, and then scaled into an f32 total. Without dot products
+// the steps are summed in 16 bits, which 16 products of 4-bit codes cannot overflow: 16 * 15 * 127
+// < 2^15. Only VNNI takes 8-bit codes whole. Elsewhere their two halves are multiplied apart.
 #include "matmul/block_loops.hpp"
 
 #include <algorithm>
@@ -28,8 +28,11 @@ constexpr size_t kPanel = kVectors * kLanes;
 constexpr size_t kSteps = kChunkDepth / kStepBytes;
 constexpr hn::Repartition<int16_t, FloatTag> kI16;
 
+template <bool kDots>
+constexpr bool kWholeBytes = kDots && kDotsMixSigns;
+
 /// The sum of a chunk's steps.
-template <bool kVnni>
+template <bool kDots>
 class Dot {
  public:
   /// Step 0 starts the sum.
@@ -37,9 +40,9 @@ class Dot {
     if (step == 0) sum_ = hn::Zero(kI32);
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
     auto raw = sum_.raw;
-    if constexpr (kVnni && HWY_TARGET == HWY_AVX3) {
+    if constexpr (kDots && HWY_TARGET == HWY_AVX3) {
       asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(weights.raw), "v"(activations.raw));
-    } else if constexpr (kVnni) {
+    } else if constexpr (kDots) {
       asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(weights.raw), "x"(activations.raw));
     } else {
       raw = with_pairs(weights, activations).raw;
@@ -48,13 +51,27 @@ class Dot {
       asm("" : "+v"(raw));
     }
     sum_ = Ints{raw};
+#elif HWY_ARCH_ARM_A64
+    int32x4_t raw = sum_.raw;
+    if constexpr (kDots) {
+      asm(CPU_WITH_DOTPROD "sdot %0.4s, %1.16b, %2.16b"
+          : "+w"(raw)
+          : "w"(weights.raw), "w"(activations.raw));
+    } else {
+      const int8x16_t w = vreinterpretq_s8_s32(weights.raw);
+      const int8x16_t a = vreinterpretq_s8_s32(activations.raw);
+      const int16x8_t pairs =
+          vpaddq_s16(vmull_s8(vget_low_s8(w), vget_low_s8(a)), vmull_high_s8(w, a));
+      raw = vreinterpretq_s32_s16(vaddq_s16(vreinterpretq_s16_s32(raw), pairs));
+    }
+    sum_ = Ints{raw};
 #else
     sum_ = with_pairs(weights, activations);
 #endif
   }
 
   HWY_INLINE Ints total(int16_t factor = 1) const {
-    if (kVnni) return sum_;
+    if (kDots) return factor == 1 ? sum_ : hn::Mul(sum_, hn::Set(kI32, factor));
     return hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, sum_), hn::Set(kI16, factor));
   }
 
@@ -159,27 +176,27 @@ void quantize(const BlockInput& input, size_t row, const BlockWeights& b, Chunk*
   }
 }
 
-template <bool kVnni, size_t kBits>
+template <bool kDots, size_t kBits>
 HWY_INLINE Ints dot_packed(const Chunk& a, const std::byte* codes, size_t vector) {
-  Dot<kVnni> low;
-  Dot<kVnni> high;
+  Dot<kDots> low;
+  Dot<kDots> high;
   repeat<kSteps * kBits / 8>([&](size_t w) CPU_INLINE {
     const Ints word = load_word(codes, w, vector);
     if constexpr (kBits == 4) {
       low.add(2 * w, low_halves(word), spread(a, 2 * w));
       low.add((2 * w) + 1, high_halves(word), spread(a, (2 * w) + 1));
-    } else if constexpr (kVnni) {
+    } else if constexpr (kWholeBytes<kDots>) {
       low.add(w, word, spread(a, w));
     } else {
       low.add(w, low_halves(word), spread(a, w));
       high.add(w, high_halves(word), spread(a, w));
     }
   });
-  if constexpr (kBits == 8 && !kVnni) return hn::Add(low.total(), high.total(16));
+  if constexpr (kBits == 8 && !kWholeBytes<kDots>) return hn::Add(low.total(), high.total(16));
   return low.total();
 }
 
-template <bool kVnni, size_t kBits, bool kZeros>
+template <bool kDots, size_t kBits, bool kZeros>
 void multiply_token_as(const Chunk* token, const BlockWeights& b, size_t panel, size_t count,
                        float* sums) {
   constexpr size_t kChunkBytes = kPanel * kChunkDepth * kBits / 8;
@@ -200,7 +217,7 @@ void multiply_token_as(const Chunk* token, const BlockWeights& b, size_t panel, 
         });
         repeat<kVectors>([&](size_t v) CPU_INLINE {
           const Floats zero = kZeros ? load_as(DType::bf16, record + zeros_offset, v) : splat(1);
-          const Floats product = rescale<kZeros>(dot_packed<kVnni, kBits>(*a, codes, v), *a, zero);
+          const Floats product = rescale<kZeros>(dot_packed<kDots, kBits>(*a, codes, v), *a, zero);
           totals[v] = hn::MulAdd(product, load_as(scale_dtype, scales, v), totals[v]);
         });
       }
@@ -209,12 +226,12 @@ void multiply_token_as(const Chunk* token, const BlockWeights& b, size_t panel, 
   }
 }
 
-template <bool kVnni>
+template <bool kDots>
 void multiply_token(const Chunk* a, const BlockWeights& b, size_t panel, size_t count,
                     float* sums) {
-  if (b.bits == 8) return multiply_token_as<kVnni, 8, true>(a, b, panel, count, sums);
-  if (b.has_zeros) return multiply_token_as<kVnni, 4, true>(a, b, panel, count, sums);
-  multiply_token_as<kVnni, 4, false>(a, b, panel, count, sums);
+  if (b.bits == 8) return multiply_token_as<kDots, 8, true>(a, b, panel, count, sums);
+  if (b.has_zeros) return multiply_token_as<kDots, 4, true>(a, b, panel, count, sums);
+  multiply_token_as<kDots, 4, false>(a, b, panel, count, sums);
 }
 
 /// A chunk of a panel with a byte for each code, which the tiles of a prompt then share.
@@ -264,13 +281,13 @@ HWY_INLINE void expand(const BlockWeights& b, const std::byte* panel, size_t chu
 }
 
 /// Adds to `sums`, and meanwhile fetches a cache line from `upcoming` on for each chunk.
-template <bool kVnni, bool kZeros, size_t kRows>
+template <bool kDots, bool kZeros, size_t kRows>
 HWY_NOINLINE void multiply_tile(const Chunk* a, std::span<const Expanded> slab,
                                 const std::byte* upcoming, float* HWY_RESTRICT sums) {
   for (const Expanded& b : slab) {
     __builtin_prefetch(upcoming, 0, 2);
     upcoming += kCacheLine;
-    Dot<kVnni> dots[kRows][kVectors];
+    Dot<kDots> dots[kRows][kVectors];
     repeat<kSteps>([&](size_t step) CPU_INLINE {
       Ints weights[kVectors];
       repeat<kVectors>(
@@ -293,16 +310,16 @@ HWY_NOINLINE void multiply_tile(const Chunk* a, std::span<const Expanded> slab,
   }
 }
 
-template <bool kVnni, bool kZeros>
-constexpr std::array kTiles = {multiply_tile<kVnni, kZeros, 2>, multiply_tile<kVnni, kZeros, 4>,
-                               multiply_tile<kVnni, kZeros, kTileRows>};
+template <bool kDots, bool kZeros>
+constexpr std::array kTiles = {multiply_tile<kDots, kZeros, 2>, multiply_tile<kDots, kZeros, 4>,
+                               multiply_tile<kDots, kZeros, kTileRows>};
 
-template <bool kVnni>
+template <bool kDots>
 void multiply_prompt(const Chunk* a, size_t rows, const BlockWeights& b, size_t panel,
                      float* sums) {
   const size_t chunks = b.chunks();
   const size_t step = ceil_div(chunks, ceil_div(chunks, kSlabChunks));
-  const auto& tiles = b.has_zeros ? kTiles<kVnni, true> : kTiles<kVnni, false>;
+  const auto& tiles = b.has_zeros ? kTiles<kDots, true> : kTiles<kDots, false>;
   const size_t chunk_bytes = b.record_bytes() * kChunkDepth / b.block;
   const std::byte* const start = b.record(panel, 0);
   Expanded slab[kSlabChunks];
@@ -319,20 +336,17 @@ void multiply_prompt(const Chunk* a, size_t rows, const BlockWeights& b, size_t 
                                                          sums + (row * kPanel));
       }
     };
-    const bool splits = b.bits == 8 && !kVnni;
+    const bool splits = b.bits == 8 && !kWholeBytes<kDots>;
     for (const Part part : {Part::whole, Part::low_half, Part::high_half}) {
       if (splits != (part == Part::whole)) multiply(part);
     }
   }
 }
 
-template <bool kVnni>
-constexpr BlockLoops kLoops = {quantize, multiply_token<kVnni>, multiply_prompt<kVnni>};
+template <bool kDots>
+constexpr BlockLoops kLoops = {quantize, multiply_token<kDots>, multiply_prompt<kDots>};
 
-const BlockLoops& block_loops(bool vnni) {
-  constexpr bool kMayHaveVnni = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
-  return vnni ? kLoops<kMayHaveVnni> : kLoops<false>;
-}
+const BlockLoops& block_loops(bool dots) { return dots ? kLoops<kMayHaveByteDots> : kLoops<false>; }
 
 }  // namespace
 }  // namespace backplane::cpu::HWY_NAMESPACE
@@ -341,10 +355,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(block_loops);
-
 const BlockLoops& block_loops(const Machine& machine) {
-  return CPU_DISPATCH(machine, block_loops)(machine.has_vnni());
+  return CPU_DISPATCH(machine, block_loops)(machine.instructions().byte_dots);
 }
 
 }  // namespace backplane::cpu

@@ -253,8 +253,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(block_ops);
-
 const BlockOps& block_ops(const Machine& machine) { return CPU_DISPATCH(machine, block_ops)(); }
 
 }  // namespace backplane::cpu

@@ -78,8 +78,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(add_product);
-
 void add_double_product(const Machine& machine, const Matrix& a, const Matrix& b, double factor,
                         double* y, size_t stride) {
   CPU_DISPATCH(machine, add_product)(a, b, factor, y, stride);

@@ -194,8 +194,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(finish);
-
 Finish finish_of(const Machine& machine) { return CPU_DISPATCH(machine, finish); }
 
 }  // namespace backplane::cpu

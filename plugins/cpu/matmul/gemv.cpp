@@ -113,8 +113,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(row_kernel);
-
 MultiplyRow row_kernel(const Machine& machine, Format format, size_t panels) {
   return CPU_DISPATCH(machine, row_kernel)(format, panels);
 }

@@ -79,7 +79,8 @@ Integers integers_as(const Machine& machine, const Matrix& b,
                      const std::vector<int32_t>& zero_points, Format format, bool small) {
   const size_t width = tile_kernels(machine).panel;
   const size_t padded = round_up(b.columns, width);
-  const int32_t shift = b.dtype == DType::u8 ? -128 : 0;
+  const bool as_unsigned = format == Format::int8_quads && !kDotsMixSigns;
+  const int32_t shift = (b.dtype == DType::u8 ? -128 : 0) + (as_unsigned ? 128 : 0);
   Panels panels;
   const size_t bytes = lay_out(machine, panels, format, b.rows, b.columns);
   panels.memory = machine.weights().allocate(bytes + (2 * padded * sizeof(int32_t)));
@@ -139,8 +140,9 @@ Panels pack_floats(const Machine& machine, const Matrix& b, Format format, const
 Panels pack_integers(const Machine& machine, const Matrix& b,
                      const std::vector<int32_t>& zero_points, const std::string& key,
                      const Panels* sibling, bool small) {
-  Format format = machine.isa() == Isa::avx2 ? Format::int8_runs : Format::int16_pairs;
-  if (machine.has_vnni()) format = Format::int8_quads;
+  Format format =
+      machine.instructions().vectors == VectorSet::avx2 ? Format::int8_runs : Format::int16_pairs;
+  if (machine.instructions().byte_dots) format = Format::int8_quads;
   if (sibling != nullptr) format = sibling->format;
   const std::string own_key = key_of(format, key) + (small                ? " small"
                                                      : sibling != nullptr ? " alike"

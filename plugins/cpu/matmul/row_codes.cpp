@@ -38,8 +38,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(find_range);
-
 namespace {
 
 size_t stride_of(const Matrix& a, Arithmetic arithmetic) {

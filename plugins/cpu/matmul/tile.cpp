@@ -42,6 +42,8 @@ HWY_INLINE V add_dot(V sum, V a, V b) {
     }
 #elif HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+#elif HWY_ARCH_ARM_A64
+    asm(CPU_WITH_DOTPROD "udot %0.4s, %1.16b, %2.16b" : "+w"(raw) : "w"(a.raw), "w"(b.raw));
 #endif
     return V{raw};
   }
@@ -324,7 +326,7 @@ constexpr Widths widths_of() {
     return {multiply_runs<kRows>, multiply_runs<kRows>, nullptr, multiply_runs<kRows>};
 #endif
   } else if constexpr (kEvery || kArithmetic == Arithmetic::int16 || HWY_TARGET == HWY_AVX3 ||
-                       (kArithmetic == Arithmetic::int8 && HWY_TARGET == HWY_AVX2)) {
+                       (kArithmetic == Arithmetic::int8 && kMayHaveByteDots)) {
     constexpr size_t kOne = kEvery ? 1 : 2;
     constexpr size_t kThree = kEvery ? std::min<size_t>(3, kVectors) : kVectors;
     return {multiply_tile<kArithmetic, kRows, kOne>, multiply_tile<kArithmetic, kRows, 2>,
@@ -356,8 +358,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace backplane::cpu {
-
-HWY_EXPORT(tile_kernels);
 
 const TileKernels& tile_kernels(const Machine& machine) {
   return CPU_DISPATCH(machine, tile_kernels)();

@@ -12,9 +12,9 @@ namespace backplane::cpu {
 /// B, and adds their dot product to a 32-bit sum.
 enum class Arithmetic {
   f32,
-  int16,      ///< Pairs: exact 8-bit products where there is no VNNI.
+  int16,      ///< Pairs: exact 8-bit products without byte_dots.
   bf16,       ///< Pairs, summed in f32. Needs AVX512-BF16.
-  int8,       ///< Four u8 of A by four i8 of B. Needs Machine::has_vnni.
+  int8,       ///< Four u8 of A by four i8 of B, or u8 unless kDotsMixSigns. Needs byte_dots.
   int8_runs,  ///< The same on plain AVX2: see runs.hpp.
 };
 

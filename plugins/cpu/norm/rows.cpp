@@ -189,10 +189,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(softmax_rows);
-HWY_EXPORT(softmax_columns);
-HWY_EXPORT(normalize_rows);
-
 void softmax_rows(const Machine& machine, const float* x, float* y, size_t rows, size_t width,
                   bool logarithm) {
   CPU_DISPATCH(machine, softmax_rows)(x, y, rows, width, logarithm);

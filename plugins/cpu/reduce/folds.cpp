@@ -252,13 +252,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
-HWY_EXPORT(fold_rows);
-HWY_EXPORT(fold_columns);
-HWY_EXPORT(column_moments);
-HWY_EXPORT(standardize_rows);
-HWY_EXPORT(blend_rows);
-HWY_EXPORT(pool_lines);
-
 void fold_rows(const Machine& machine, Fold fold, const float* x, size_t rows, size_t length,
                float* y) {
   CPU_DISPATCH(machine, fold_rows)(fold, x, rows, length, y);

@@ -11,6 +11,7 @@ find_package(Backplane 1 REQUIRED HINTS "@BACKPLANE_PREFIX@")
 enable_testing()
 backplane_add_plugin(acme plugin.cpp)
 backplane_add_check(acme)
+install(TARGETS acme LIBRARY DESTINATION .)
 
 find_package(Threads REQUIRED)
 target_link_libraries(acme PRIVATE Threads::Threads)

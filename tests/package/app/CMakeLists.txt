@@ -12,6 +12,7 @@ endif()
 
 add_executable(app app.cpp)
 target_link_libraries(app PRIVATE Backplane::backplane)
+backplane_install(app PLUGINS cpu)
 
 if(CROWDED)
   find_package(Protobuf REQUIRED)

@@ -28,7 +28,7 @@ def test_a_limit_on_the_instructions_takes_bf16_products_away():
 
 def test_an_unknown_instruction_set_is_named():
     result = cli.backplane("ops", "cpu", "--set", "cpu.isa=mmx", expect=1)
-    assert "cpu.isa must be auto, avx512, avx2 or portable, not 'mmx'" in result.stderr
+    assert "must be auto, avx512, avx2, dotprod, neon or portable, not 'mmx'" in result.stderr
 
 
 def test_an_unknown_library_is_named():
