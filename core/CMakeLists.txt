@@ -14,17 +14,29 @@ add_library(backplane_output STATIC output/json.cpp output/text.cpp output/write
 target_include_directories(backplane_output PUBLIC .)
 target_link_libraries(backplane_output PRIVATE nlohmann_json::nlohmann_json)
 
+# What only loads, plans or reports is compiled for size, which nearly halves it.
+string(JOIN "|" cold "/core/(onnx|route|report|loader|graph/rewrites|graph/ops)/"
+  "/core/(base/log|exec/(executable|profile|domains|rooms|lost_devices)).cpp")
+set(cold_sources ${sources})
+list(FILTER cold_sources INCLUDE REGEX ${cold})
+list(FILTER sources EXCLUDE REGEX ${cold})
+add_library(backplane_cold OBJECT ${cold_sources})
+if(NOT BACKPLANE_SANITIZE)
+  target_compile_options(backplane_cold PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+endif()
+
 # Everything under the C API. Tests of the internals link this too.
-add_library(backplane_internals STATIC ${sources})
-target_include_directories(backplane_internals PUBLIC . include)
-target_include_directories(backplane_internals SYSTEM PUBLIC
-  ${BACKPLANE_BOOST_INCLUDE} ${BACKPLANE_SPDLOG_INCLUDE} ${BACKPLANE_DLPACK_INCLUDE})
-target_compile_definitions(backplane_internals PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
-target_link_libraries(backplane_internals PUBLIC
-  backplane_output Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
-precompile_headers(backplane_internals chrono list set variant)
-# spdlog takes ten times as long to optimise as to compile, and nothing in a run waits for it.
-set_source_files_properties(base/log.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+add_library(backplane_internals STATIC ${sources} $<TARGET_OBJECTS:backplane_cold>)
+foreach(part backplane_internals backplane_cold)
+  target_include_directories(${part} PUBLIC . include)
+  target_include_directories(${part} SYSTEM PUBLIC
+    ${BACKPLANE_BOOST_INCLUDE} ${BACKPLANE_SPDLOG_INCLUDE} ${BACKPLANE_DLPACK_INCLUDE})
+  target_compile_definitions(${part} PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
+  target_link_libraries(${part} PUBLIC
+    backplane_output Backplane::sdk nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+  precompile_headers(${part} chrono list set variant)
+endforeach()
+target_link_options(backplane_internals INTERFACE LINKER:--gc-sections)
 
 # The program that isolated plugins run in. It lies among them, and the library finds it there.
 file(GLOB child_sources CONFIGURE_DEPENDS child/*.cpp)

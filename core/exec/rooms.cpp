@@ -6,6 +6,19 @@
 #include "route/budget.hpp"
 
 namespace bp {
+namespace {
+
+/// A device that is lost, or is lost by the question, cannot say. Planning then finds that out.
+std::optional<uint64_t> free_on(Device& device) {
+  try {
+    return device.memory()->available();
+  } catch (const Error&) {
+    if (device.loss().empty()) throw;
+    return std::nullopt;
+  }
+}
+
+}  // namespace
 
 void check_capped_devices(Runtime& runtime, const PlanRequest& request) {
   for (const std::string& name : capped_devices(request.options)) {
@@ -37,7 +50,7 @@ void Rooms::measure(PlanRequest& request) const {
     Room& room = request.rooms[t];
     room.resident.clear();
     buffers_.list(device, room.resident);
-    if (const std::optional<uint64_t> free = device.memory()->available()) {
+    if (const std::optional<uint64_t> free = free_on(device)) {
       room.free = free;
     } else if (const std::optional<uint64_t> capacity = capacity_of(request, t)) {
       room.free = *capacity - std::min(*capacity, device.memory()->usage().in_use);

@@ -68,7 +68,7 @@ class Reader {
   /// Throws for more than `most`.
   uint64_t at_most(uint64_t most);
   /// The length of a list whose items follow.
-  size_t count() { return at_most(rest_.size()); }
+  size_t count() { return at_most(rest_.empty() ? 0 : rest_.size() - 1); }
   /// A zero follows them.
   std::string_view bytes();
   const char* text() { return bytes().data(); }

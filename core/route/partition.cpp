@@ -58,6 +58,7 @@ struct Work {
   const Footprint& footprint;
   std::vector<Unit> units;
   std::vector<Holder> holders;
+  bool weighs;        ///< The option `weigh`.
   bool alike = true;  ///< The holders are all of one plugin.
 };
 
@@ -157,7 +158,7 @@ class Filler {
         passed.push_back(policy.only.value_or(h) != h || (policy.tables_leave && unit.table) ||
                          is_too_large(unit, work.holders[h]) || resides_later(unit, h));
       }
-      widen_gaps(passed);
+      if (work.weighs) widen_gaps(passed);
     }
     base_ = fill(0, {});
   }
@@ -383,7 +384,10 @@ bool move_new_nodes(Plan& plan, const Footprint& footprint, const std::set<std::
 class Partitioner {
  public:
   Partitioner(Plan& plan, const Footprint& footprint, int target, MemoryUse use)
-      : plan_(plan), target_(target), use_(std::move(use)), work_{footprint, {}, {}} {}
+      : plan_(plan),
+        target_(target),
+        use_(std::move(use)),
+        work_{footprint, {}, {}, option_flag(plan.options, "weigh", true)} {}
 
   bool run() {
     Holder first{target_, &room_of(plan_, target_), budget_of(plan_, target_, use_)};

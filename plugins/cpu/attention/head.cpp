@@ -82,7 +82,8 @@ Head::Layout Head::lay_out(const Machine& machine, DType dtype, size_t queries, 
 
 Head::Head(const Machine& machine, const Layout& layout, std::byte* scratch, const Matrix& keys,
            const Matrix& values)
-    : tiles_(tile_kernels(machine)),
+    : machine_(machine),
+      tiles_(tile_kernels(machine)),
       blocks_(block_ops(machine)),
       scores_(score_ops(machine)),
       layout_(layout),
@@ -133,6 +134,7 @@ void Head::attend(const Matrix& queries, const Scoring& scoring, const Matrix& y
   if (!layout_.packs) return attend_singly(queries, scoring, y);
   for (size_t row = 0; row < kBlockQueries; ++row) fetch_row(queries, row);
   for (size_t first = 0; first < queries.rows; first += kBlockQueries) {
+    if (first != 0) machine_.poll();
     attend_block(queries, first, scoring, y);
   }
 }

@@ -90,6 +90,7 @@ class Head {
     return reinterpret_cast<T*>(scratch_ + offset);
   }
 
+  const Machine& machine_;
   const TileKernels& tiles_;
   const BlockOps& blocks_;
   const ScoreOps& scores_;

@@ -67,7 +67,8 @@ TEST_CASE("dimensions that share a name may differ where the ops allow it") {
         program.run({{"x", tensor({1}, {7})}, {"z", tensor({length}, Floats(length))}});
     CHECK(outputs[0].to_vector<int64_t>() == std::vector{length});
     CHECK(outputs[1].to_vector<float>() == Floats(length, 7));
-    CHECK((program.plan().report().find("differed in size") != std::string::npos) == (length != 1));
+    CHECK((program.plan().report().find("'x' is 1, and others") != std::string::npos) ==
+          (length != 1));
   }
 }
 
@@ -155,7 +156,8 @@ TEST_CASE("a selection takes its own inputs in order, or those of the whole mode
   const std::vector<const bp_tensor*> x_and_z{given[1].second.get(), given[0].second.get()};
   const size_t count = GENERATE(1, 2);
   bp_tensor* output = nullptr;
-  const bp_run run{sizeof run, count, nullptr, &x_and_z[2 - count], 1, &output, 0, nullptr, 0, bp_deadline_after(1e6)};
+  const bp_run run{sizeof run, count,   nullptr, &x_and_z[2 - count],   1, &output,
+                   0,          nullptr, 0,       bp_deadline_after(1e6)};
   REQUIRE(bp_program_run(program.get(), &run) == BP_OK);
   CHECK(bp::Tensor(output).to_vector<float>() == Floats{2, 2});
 }

@@ -54,7 +54,7 @@ def test_weights_that_do_not_fit_are_rerouted():
     result = host_build.run(zoo.path(name), inputs, env={"HOST_CUDA_MEMORY": "64"})
     expected = cli.run(zoo.path(name), inputs, "--device", "reference")
     host_build.assert_close(result.outputs[0], expected[0], 1e-4)
-    assert any("memory" in node["reason"] for node in result.report["nodes"])
+    assert any("do not fit in the 64 B" in node["reason"] for node in result.report["nodes"])
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,8 @@ TEST_CASE("a forest with one wrong number runs, or is refused as invalid") {
       Trees trees(random, true);
       (trees.*list)[kNodes + (random() % kBranches)] = wrong;
       try {
-        CHECK(trees.run(runtime, x).size() == 18);
+        const std::vector<float> y = trees.run(runtime, x);
+        CHECK(y.size() == 18);
       } catch (const Error& error) {
         CHECK(error.status() == BP_INVALID);
         ++refused;
