@@ -126,6 +126,8 @@ class Crowd:
         row = ROWS[name]
         self._inputs = zoo.inputs(row.model, row.batch, row.length)
         self._callers = _open(runtime, row.model, setup, self._inputs)
+        # OpenVINO's binding can deadlock if two threads make its first call.
+        self._callers[0](self._inputs)
         self._threads = ThreadPoolExecutor(setup.callers)
 
     def outputs(self) -> Any:

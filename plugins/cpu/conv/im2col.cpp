@@ -31,7 +31,6 @@ struct Im2col::Partition {
   size_t block_rows = 0;  ///< 0 if the GEMM takes the whole image, and shares it out itself.
   size_t stride = 0;      ///< Of a gathered row, in bytes.
   size_t squares = 0;     ///< Of a block.
-  size_t recoded_bytes = 0;
   size_t part_bytes = 0;
 };
 
@@ -49,18 +48,26 @@ Im2col::Im2col(const Machine& machine, const Filter& filter) : machine_(machine)
         .run(machine, weights.data, by_tap.get());
     weights.data = by_tap.get();
   }
-  const size_t outputs = weights.rows / filter.groups;
-  for (size_t group = 0; group < filter.groups; ++group) {
-    const Matrix b = weights.block(group * outputs, 0, outputs, depth).transposed();
-    const std::string key = filter.key_with(std::to_string(group));
+  const auto pack = [&](size_t first, size_t count, const std::string& form) {
+    const Matrix b = weights.block(first, 0, count, depth).transposed();
+    const std::string key = filter.key_with(form);
     if (filter.zero_points.empty()) {
       const Format format = filter.x_dtype == DType::bf16 ? Format::bf16_pairs : Format::f32;
-      panels_.push_back(pack_floats(machine, b, format, key));
-    } else {
-      const int32_t* zero_points = filter.zero_points.data() + (group * outputs);
-      panels_.push_back(pack_integers(machine, b, {zero_points, zero_points + outputs}, key,
-                                      group == 0 ? nullptr : panels_.data(), filter.small_codes));
+      return pack_floats(machine, b, format, key);
     }
+    const int32_t* zero_points = filter.zero_points.data() + first;
+    return pack_integers(machine, b, {zero_points, zero_points + count}, key,
+                         first == 0 ? nullptr : panels_.data(), filter.small_codes);
+  };
+  const size_t outputs = weights.rows / filter.groups;
+  const TileKernels& tiles = tile_kernels(machine);
+  // Narrow groups lie side by side, so that no part of a panel is empty.
+  const bool share_panels = outputs % tiles.lanes == 0 && tiles.panel % outputs == 0 &&
+                            ImplicitGemm::takes_groups(machine, filter);
+  const Panels all = share_panels ? pack(0, weights.rows, "all") : Panels();
+  for (size_t first = 0; first < weights.rows; first += outputs) {
+    panels_.push_back(share_panels ? all.within_panel(first, outputs, tiles.panel)
+                                   : pack(first, outputs, std::to_string(first)));
   }
   width_ = kStepBytes / elements_per_step(panels_[0].arithmetic());
   recodes_ = filter.x_dtype == DType::i8 || width_ != width_of(filter.x_dtype);
@@ -69,8 +76,6 @@ Im2col::Im2col(const Machine& machine, const Filter& filter) : machine_(machine)
 Im2col::Partition Im2col::partition(const Window& window) const {
   const Panels& b = panels_[0];
   Partition split;
-  if (recodes_)
-    split.recoded_bytes = round_up(window.pixels() * window.channels * width_, kCacheLine);
   split.gathers = !std::ranges::all_of(window.axes, &WindowAxis::is_pointwise) ||
                   panels_.size() > 1 || b.depth * width_ % kStepBytes != 0 ||
                   b.zero_points != nullptr;
@@ -100,12 +105,17 @@ Im2col::Partition Im2col::partition(const Window& window) const {
   return split;
 }
 
+size_t Im2col::recoded_bytes(const Window& window) const {
+  return recodes_ ? round_up(window.pixels() * window.channels * width_, kCacheLine) : 0;
+}
+
 size_t Im2col::scratch_bytes(const Window& window) const {
   if (ImplicitGemm::pays(machine_, filter_, window)) {
-    return ImplicitGemm(machine_, filter_, panels_, window, {}).scratch_bytes();
+    return recoded_bytes(window) +
+           ImplicitGemm(machine_, filter_, panels_, window, {}).scratch_bytes();
   }
   const Partition chosen = partition(window);
-  return chosen.recoded_bytes + (chosen.row_parts * chosen.column_parts * chosen.part_bytes);
+  return recoded_bytes(window) + (chosen.row_parts * chosen.column_parts * chosen.part_bytes);
 }
 
 Product Im2col::product(const Operands& operands, const Panels& panels, size_t place,
@@ -169,10 +179,6 @@ void Im2col::run_part(const Window& window, const Operands& operands, const Part
 }
 
 void Im2col::run(const Window& window, const Operands& operands) const {
-  if (ImplicitGemm::pays(machine_, filter_, window)) {
-    return ImplicitGemm(machine_, filter_, panels_, window, operands).run();
-  }
-  const Partition chosen = partition(window);
   Operands ready = operands;
   if (recodes_) {
     const auto recode = [&](size_t begin, size_t end, size_t) {
@@ -182,20 +188,24 @@ void Im2col::run(const Window& window, const Operands& operands) const {
     machine_.parallel_ranges(window.pixels() * window.channels, grain_for_bytes(1) * 8, recode);
     ready.x = operands.scratch;
     ready.zero_point += filter_.x_dtype == DType::i8 ? 128 : 0;
+    ready.scratch += recoded_bytes(window);
   }
+  if (ImplicitGemm::pays(machine_, filter_, window)) {
+    return ImplicitGemm(machine_, filter_, panels_, window, ready).run();
+  }
+  const Partition chosen = partition(window);
   if (chosen.block_rows == 0) {
     const Product whole = product(ready, panels_[0], 0, 0);
     const Rows rows{ready.x, window.places(), window.channels * width_, ready.zero_point};
     return multiply(machine_, rows, {&whole, 1});
   }
-  std::byte* const blocks = operands.scratch + chosen.recoded_bytes;
   machine_.host().parallel_for(chosen.row_parts * chosen.column_parts, [&](size_t part, size_t) {
-    run_part(window, ready, chosen, part, blocks + (part * chosen.part_bytes));
+    run_part(window, ready, chosen, part, ready.scratch + (part * chosen.part_bytes));
   });
 }
 
 void Im2col::run_pixels(const Operands& operands, size_t count) const {
-  if (ImplicitGemm::is_light(filter_))
+  if (ImplicitGemm::is_light(machine_, filter_))
     return ImplicitGemm::run_pixels(machine_, filter_, panels_[0], operands, count);
   const Product whole = product(operands, panels_[0], 0, 0);
   multiply_here(machine_, {operands.x, count, panels_[0].depth * width_}, {&whole, 1});

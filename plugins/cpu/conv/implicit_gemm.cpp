@@ -11,15 +11,15 @@ constexpr size_t kLightBytes = size_t{320} << 10;
 constexpr size_t kBandBytes = size_t{80} << 10;
 /// With fewer places for each thread, they do better to share out the weights.
 constexpr size_t kFewestPlaces = 4 * kTileRows;
-constexpr size_t kGatheredRows = 2 * kTileRows;
+constexpr size_t kGatheredBytes = size_t{8} << 10;
 /// The work that a thread claims at once.
 constexpr size_t kPieceProducts = 8 * kProductsWorthAThread;
 
 size_t weight_bytes(const Filter& filter) {
-  return filter.weights.rows * filter.weights.columns * sizeof(float);
+  return filter.weights.rows * filter.weights.columns * width_of(filter.x_dtype);
 }
 
-/// The runs of floats in a row of the window.
+/// The runs in a row of the window.
 size_t runs_across(const Filter& filter, const Window& window) {
   return window.width().dilation == 1 && filter.groups == 1 ? 1 : window.width().kernel;
 }
@@ -35,26 +35,50 @@ size_t bands_of(const Machine& machine, const Filter& filter, const Window& wind
 void set_output(Strip& strip, const Filter& filter, const Operands& operands, size_t place,
                 size_t column) {
   strip.bias = filter.bias.data() + column;
-  strip.activation = filter.activation;
   strip.y_step = filter.bias.size();
-  const size_t corner = (place * strip.y_step) + column;
-  strip.y = static_cast<float*>(operands.y) + corner;
+  const size_t corner = ((place * strip.y_step) + column) * width_of(filter.y_dtype);
+  strip.y = static_cast<std::byte*>(operands.y) + corner;
   if (operands.residual != nullptr) {
-    strip.residual = static_cast<const float*>(operands.residual) + corner;
+    strip.residual = static_cast<const std::byte*>(operands.residual) + corner;
   }
+  strip.requantization = &filter.requantization;
+  if (filter.scales.empty()) {
+    strip.activation = filter.activation;
+  } else {
+    strip.zero_point = operands.zero_point;
+    strip.scales = filter.scales.data() + column;
+    strip.signed_residual = filter.residual_dtype == DType::i8;
+  }
+}
+
+/// Weights with another zero point would need the sum of each window.
+bool is_symmetric(const Filter& filter) {
+  const int32_t middle = filter.weights.dtype == DType::u8 ? 128 : 0;
+  return std::ranges::all_of(filter.zero_points, [=](int32_t zero) { return zero == middle; });
 }
 
 }  // namespace
 
-bool ImplicitGemm::is_light(const Filter& filter) {
-  return filter.x_dtype == DType::f32 && filter.y_dtype == DType::f32 &&
-         weight_bytes(filter) <= filter.groups * kLightBytes &&
-         filter.weights.columns <= kLongestSum;
+bool ImplicitGemm::is_light(const Machine& machine, const Filter& filter) {
+  if (weight_bytes(filter) > filter.groups * kLightBytes) return false;
+  if (filter.x_dtype == DType::f32)
+    return filter.y_dtype == DType::f32 && filter.weights.columns <= kLongestSum;
+  return kDotsMixSigns && machine.instructions().byte_dots && width_of(filter.x_dtype) == 1 &&
+         width_of(filter.y_dtype) == 1 && is_symmetric(filter);
+}
+
+bool ImplicitGemm::takes_groups(const Machine& machine, const Filter& filter) {
+  return filter.groups > 1 && filter.taps <= kMostRuns &&
+         filter.group_inputs() * width_of(filter.x_dtype) % kStepBytes == 0 &&
+         is_light(machine, filter);
 }
 
 bool ImplicitGemm::pays(const Machine& machine, const Filter& filter, const Window& window) {
-  return is_light(filter) && window.places() * filter.groups >= machine.workers() * kFewestPlaces &&
-         window.depth().kernel * window.height().kernel * runs_across(filter, window) <= kMostRuns;
+  if (filter.groups > 1) return takes_groups(machine, filter);
+  return window.places() >= machine.workers() * kFewestPlaces &&
+         window.depth().kernel * window.height().kernel * runs_across(filter, window) <=
+             kMostRuns &&
+         is_light(machine, filter);
 }
 
 ImplicitGemm::ImplicitGemm(const Machine& machine, const Filter& filter,
@@ -66,16 +90,21 @@ ImplicitGemm::ImplicitGemm(const Machine& machine, const Filter& filter,
       window_(window),
       operands_(operands),
       bands_(bands_of(machine, filter, window)),
-      band_channels_(window.channels / bands_),
-      gatherer_(window, operands.x, bands_, sizeof(float), 0) {
+      pixel_bytes_(window.channels * width_of(filter.x_dtype)),
+      band_bytes_(pixel_bytes_ / bands_),
+      gathered_rows_(
+          kTileRows *
+          std::clamp<size_t>(kGatheredBytes / (kTileRows * window.taps() * band_bytes_), 2, 16)),
+      gatherer_(window, operands.x, bands_, width_of(filter.x_dtype), operands.zero_point) {
   const auto& [depth, height, width] = window.axes;
   const size_t across = runs_across(filter, window);
-  const size_t gathered_run = width.kernel / across * band_channels_;
+  const size_t gathered_run = width.kernel / across * band_bytes_;
+  in_place_ = gathered_run % kStepBytes == 0;
   for (int64_t z = 0; z < depth.span(); z += depth.dilation) {
     for (int64_t y = 0; y < height.span(); y += height.dilation) {
       for (size_t tap = 0; tap < across; ++tap, ++num_runs_) {
         const size_t row = (z * height.in) + y;
-        image_runs_[num_runs_] = ((row * width.in) + (tap * width.dilation)) * window.channels;
+        image_runs_[num_runs_] = ((row * width.in) + (tap * width.dilation)) * pixel_bytes_;
         gathered_runs_[num_runs_] = num_runs_ * gathered_run;
       }
     }
@@ -83,12 +112,13 @@ ImplicitGemm::ImplicitGemm(const Machine& machine, const Filter& filter,
 }
 
 size_t ImplicitGemm::gathered_bytes() const {
-  return round_up(kGatheredRows * window_.taps() * band_channels_ * sizeof(float), 2 * kCacheLine);
+  // A row's last step may reach beyond it, where the weights are zero.
+  return round_up((gathered_rows_ * window_.taps() * band_bytes_) + kStepBytes, 2 * kCacheLine);
 }
 
 void ImplicitGemm::run() const {
   const size_t tiles = ceil_div(window_.places(), kTileRows);
-  const size_t products = kTileRows * weight_bytes(filter_) / sizeof(float) / bands_;
+  const size_t products = kTileRows * ceil_div(weight_bytes(filter_), kStepBytes * bands_);
   const size_t most = ceil_div(kPieceProducts, products);
   const auto cut = [&](size_t begin, size_t limit) {
     return std::min({begin + most, limit, round_up(begin + 1, tiles)});
@@ -115,6 +145,7 @@ std::optional<int64_t> ImplicitGemm::origin_of(size_t line) const {
 
 void ImplicitGemm::run_segment(Segment segment, std::byte* scratch) const {
   auto [band, first, last] = segment;
+  if (!in_place_) return run_gathered(segment, scratch);
   if (std::ranges::all_of(window_.axes, &WindowAxis::is_pointwise))
     return run_in_place(segment, first);
   const WindowAxis& width = window_.width();
@@ -135,21 +166,21 @@ void ImplicitGemm::run_segment(Segment segment, std::byte* scratch) const {
 
 void ImplicitGemm::run_in_place(Segment segment, int64_t pixel) const {
   Strip strip;
-  strip.x = static_cast<const float*>(operands_.x) + (pixel * window_.channels) +
-            (segment.band * band_channels_);
-  strip.place_step = window_.width().stride * window_.channels;
+  strip.x = static_cast<const std::byte*>(operands_.x) + (pixel * pixel_bytes_) +
+            (segment.band * band_bytes_);
+  strip.place_step = window_.width().stride * pixel_bytes_;
   strip.runs = {image_runs_.data(), num_runs_};
   multiply(strip, segment);
 }
 
 void ImplicitGemm::run_gathered(Segment segment, std::byte* scratch) const {
   Strip strip;
-  strip.x = reinterpret_cast<const float*>(scratch);
-  strip.place_step = window_.taps() * band_channels_;
+  strip.x = scratch;
+  strip.place_step = window_.taps() * band_bytes_;
   strip.runs = {gathered_runs_.data(), groups_.size() == 1 ? 1 : num_runs_};
-  for (size_t place = segment.first; place < segment.last; place += kGatheredRows) {
-    const size_t count = std::min(kGatheredRows, segment.last - place);
-    gatherer_.gather(segment.band, place, count, scratch, strip.place_step * sizeof(float));
+  for (size_t place = segment.first; place < segment.last; place += gathered_rows_) {
+    const size_t count = std::min(gathered_rows_, segment.last - place);
+    gatherer_.gather(segment.band, place, count, scratch, strip.place_step);
     multiply(strip, {segment.band, place, place + count});
   }
 }
@@ -166,9 +197,9 @@ void ImplicitGemm::run_pixels(const Machine& machine, const Filter& filter, cons
                               const Operands& operands, size_t count) {
   constexpr size_t kOneRun[] = {0};
   Strip strip;
-  strip.x = static_cast<const float*>(operands.x);
+  strip.x = static_cast<const std::byte*>(operands.x);
   strip.places = count;
-  strip.place_step = weights.depth;
+  strip.place_step = weights.depth * sizeof(float);
   strip.runs = kOneRun;
   strip.groups = {&weights, 1};
   set_output(strip, filter, operands, 0, 0);

@@ -1,4 +1,4 @@
-// Implicit GEMM, for an f32 layer with light weights. Windows that lie wholly on the image are read
+// Implicit GEMM, for a layer with light weights. Windows that lie wholly on the image are read
 // where they are, and only those at its edges are gathered. Groups go a few at a time, in bands.
 #pragma once
 
@@ -10,16 +10,20 @@ namespace backplane::cpu {
 
 class ImplicitGemm {
  public:
-  /// Whether each group's weights stay in the cache.
-  static bool is_light(const Filter& filter);
-  /// Whether that is so, and each thread gets enough places to pay for reading the weights.
+  /// Whether each group's weights stay in the cache, and the layer is of f32, or goes from codes to
+  /// codes through VNNI.
+  static bool is_light(const Machine& machine, const Filter& filter);
+  /// Whether it takes this layer of several groups, whatever the image.
+  static bool takes_groups(const Machine& machine, const Filter& filter);
+  /// Whether it does, or the layer is light and each thread gets enough places to pay for reading
+  /// the weights.
   static bool pays(const Machine& machine, const Filter& filter, const Window& window);
 
   /// For a light layer with a 1 by 1 window and one group: `count` pixels, on the calling thread.
   static void run_pixels(const Machine& machine, const Filter& filter, const Panels& weights,
                          const Operands& operands, size_t count);
 
-  /// `groups` has the weights of each.
+  /// `groups` has the weights of each. Codes in `operands.x` are unsigned.
   ImplicitGemm(const Machine& machine, const Filter& filter, std::span<const Panels> groups,
                const Window& window, const Operands& operands);
 
@@ -51,7 +55,10 @@ class ImplicitGemm {
   const Window& window_;
   const Operands& operands_;
   size_t bands_;
-  size_t band_channels_;
+  size_t pixel_bytes_;
+  size_t band_bytes_;     ///< Of a pixel.
+  size_t gathered_rows_;  ///< The places that are gathered at once.
+  bool in_place_;         ///< Whether the image's runs are whole steps.
   Gatherer gatherer_;
   size_t num_runs_ = 0;
   std::array<size_t, kMostRuns> image_runs_;

@@ -1,17 +1,20 @@
-// f32 implicit GEMM micro-kernel: up to kTileRows places by one panel of output channels.
-// A is never built: element k of run r, for place p and group g, is at
-// x[p * place_step + runs[r] + g * run_length + k]. B: for each group, [panel][r][k][kPanel].
-// y: [place][y_step]. Only real columns are written, each after its residual has been read.
+// Implicit GEMM micro-kernel: up to kTileRows places by one panel of output channels.
+// A is never built: step k of run r, for place p and group g, is at the byte
+// p * place_step + runs[r] + g * run_bytes + k * kStepBytes. B: for each group,
+// [panel][r][k][kPanel]. y: [place][y_step]. Only real columns are written, each after its residual
+// has been read.
 #include "conv/implicit_gemm_tile.hpp"
 
 #include <cmath>
+#include <cstring>
 
 #include "base/simd.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "conv/implicit_gemm_tile.cpp"
 #include <hwy/foreach_target.h>
 
-#include "base/vector_math-inl.hpp"
+#include "conv/requantize-inl.hpp"
+#include "matmul/dot-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
@@ -19,28 +22,28 @@ namespace {
 
 constexpr size_t kVectors = panel_vectors(HWY_REGISTERS);
 constexpr size_t kPanel = kVectors * kLanes;
-constexpr size_t kLineFloats = 16;
 /// Elements that pay for the call to an activation.
 constexpr size_t kFewestActivated = 512;
 
 /// What is the same for every tile of a strip.
 struct StripConstants {
   Strip strip;
-  size_t run_length;
-  size_t panel_floats;
-  float low;
-  float high;
+  size_t run_bytes;
+  size_t panel_bytes;
+  Bounds bounds;
+  Requantization requantization;
   /// The bytes of the next tile's pixels to fetch at each step.
   size_t fetch_step;
 };
 
 /// How far a tile has come through the columns.
 struct Cursor {
-  const float* x;
-  const float* weights;
-  const float* bias;
-  size_t corner;  ///< In the result.
-  const char* upcoming;
+  const std::byte* x;
+  const std::byte* weights;
+  const int32_t* column_sums;
+  size_t column;
+  size_t row_start;  ///< In the result.
+  const std::byte* upcoming;
 };
 
 /// Some processors take many cycles over a masked store, so half a vector goes without one.
@@ -51,141 +54,271 @@ HWY_INLINE void store_lanes(Floats x, float* to, size_t lanes) {
 }
 
 /// AVX2 has no register to spare, and GCC spills sums or reloads weights if it may reorder a loop.
-HWY_INLINE Floats in_order(Floats x) {
+template <class V>
+HWY_INLINE V in_order(V x) {
 #if HWY_TARGET == HWY_AVX2
-  __m256 raw = x.raw;
+  auto raw = x.raw;
   asm volatile("" : "+x"(raw));
-  return Floats{raw};
+  return V{raw};
 #else
   return x;
 #endif
 }
 
-/// Sums start from the bias, and stay in registers until they are stored as the result.
-/// `lanes` is of the last vector.
-template <size_t kRows, size_t kWidth>
-HWY_INLINE void multiply_panel(const StripConstants& fixed, Cursor& cursor, size_t lanes) {
-  const Strip& strip = fixed.strip;
-  const size_t y_step = strip.y_step;
-  const size_t corner = cursor.corner;
-  Floats sums[kRows][kWidth];
-  HWY_UNROLL(4)
-  for (size_t v = 0; v < kWidth; ++v) {
-    const Floats bias = load(cursor.bias + (v * kLanes), v + 1 < kWidth ? kLanes : lanes);
-    HWY_UNROLL(6)
-    for (size_t row = 0; row < kRows; ++row) sums[row][v] = bias;
+/// Sums stay in registers from their start until they are stored as the result. `Unit` is float, or
+/// int32_t for codes.
+template <class Unit, size_t kRows, size_t kWidth>
+class PanelSums {
+ public:
+  /// `lanes` is of the last vector.
+  HWY_INLINE PanelSums(const StripConstants& fixed, const Cursor& cursor, size_t lanes)
+      : fixed_(fixed), column_(cursor.column), corner_(cursor.row_start + column_), lanes_(lanes) {
+    const Strip& strip = fixed.strip;
+    repeat<kWidth>([&](size_t v) CPU_INLINE {
+      Vector start;
+      if constexpr (kCoded) {
+        start =
+            hn::LoadU(kTag, cursor.column_sums + (v * kLanes)) * hn::Set(kTag, -strip.zero_point);
+      } else {
+        start = load(strip.bias + column_ + (v * kLanes), lanes_of(v));
+      }
+      repeat<kRows>([&](size_t row) CPU_INLINE { sums_[row][v] = start; });
+    });
+    const auto* later = static_cast<const Result*>(strip.residual ? strip.residual : strip.y);
+    repeat<kRows>([&](size_t row) CPU_INLINE {
+      for (size_t i = 0; i < kWidth * kLanes; i += kCacheLine / sizeof(Result)) {
+        __builtin_prefetch(later + corner_ + ((kRows + row) * strip.y_step) + i);
+      }
+    });
   }
-  const float* later = (strip.residual ? strip.residual : strip.y) + corner + (kRows * y_step);
-  HWY_UNROLL(6)
-  for (size_t row = 0; row < kRows; ++row) {
-    for (size_t i = 0; i < kWidth * kLanes; i += kLineFloats) {
-      __builtin_prefetch(later + (row * y_step) + i);
+
+  HWY_INLINE void multiply(Cursor& cursor) {
+    if constexpr (HWY_TARGET == HWY_AVX3 && kRows == kTileRows && kWidth == 1) {
+      multiply_in_pairs(cursor);
+    } else {
+      walk(cursor, [&](const Places& a, size_t first, size_t count, const Unit* b) CPU_INLINE {
+        take_step(a, first, b);
+        if (count == 2) take_step(a, first + 1, b + kPanel);
+      });
     }
   }
 
-  const size_t step = strip.place_step;
-  const float* b = cursor.weights;
-  const size_t fetch_step = fixed.fetch_step;
-  const char* upcoming = cursor.upcoming;
-  const auto take_step = [&](const float* a) CPU_INLINE {
-    Floats weights[kWidth];
-    repeat<kWidth>([&](size_t v) CPU_INLINE { weights[v] = in_order(load(b + (v * kLanes))); });
-    repeat<kRows>([&](size_t row) CPU_INLINE {
-      const Floats pixel = splat(a[row * step]);
-      repeat<kWidth>([&](size_t v) CPU_INLINE {
-        sums[row][v] = in_order(hn::MulAdd(pixel, weights[v], sums[row][v]));
+  HWY_INLINE void store_floats() {
+    const size_t y_step = fixed_.strip.y_step;
+    const auto each_sum = [&](const auto& body) CPU_INLINE {
+      repeat<kRows * kWidth>([&](size_t i) CPU_INLINE {
+        const size_t v = i % kWidth;
+        body(sums_[i / kWidth][v], corner_ + (i / kWidth * y_step) + (v * kLanes), lanes_of(v));
+      });
+    };
+    if (const auto* residual = static_cast<const float*>(fixed_.strip.residual)) {
+      each_sum([=](Floats& sum, size_t at, size_t n) CPU_INLINE { sum += load(residual + at, n); });
+    }
+    const Bounds bounds = fixed_.bounds;
+    auto* const y = static_cast<float*>(fixed_.strip.y);
+    each_sum([=](Floats sum, size_t at, size_t n)
+                 CPU_INLINE { store_lanes(clip(sum, bounds.low, bounds.high), y + at, n); });
+  }
+
+  HWY_INLINE void store_requantized() {
+    const Strip& strip = fixed_.strip;
+    const Requantization how = fixed_.requantization;
+    const size_t y_step = strip.y_step;
+    Floats x[kRows][kWidth];
+    repeat<kWidth>([&](size_t v) CPU_INLINE {
+      const Floats scale = load(strip.scales + column_ + (v * kLanes), lanes_of(v));
+      const Floats bias = load(strip.bias + column_ + (v * kLanes), lanes_of(v));
+      repeat<kRows>([&](size_t row) CPU_INLINE {
+        x[row][v] = hn::MulAdd(hn::ConvertTo(kF32, sums_[row][v]), scale, bias);
       });
     });
-    b += kPanel;
-  };
-  for (const size_t run : strip.runs) {
-    const float* a = cursor.x + run;
-    const float* const end = a + fixed.run_length;
-    // A step of AVX2 is so short that the loop's own instructions count.
-    constexpr ptrdiff_t kTogether = 4;
-    for (; HWY_TARGET == HWY_AVX2 && kRows == kTileRows && end - a >= kTogether; a += kTogether) {
-      __builtin_prefetch(upcoming);
-      repeat<kTogether>([&](size_t i) CPU_INLINE { take_step(a + i); });
-      upcoming += std::min(kTogether * fetch_step, kCacheLine);
+    const auto add = [&](const auto* residual) CPU_INLINE {
+      repeat<kRows * kWidth>([&](size_t i) CPU_INLINE {
+        const size_t v = i % kWidth;
+        const auto* from = residual + corner_ + (i / kWidth * y_step) + (v * kLanes);
+        x[i / kWidth][v] = add_residual(how, x[i / kWidth][v], load(from, lanes_of(v)));
+      });
+    };
+    if (strip.residual != nullptr) {
+      strip.signed_residual ? add(static_cast<const int8_t*>(strip.residual))
+                            : add(static_cast<const uint8_t*>(strip.residual));
     }
-    for (; a != end; ++a, upcoming += fetch_step) {
-      __builtin_prefetch(upcoming);
-      take_step(a);
-    }
+    uint8_t* const y = static_cast<uint8_t*>(strip.y) + corner_;
+    repeat<kRows>([&](size_t row)
+                      CPU_INLINE { store_code_row(how, x[row], y + (row * y_step), lanes_); });
   }
 
-  const auto each_sum = [&](const auto& body) CPU_INLINE {
-    HWY_UNROLL(24)
-    for (size_t i = 0; i < kRows * kWidth; ++i) {
-      const size_t v = i % kWidth;
-      body(sums[i / kWidth][v], corner + (i / kWidth * y_step) + (v * kLanes),
-           v + 1 < kWidth ? kLanes : lanes);
+ private:
+  static constexpr bool kCoded = std::is_integral_v<Unit>;
+  static constexpr hn::ScalableTag<Unit> kTag{};
+  using Vector = hn::Vec<hn::ScalableTag<Unit>>;
+  using Result = std::conditional_t<kCoded, uint8_t, float>;
+
+  HWY_INLINE size_t lanes_of(size_t vector) const { return vector + 1 < kWidth ? kLanes : lanes_; }
+
+  /// Two pointers and a stride reach six places, which leaves the loops their registers.
+  struct Places {
+    HWY_INLINE const std::byte* at(size_t row, size_t step) const {
+      return (row < 3 ? first : fourth) + (row % 3 * stride) + (step * kStepBytes);
     }
+    HWY_INLINE void advance(size_t steps) {
+      first += steps * kStepBytes;
+      fourth += steps * kStepBytes;
+      asm("" : "+r"(first), "+r"(fourth));
+    }
+
+    const std::byte* first;
+    const std::byte* fourth;
+    size_t stride;
   };
-  if (const float* residual = strip.residual) {
-    each_sum([=](Floats& sum, size_t at, size_t n) HWY_ATTR { sum += load(residual + at, n); });
+
+  /// Calls `take(places, first step, one or two, weights)` along all the runs.
+  template <class Take>
+  HWY_INLINE void walk(Cursor& cursor, const Take& take) const {
+    // A step of AVX2, or of a narrow tile, is so short that the loop's own instructions count.
+    constexpr bool kUnrolls = kRows == kTileRows && (HWY_TARGET == HWY_AVX2 || kWidth <= 2);
+    constexpr ptrdiff_t kTogether = 4;
+    const size_t stride = fixed_.strip.place_step;
+    const size_t fetch_step = fixed_.fetch_step;
+    const auto* b = reinterpret_cast<const Unit*>(cursor.weights);
+    const std::byte* upcoming = cursor.upcoming;
+    for (const size_t run : fixed_.strip.runs) {
+      Places a{cursor.x + run, cursor.x + run + (3 * stride), stride};
+      const Unit* const end = b + (fixed_.run_bytes / kStepBytes * kPanel);
+      for (; kUnrolls && b + (kTogether * kPanel) <= end; b += kTogether * kPanel) {
+        __builtin_prefetch(upcoming);
+        take(a, 0, 2, b);
+        take(a, 2, 2, b + (2 * kPanel));
+        a.advance(kTogether);
+        upcoming += std::min(kTogether * fetch_step, kCacheLine);
+      }
+      for (; b != end; b += kPanel, upcoming += fetch_step) {
+        __builtin_prefetch(upcoming);
+        take(a, 0, 1, b);
+        a.advance(1);
+      }
+    }
+    cursor.upcoming = upcoming;
   }
-  const float low = fixed.low;
-  const float high = fixed.high;
-  float* const y = strip.y;
-  each_sum([=](Floats sum, size_t at, size_t n)
-               HWY_ATTR { store_lanes(clip(sum, low, high), y + at, n); });
+
+  HWY_INLINE static Vector add_product(Vector sum, Vector a, Vector b) {
+    return in_order(add_dot<(kCoded ? Arithmetic::int8 : Arithmetic::f32)>(sum, a, b));
+  }
+
+  HWY_INLINE void take_step(const Places& a, size_t step, const Unit* b) {
+    Vector weights[kWidth];
+    repeat<kWidth>([&](size_t v)
+                       CPU_INLINE { weights[v] = in_order(hn::LoadU(kTag, b + (v * kLanes))); });
+    repeat<kRows>([&](size_t row) CPU_INLINE {
+      Unit unit;
+      std::memcpy(&unit, a.at(row, step), sizeof unit);
+      const Vector pixel = hn::Set(kTag, unit);
+      repeat<kWidth>([&](size_t v) CPU_INLINE {
+        sums_[row][v] = add_product(sums_[row][v], pixel, weights[v]);
+      });
+    });
+  }
+
+  /// With one vector of columns, each product would wait for a broadcast. So two steps are
+  /// broadcast at once, and meet interleaved weights. Each column has two adjacent sums.
+  HWY_INLINE void multiply_in_pairs(Cursor& cursor) {
+    Vector low[kRows];
+    Vector high[kRows];
+    repeat<kRows>([&](size_t row) CPU_INLINE { low[row] = high[row] = hn::Zero(kTag); });
+    walk(cursor, [&](const Places& a, size_t first, size_t count, const Unit* b) CPU_INLINE {
+      if (count == 1) return take_step(a, first, b);
+      const Vector even = hn::LoadU(kTag, b);
+      const Vector odd = hn::LoadU(kTag, b + kPanel);
+      const Vector lower = hn::InterleaveWholeLower(kTag, even, odd);
+      const Vector upper = hn::InterleaveWholeUpper(kTag, even, odd);
+      repeat<kRows>([&](size_t row) CPU_INLINE {
+        uint64_t units = 0;
+        std::memcpy(&units, a.at(row, first), sizeof units);
+        const Vector pixel = hn::BitCast(kTag, hn::Set(hn::ScalableTag<uint64_t>(), units));
+        low[row] = add_product(low[row], pixel, lower);
+        high[row] = add_product(high[row], pixel, upper);
+      });
+    });
+    repeat<kRows>([&](size_t row) CPU_INLINE {
+      sums_[row][0] +=
+          hn::ConcatEven(kTag, high[row], low[row]) + hn::ConcatOdd(kTag, high[row], low[row]);
+    });
+  }
+
+  const StripConstants& fixed_;
+  size_t column_;
+  size_t corner_;
+  size_t lanes_;
+  Vector sums_[kRows][kWidth];
+};
+
+template <class Unit, size_t kRows, size_t kWidth>
+HWY_INLINE void multiply_panel(const StripConstants& fixed, Cursor& cursor, size_t lanes) {
   const size_t columns = ((kWidth - 1) * kLanes) + lanes;
-  cursor = {cursor.x, cursor.weights + fixed.panel_floats, cursor.bias + columns, corner + columns,
-            upcoming};
+  PanelSums<Unit, kRows, kWidth> sums(fixed, cursor, lanes);
+  sums.multiply(cursor);
+  if constexpr (std::is_integral_v<Unit>) {
+    sums.store_requantized();
+    cursor.column_sums += columns;
+  } else {
+    sums.store_floats();
+  }
+  cursor.weights += fixed.panel_bytes;
+  cursor.column += columns;
 }
 
 /// The columns after the last whole panel.
-template <size_t kRows, size_t kWidth = kVectors>
+template <class Unit, size_t kRows, size_t kWidth = kVectors>
 HWY_INLINE void multiply_rest(const StripConstants& fixed, Cursor& cursor, size_t count) {
   constexpr size_t kBefore = (kWidth - 1) * kLanes;
-  if (count > kBefore) return multiply_panel<kRows, kWidth>(fixed, cursor, count - kBefore);
-  if constexpr (kWidth > 1) multiply_rest<kRows, kWidth - 1>(fixed, cursor, count);
+  if (count > kBefore) return multiply_panel<Unit, kRows, kWidth>(fixed, cursor, count - kBefore);
+  if constexpr (kWidth > 1) multiply_rest<Unit, kRows, kWidth - 1>(fixed, cursor, count);
 }
 
-template <size_t kRows>
+template <class Unit, size_t kRows>
 HWY_NOINLINE HWY_FLATTEN void multiply_places(const StripConstants& fixed, size_t place) {
   const Strip& strip = fixed.strip;
-  const float* x = strip.x + (place * strip.place_step);
-  const float* next = x + strip.runs.back() + (kRows * strip.place_step);
-  Cursor cursor = {x, nullptr, strip.bias, place * strip.y_step,
-                   reinterpret_cast<const char*>(next)};
+  const std::byte* x = strip.x + (place * strip.place_step);
+  const std::byte* next = x + strip.runs.back() + (kRows * strip.place_step);
+  Cursor cursor = {x, nullptr, nullptr, 0, place * strip.y_step, next};
   for (const Panels& group : strip.groups) {
-    cursor.weights = reinterpret_cast<const float*>(group.memory.get());
+    cursor.weights = group.memory.get();
+    cursor.column_sums = group.column_sums;
     size_t left = group.columns;
-    for (; left >= kPanel; left -= kPanel) multiply_panel<kRows, kVectors>(fixed, cursor, kLanes);
-    multiply_rest<kRows>(fixed, cursor, left);
-    cursor.x += fixed.run_length;
+    for (; left >= kPanel; left -= kPanel)
+      multiply_panel<Unit, kRows, kVectors>(fixed, cursor, kLanes);
+    multiply_rest<Unit, kRows>(fixed, cursor, left);
+    cursor.x += fixed.run_bytes;
   }
 }
 
 void activate_places(const Strip& strip, size_t place, size_t count) {
   const size_t columns = strip.groups.size() * strip.groups[0].columns;
-  float* y = strip.y + (place * strip.y_step);
+  float* y = static_cast<float*>(strip.y) + (place * strip.y_step);
   if (columns == strip.y_step) return activate(strip.activation, y, count * columns);
   for (; count != 0; --count, y += strip.y_step) activate(strip.activation, y, columns);
 }
 
-void multiply_strip(const Strip& strip) {
+template <class Unit>
+void multiply_strip_of(const Strip& strip) {
   const Panels& b = strip.groups[0];
   const bool clips = strip.activation.kind == Activation::Kind::clip;
-  const size_t steps = strip.groups.size() * b.depth * ceil_div(b.columns, kPanel);
+  const size_t steps = strip.groups.size() * b.steps() * ceil_div(b.columns, kPanel);
   const StripConstants fixed = {
       strip,
-      b.depth / strip.runs.size(),
-      b.panel_bytes / sizeof(float),
-      clips ? strip.activation.alpha : -HUGE_VALF,
-      clips ? strip.activation.beta : HUGE_VALF,
-      std::min(ceil_div(kTileRows * strip.place_step * sizeof(float), steps),
-               kLineFloats * sizeof(float))};
+      b.steps() * kStepBytes / strip.runs.size(),
+      b.panel_bytes,
+      clips ? Bounds{strip.activation.alpha, strip.activation.beta} : Bounds{-HUGE_VALF, HUGE_VALF},
+      *strip.requantization,
+      std::min(ceil_div(kTileRows * strip.place_step, steps), kCacheLine)};
   for (size_t place = 0, rows = 0, activated = 0; place < strip.places;) {
     const size_t left = strip.places - place;
     // Two tiles of 4 rows are quicker than one of 6 and one of 2.
     rows = left >= kTileRows && left != 8 ? kTileRows : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-    (rows == kTileRows ? multiply_places<kTileRows>
-     : rows == 4       ? multiply_places<4>
-     : rows == 2       ? multiply_places<2>
-                       : multiply_places<1>)(fixed, place);
+    (rows == kTileRows ? multiply_places<Unit, kTileRows>
+     : rows == 4       ? multiply_places<Unit, 4>
+     : rows == 2       ? multiply_places<Unit, 2>
+                       : multiply_places<Unit, 1>)(fixed, place);
     place += rows;
     const bool due =
         place == strip.places || (place - activated) * strip.y_step >= kFewestActivated;
@@ -193,6 +326,12 @@ void multiply_strip(const Strip& strip) {
     activate_places(strip, activated, place - activated);
     activated = place;
   }
+}
+
+void multiply_strip(const Strip& strip) {
+  using Codes = std::conditional_t<kMayHaveByteDots && kDotsMixSigns, int32_t, float>;
+  (strip.groups[0].format == Format::f32 ? multiply_strip_of<float>
+                                         : multiply_strip_of<Codes>)(strip);
 }
 
 }  // namespace

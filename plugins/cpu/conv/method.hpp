@@ -83,6 +83,7 @@ class Im2col final : public Method {
   struct Partition;
 
   Partition partition(const Window& window) const;
+  size_t recoded_bytes(const Window& window) const;
   /// The part of a group's product from a column on, for the pixels from `place` on.
   Product product(const Operands& operands, const Panels& panels, size_t place,
                   size_t column) const;

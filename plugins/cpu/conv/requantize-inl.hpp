@@ -47,6 +47,20 @@ HWY_INLINE void store_code_pair(const Requantization& how, Floats first, Floats 
   hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(hn::ScalableTag<uint16_t>(), both)), bytes, y);
 }
 
+/// Adjacent vectors, the last of which has `lanes`.
+template <size_t kCount>
+HWY_INLINE void store_code_row(const Requantization& how, const Floats (&x)[kCount], uint8_t* y,
+                               size_t lanes) {
+  repeat<ceil_div(kCount, 2)>([&](size_t pair) CPU_INLINE {
+    const size_t v = 2 * pair;
+    const size_t next = std::min(v + 1, kCount - 1);
+    if (v + 2 < kCount || (next != v && lanes == kLanes))
+      return store_code_pair(how, x[v], x[next], y + (v * kLanes));
+    if (next != v) store_codes(how, x[v], y + (v * kLanes), kLanes);
+    store_codes(how, x[next], y + (next * kLanes), lanes);
+  });
+}
+
 }  // namespace backplane::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

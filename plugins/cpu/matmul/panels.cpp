@@ -91,7 +91,10 @@ Integers integers_as(const Machine& machine, const Matrix& b,
     sums[column] = static_cast<uint32_t>(-zero_points[column]) * static_cast<uint32_t>(b.rows);
     sums[padded + column] = zero_points[column] + shift;
   }
-  for_each_band(machine, b, [&](size_t panel, size_t row, size_t rows, const float* band) {
+  for_each_band(machine, b, [&](size_t panel, size_t row, size_t rows, float* band) {
+    // What fills the last step up must be zero once it is shifted.
+    std::fill(band + (rows * width), band + (round_up(rows, 4) * width),
+              static_cast<float>(-shift));
     store_band(machine, panels, format, memory, panel, row, rows, band, shift);
     block_ops(machine).add_column_sums(band, rows, sums + (panel * width));
   });
@@ -123,6 +126,14 @@ Panels Panels::some(size_t first, size_t last, size_t width) const {
   if (column_sums != nullptr) part.column_sums = column_sums + (first * width);
   if (zero_points != nullptr) part.zero_points = zero_points + (first * width);
   if (runs != nullptr) part.runs = runs + first;
+  return part;
+}
+
+Panels Panels::within_panel(size_t first, size_t count, size_t width) const {
+  Panels part = some(first / width, (first / width) + 1, width);
+  part.columns = count;
+  part.memory = WeightBuffer(memory, part.memory.get() + (first % width * kStepBytes));
+  if (column_sums != nullptr) part.column_sums = column_sums + first;
   return part;
 }
 

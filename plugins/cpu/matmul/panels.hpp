@@ -71,6 +71,9 @@ struct Panels {
   /// Panels [first, last), each `width` wide, of a format that does not expand. Valid as long as
   /// these are.
   Panels some(size_t first, size_t last, size_t width) const;
+  /// `count` columns from `first` on, which lie in one panel of f32 or int8_quads. They suit only
+  /// a kernel that reads no other columns.
+  Panels within_panel(size_t first, size_t count, size_t width) const;
 };
 
 // Each `key` names the source matrix and everything else given, as for WeightCache::share.

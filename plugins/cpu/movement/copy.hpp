@@ -26,6 +26,10 @@ inline void copy_bytes(void* to, const void* from, size_t bytes) {
   }
 }
 
+/// Copies `count` runs of `bytes`, which lie those steps apart.
+void copy_runs(const std::byte* from, size_t from_step, std::byte* to, size_t to_step, size_t bytes,
+               size_t count);
+
 /// Repeats one element.
 void fill_elements(void* to, const void* element, size_t width, size_t count);
 

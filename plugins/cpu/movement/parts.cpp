@@ -5,10 +5,31 @@
 namespace backplane::cpu {
 namespace {
 
+constexpr size_t kBandRows = 32;
+/// Rows of codes up to this long are looked up a band at a time.
+constexpr size_t kShortRow = 256;
+
 std::optional<CodedMove> match_coded_parts(const Matcher& matcher, int32_t node) {
   if (matcher.is(node, "Split")) return match_coded_move(matcher, node);
   if (!matcher.is(node, "Concat")) return {};
   return match_coded_move(matcher, node, matcher.node(node).num_inputs());
+}
+
+struct Band {
+  std::byte* data;
+  size_t stride;
+};
+
+void recode(const CodeTable& table, Band from, Band to, size_t bytes, size_t rows) {
+  if (bytes <= kShortRow && rows <= kBandRows) {
+    alignas(kCacheLine) std::byte dense[kBandRows * kShortRow];
+    copy_runs(from.data, from.stride, dense, bytes, bytes, rows);
+    table.apply(dense, dense, bytes * rows);
+    return copy_runs(dense, bytes, to.data, to.stride, bytes, rows);
+  }
+  for (size_t row = 0; row < rows; ++row) {
+    table.apply(from.data + (row * from.stride), to.data + (row * to.stride), bytes);
+  }
 }
 
 /// One node, or one with its quantisers.
@@ -64,7 +85,6 @@ class Parts {
         by_rows ? plan.rows : stride, grain_for_bytes(by_rows ? stride : plan.rows),
         [&](size_t begin, size_t end, size_t) {
           if (!by_rows) return copy(call, plan, 0, plan.rows, begin, end);
-          constexpr size_t kBandRows = 32;
           for (; begin < end; begin += kBandRows) {
             copy(call, plan, begin, std::min(begin + kBandRows, end), 0, stride);
           }
@@ -74,20 +94,22 @@ class Parts {
  private:
   void copy(const bp::Call& call, const Plan& plan, size_t top, size_t bottom, size_t left,
             size_t right) const {
-    char* const all = call.value(whole_).data<char>();
+    auto* const all = call.value(whole_).data<std::byte>();
+    const size_t stride = plan.starts.back();
+    const size_t rows = bottom - top;
     for (size_t i = 0; i + 1 < plan.starts.size(); ++i) {
       const size_t first = std::max(left, plan.starts[i]);
       const size_t last = std::min(right, plan.starts[i + 1]);
-      char* const own = call.value(parts_[i]).data<char>();
+      auto* const own = call.value(parts_[i]).data<std::byte>();
       if (first >= last || own == nullptr) continue;
-      for (size_t row = top; row < bottom; ++row) {
-        char* in_whole = all + (row * plan.starts.back()) + first;
-        char* in_part =
-            own + (row * (plan.starts[i + 1] - plan.starts[i])) + first - plan.starts[i];
-        const auto [from, to] =
-            joins_ ? std::pair(in_part, in_whole) : std::pair(in_whole, in_part);
-        tables_.empty() ? copy_bytes(to, from, last - first)
-                        : tables_[i].apply(from, to, last - first);
+      const size_t width = plan.starts[i + 1] - plan.starts[i];
+      const Band in_whole{all + (top * stride) + first, stride};
+      const Band in_part{own + (top * width) + first - plan.starts[i], width};
+      const auto [from, to] = joins_ ? std::pair(in_part, in_whole) : std::pair(in_whole, in_part);
+      if (tables_.empty() || tables_[i].is_identity) {
+        copy_runs(from.data, from.stride, to.data, to.stride, last - first, rows);
+      } else {
+        recode(tables_[i], from, to, last - first, rows);
       }
     }
   }

@@ -49,6 +49,10 @@ SHAPES: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
     ((1, 24, 9, 50), (51, 8, 2, 3), {"group": 3, "strides": [1, 2], "pads": [0, 1, 1, 1]}),
     ((1, 12, 13, 11), (20, 6, 1, 1), {"group": 2}),
     ((1, 1, 900), (12, 1, 130), {"dilations": [2]}),
+    # Narrow groups that share a panel, and an odd number of steps for one vector of outputs.
+    ((1, 60, 9, 20), (80, 12, 3, 3), {"group": 5, "pads": [1, 1, 1, 1]}),
+    ((2, 12, 2, 2), (96, 4, 2, 2), {"group": 3}),
+    ((1, 28, 7, 30), (16, 28, 3, 3), {"pads": [1, 1, 1, 1]}),
     # Heavy weights in groups.
     ((1, 96, 70), (96, 48, 32), {"group": 2, "pads": [16, 16]}),
     # Depthwise.
@@ -218,6 +222,23 @@ def test_integer_winograd_adds_a_residual(dtype: Any) -> None:
     x = requantized(c, c.input(2, 66, 15, 17), 2**-5, 100, dtype)
     y = requantized(c, coded_conv(c, x, 66, 66, 3, 3, pads=[1] * 4), 2**-4, 91, dtype)
     c.check(requantized(c, c.op("Add", y, x), 2**-4, 77, dtype), in_kernels=None, tolerance=0)
+
+
+@pytest.mark.parametrize(("image", "weights", "attributes"), SHAPES[:16])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_symmetric_weights_go_from_codes_to_codes(
+    image: tuple[int, ...], weights: tuple[int, ...], attributes: dict[str, Any], dtype: Any
+) -> None:
+    c = Case()
+    x = requantized(c, c.input(*image), 2**-5, 101, dtype)
+    parameters = c.store(2**-10, np.float32), c.store(128 if dtype == np.uint8 else 0, dtype)
+
+    def layer(scale: float, zero: int) -> str:
+        w = c.op("DequantizeLinear", c.weight(*weights, dtype=dtype), *parameters)
+        return requantized(c, c.op("Conv", x, w, **attributes), scale, zero, dtype)
+
+    y = c.op("Add", layer(2**-4, 77), layer(2**-5, 90))
+    c.check(requantized(c, y, 2**-3, 60, dtype), in_kernels=None, tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
