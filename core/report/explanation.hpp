@@ -54,7 +54,7 @@ struct Explanation {
   std::vector<MissingOp> missing;   ///< The most useful first.
   std::vector<MemoryEntry> memory;  ///< For each device that was named or has work.
   std::vector<std::string> notes;
-  std::vector<Fusion> fusions;     ///< The raised ones, and then the most frequent first.
+  std::vector<Fusion> fusions;  ///< The raised ones, and then the most frequent first.
   std::vector<Miss> near_misses;
 };
 

@@ -73,8 +73,7 @@ class ClaimFinder {
   }
 
   void note_miss(int32_t lead, const std::string& reason) {
-    if (!reason.empty())
-      found_.misses.try_emplace({target_, graph_.nodes[lead].name}, std::move(reason));
+    if (!reason.empty()) found_.misses.try_emplace({target_, graph_.nodes[lead].name}, reason);
   }
 
   void try_quantized_rows(int32_t n) {

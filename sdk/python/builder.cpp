@@ -11,7 +11,7 @@ namespace {
 // Every call keeps the GIL, which keeps two threads from one builder.
 
 Port to_port(nb::handle name, nb::handle dtype, nb::handle shape) {
-  Port port{to_text(name, "name"), {}, !shape.is_none(), {}, {}};
+  Port port{to_text(name, "name"), static_cast<DType>(0), !shape.is_none(), {}, {}};
   if (!dtype.is_none()) port.dtype = to_dtype(dtype, "dtype");
   if (!port.has_shape) return port;
   for (const nb::handle dim : to_list(shape, "shape", "a sequence of int, str or None")) {

@@ -1,4 +1,4 @@
-"""Architectures at their published sizes, with seeded weights: for timing, not for their answers."""
+"""Architectures at their published sizes, with seeded weights: for timing, not for answers."""
 
 from __future__ import annotations
 
@@ -112,12 +112,14 @@ class SplitStage(nn.Module):
 
 
 class Detector(nn.Module):
-    """One stage in the manner of YOLO, with a feature pyramid and a head for each of three scales."""
+    """One stage in the manner of YOLO, with a feature pyramid and heads at three scales."""
 
     def __init__(self) -> None:
         super().__init__()
         self.stem = nn.Sequential(_layer(3, 16, 3, 2, nn.SiLU), SplitStage(16, 32, 1))
-        self.stages = nn.ModuleList(SplitStage(n, 2 * n, k) for n, k in ((32, 2), (64, 2), (128, 1)))
+        self.stages = nn.ModuleList(
+            SplitStage(n, 2 * n, k) for n, k in ((32, 2), (64, 2), (128, 1))
+        )
         self.merge = nn.ModuleList(_layer(3 * n, n, 1, gate=nn.SiLU) for n in (128, 64))
         self.heads = nn.ModuleList(
             nn.Sequential(_layer(n, 80, 3, gate=nn.SiLU), nn.Conv2d(80, 84, 1))

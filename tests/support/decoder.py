@@ -37,8 +37,14 @@ def model(length: str = "mask", accuracy: int = 0, **attention: Any) -> onnx.Mod
         return store(codes), store(random.uniform(0.01, 0.04, codes.shape[:2]).astype(np.float32))
 
     def linear(x: str, columns: int, table: tuple[str, str] | None = None) -> str:
-        sizes = {"K": WIDTH, "N": columns, "block_size": 32, "accuracy_level": accuracy}
-        return op("com.microsoft::MatMulNBits", x, *(table or weights(columns)), **sizes)
+        sizes: dict[str, Any] = {"K": WIDTH, "N": columns, "block_size": 32}
+        return op(
+            "com.microsoft::MatMulNBits",
+            x,
+            *(table or weights(columns)),
+            accuracy_level=accuracy,
+            **sizes,
+        )
 
     port = helper.make_tensor_value_info
     inputs = [port("input_ids", TensorProto.INT64, ["batch", "new"])]

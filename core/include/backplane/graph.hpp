@@ -22,7 +22,9 @@ class Builder : public detail::Handle<bp_builder, bp_builder_release> {
     add_input({name, dtype, true, shape, std::move(dim_names)});
   }
   void add_input(const Port& port) const { add(bp_builder_add_input, port); }
-  void add_output(const std::string& name) const { add_output(Port{name, {}, false, {}, {}}); }
+  void add_output(const std::string& name) const {
+    add_output(Port{name, static_cast<DType>(0), false, {}, {}});
+  }
   void add_output(const Port& port) const { add(bp_builder_add_output, port); }
   /// Shares a host tensor's memory, which must not change while the model or its programs live.
   void add_constant(const std::string& name, const Tensor& tensor) const {

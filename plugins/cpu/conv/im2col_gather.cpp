@@ -1,6 +1,6 @@
 #include "conv/im2col_gather.hpp"
 
-#include "movement/copy.hpp"
+#include "base/bytes.hpp"
 
 namespace backplane::cpu {
 

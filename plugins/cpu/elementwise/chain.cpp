@@ -3,10 +3,10 @@
 #include <map>
 #include <set>
 
+#include "base/bytes.hpp"
 #include "elementwise/code_table.hpp"
 #include "elementwise/operation.hpp"
 #include "families.hpp"
-#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 namespace {

@@ -67,24 +67,6 @@ void transpose_block(const T* from, int64_t from_stride, T* to, int64_t to_strid
 
 }  // namespace
 
-void fill_elements(void* to, const void* element, size_t width, size_t count) {
-  if (count == 0) return;
-  constexpr size_t kLargestPiece = 4096;
-  auto* bytes = static_cast<char*>(to);
-  const size_t total = width * count;
-  const auto* first = static_cast<const char*>(element);
-  if (std::all_of(first, first + width, [=](char byte) { return byte == *first; })) {
-    std::memset(to, *first, total);
-    return;
-  }
-  copy_bytes(to, element, width);
-  for (size_t done = width; done < total;) {
-    const size_t piece = std::min({done, total - done, kLargestPiece});
-    copy_bytes(bytes + done, bytes, piece);
-    done += piece;
-  }
-}
-
 StridedCopy::StridedCopy(const Strided& from, size_t width)
     : walk_(from.shape, {from.strides, dense_strides(from.shape)}),
       from_offset_(from.offset),

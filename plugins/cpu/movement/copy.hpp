@@ -1,8 +1,7 @@
 // Copies of elements of any whole number of bytes: by strides, and by tables of coordinates.
 #pragma once
 
-#include <cstring>
-
+#include "base/bytes.hpp"
 #include "base/machine.hpp"
 
 namespace backplane::cpu {
@@ -14,24 +13,6 @@ constexpr bp::DTypes kMovable = {DType::f32, DType::f64, DType::f16,    DType::b
 
 /// A `grain` for items of this many bytes each.
 constexpr size_t grain_for_bytes(size_t bytes) { return grain_for(ceil_div(bytes, 8)); }
-
-/// memcpy, without a call for a single element.
-inline void copy_bytes(void* to, const void* from, size_t bytes) {
-  switch (bytes) {
-    case 1: std::memcpy(to, from, 1); break;
-    case 2: std::memcpy(to, from, 2); break;
-    case 4: std::memcpy(to, from, 4); break;
-    case 8: std::memcpy(to, from, 8); break;
-    default: std::memcpy(to, from, bytes);
-  }
-}
-
-/// Copies `count` runs of `bytes`, which lie those steps apart.
-void copy_runs(const std::byte* from, size_t from_step, std::byte* to, size_t to_step, size_t bytes,
-               size_t count);
-
-/// Repeats one element.
-void fill_elements(void* to, const void* element, size_t width, size_t count);
 
 /// Makes a dense result from a strided source.
 class StridedCopy {

@@ -29,7 +29,7 @@ struct StepParams {
   float *out, *last_hidden, *last_cell;
   int64_t step, steps, batch, directions, size;
   Gate functions[2][3];
-  Cell kind;
+  Cell kind = Cell::plain;
   StepPart part;
   int lanes;
   float clip;

@@ -56,7 +56,7 @@ class Regressor {
   template <class Real>
   void write(const bp::Call& call, const Tasks& tasks) const {
     forest_->score(call, tasks,
-                   [this, y = call.output(0).data<Real>()](size_t row, double* scores) {
+                   [this, y = call.output(0).data<Real>()](size_t row, const double* scores) {
                      Real* own = y + (row * targets_);
                      for (size_t k = 0; k < targets_; ++k) {
                        own[k] = static_cast<Real>(scores[k] + (base_.empty() ? 0 : base_[k]));
