@@ -8,7 +8,9 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <thread>
+#include <vector>
 
 #include "base/options.hpp"
 #include "child/notes.hpp"
@@ -33,6 +35,18 @@ constexpr size_t kSmallestStack = size_t{8} << 20U;
   while (getppid() == host && poll(&control, 1, kWatchMs) <= 0) {
   }
   end_with_all_it_started();
+}
+
+/// Those that the host did not mark to be closed would stay open as long as this process lives.
+void close_inherited() {
+  std::vector<int> inherited;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
+    inherited.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int descriptor : inherited) {
+    if (descriptor > kControlDescriptor) close(descriptor);
+  }
 }
 
 /// The plugin reads nothing of the host's input, and what it prints stays out of the host's output.
@@ -60,6 +74,7 @@ void widen_stacks() {
 }
 
 [[noreturn]] void serve(pid_t host) {
+  close_inherited();
   set_streams();
   widen_stacks();
   note_the_end();

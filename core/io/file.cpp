@@ -49,10 +49,9 @@ std::shared_ptr<void> allocate_pages(size_t size) {
     block += -reinterpret_cast<uintptr_t>(block) % kHugePage;
     madvise(block, size - (size % kHugePage), MADV_HUGEPAGE);
   }
-#ifdef MADV_POPULATE_WRITE
+  constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older headers lack.
   // One call is much cheaper than a fault for each page.
-  madvise(block, size, MADV_POPULATE_WRITE);
-#endif
+  madvise(block, size, kPopulate);
   return {std::move(mapping), block};
 }
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -25,6 +24,18 @@ using namespace std::chrono_literals;
 
 /// A process that is stuck inside a driver may not die at all.
 constexpr auto kLongestDeath = 10s;
+
+/// System calls that older headers lack. They have these numbers on every architecture.
+constexpr long kPidfdSendSignal = 424;
+constexpr long kPidfdOpen = 434;
+
+constexpr auto kFaults = std::to_array<std::pair<int, const char*>>({{SIGSEGV, "SIGSEGV"},
+                                                                     {SIGBUS, "SIGBUS"},
+                                                                     {SIGILL, "SIGILL"},
+                                                                     {SIGFPE, "SIGFPE"},
+                                                                     {SIGABRT, "SIGABRT"},
+                                                                     {SIGTRAP, "SIGTRAP"},
+                                                                     {SIGSYS, "SIGSYS"}});
 
 /// Linux 6.15's struct pidfd_info, which older headers lack.
 struct ExitInfo {
@@ -53,8 +64,6 @@ pid_t spawn(const std::string& program, int control) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   int error = posix_spawn_file_actions_adddup2(&actions, control, kControlDescriptor);
-  if (error == 0)
-    error = posix_spawn_file_actions_addclosefrom_np(&actions, kControlDescriptor + 1);
   pid_t pid = -1;
   if (error == 0)
     error = posix_spawn(&pid, program.c_str(), &actions, &attributes, arguments.data(), environ);
@@ -70,16 +79,16 @@ pid_t spawn(const std::string& program, int control) {
 std::string describe_end(int wait_status) {
   if (!WIFSIGNALED(wait_status)) return concat("exited with status ", WEXITSTATUS(wait_status));
   const int signal = WTERMSIG(wait_status);
-  constexpr std::array kFaults{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
-  const char* verb = std::ranges::count(kFaults, signal) > 0 ? "crashed with" : "was killed by";
-  if (sigabbrev_np(signal) == nullptr) return concat(verb, " signal ", signal);
-  return concat(verb, " signal ", signal, " (SIG", sigabbrev_np(signal), ", ", sigdescr_np(signal),
-                ")");
+  for (const auto& [fault, name] : kFaults) {
+    if (fault == signal)
+      return concat("crashed with signal ", signal, " (", name, ", ", strsignal(signal), ")");
+  }
+  return concat("was killed by signal ", signal, " (", strsignal(signal), ")");
 }
 
 Process::Process(const std::string& program, int control)
     : pid_(spawn(program, control)),
-      handle_(above_standard_streams(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)))),
+      handle_(above_standard_streams(static_cast<int>(syscall(kPidfdOpen, pid_, 0)))),
       depth_(fork_depth()) {}
 
 Process::~Process() {
@@ -107,7 +116,7 @@ bool Process::await(std::chrono::milliseconds limit) const {
 bool Process::has_its_pid() const {
   siginfo_t info{};
   if (reaped_ || waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return false;
-  return syscall(SYS_pidfd_send_signal, handle_.get(), 0, nullptr, 0) == 0 || errno != ESRCH;
+  return syscall(kPidfdSendSignal, handle_.get(), 0, nullptr, 0) == 0 || errno != ESRCH;
 }
 
 std::optional<int> Process::status_after_reaping() const {
