@@ -12,6 +12,10 @@ make_packages() {
   fi
   tools=$(need package.pip)/bin
   compilers=$(need "toolchain_$architecture.conda")/bin/$architecture-conda-linux-gnu
+  # The compiler's own specs would add its folder to every run path.
+  local specs
+  specs=$("$compilers-gcc" -print-file-name=builtin.specs)
+  [ ! -e "$specs" ] || options+=(CMAKE_{EXE,SHARED,MODULE}"_LINKER_FLAGS=-specs=$specs")
   use_build_tools
   mkdir -p dist
   rm -rf "$tree/out" dist/*"$architecture"*
@@ -19,6 +23,10 @@ make_packages() {
   CC=$compilers-gcc CXX=$compilers-g++ _PYTHON_HOST_PLATFORM=linux-$architecture \
     CMAKE_BUILD_PARALLEL_LEVEL=$(jobs_at_once) "$tools/python" -m pip wheel . --verbose --no-deps \
     --no-build-isolation --wheel-dir "$tree/out" "-Cbuild-dir=$tree" "${options[@]/#/-Ccmake.define.}" >&2
+  "$tools/wheel" unpack "$tree"/out/*.whl --dest "$tree/out/unpacked" >&2
+  find "$tree/out/unpacked" -name libbackplane-dnnl.so \
+    -exec "$tools/python" .deps/drop_private_versions.py {} +
+  "$tools/wheel" pack "$tree"/out/unpacked/* --dest-dir "$tree/out" >&2
   "$tools/abi3audit" --strict "$tree"/out/*.whl
   PATH=$tools:$PATH auditwheel repair "$tree"/out/*.whl --only-plat \
     --plat "manylinux_2_28_$architecture" --wheel-dir dist

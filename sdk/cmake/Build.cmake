@@ -33,6 +33,8 @@ endif()
 if(BACKPLANE_STATIC_RUNTIME)
   # Only C crosses between our files, so each can have a copy that nothing else sees.
   add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+  # The archive comes before libgcc_s, whose f16 conversions are recent. The unwinder stays shared.
+  link_libraries(gcc)
 endif()
 
 # An application that takes Backplane in chooses what it installs, with backplane_install.

@@ -11,7 +11,7 @@ endif()
 nanobind_add_module(backplane_python NB_SUPPRESS_WARNINGS NB_DOMAIN backplane ${stable_abi}
   arguments.cpp attributes.cpp builder.cpp dlpack.cpp interpreter.cpp models.cpp module.cpp
   running.cpp tensors.cpp)
-target_link_libraries(backplane_python PRIVATE Backplane::backplane)
+target_link_libraries(backplane_python PRIVATE Backplane::backplane Threads::Threads)
 target_include_directories(backplane_python SYSTEM PRIVATE ${BACKPLANE_DLPACK_INCLUDE})
 
 # It trades exceptions with nanobind-backend, so the two must share the system's C++ runtime. Only
@@ -19,11 +19,13 @@ target_include_directories(backplane_python SYSTEM PRIVATE ${BACKPLANE_DLPACK_IN
 if(BACKPLANE_STATIC_RUNTIME)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
     OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  set(newer eh_call.o eh_ptr.o functexcept.o)
+  set(newer eh_call.o eh_ptr.o functexcept.o futex.o string-inst.o)
   execute_process(COMMAND ${CMAKE_AR} x ${runtime} ${newer}
     WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} COMMAND_ERROR_IS_FATAL ANY)
   list(TRANSFORM newer PREPEND ${CMAKE_CURRENT_BINARY_DIR}/)
   target_sources(backplane_python PRIVATE ${newer})
+  # The archive comes last, so it gives only the hidden helpers that those call.
+  target_link_libraries(backplane_python PRIVATE stdc++ ${runtime})
   set_property(TARGET backplane_python PROPERTY LINK_OPTIONS
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()

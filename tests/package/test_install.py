@@ -125,6 +125,8 @@ def test_pip_installs_and_removes_a_plugin(tmp_path):
 def test_the_wheel_in_a_new_venv(tmp_path, version):
     python = new_venv(tmp_path, package(".whl"), need(f"python_{version}.conda") / "bin/python")
     check_app(python, "-c", PYTHON_APP, folder=tmp_path)
+    with_onednn = {"model": "tiny-resnet-traced", "BACKPLANE_OPTIONS": "cpu.library=onednn"}
+    assert "dnnl" in check_app(python, "-c", PYTHON_APP, folder=tmp_path, **with_onednn)
     assert "cpu:0" in call("venv/bin/backplane", "devices", cwd=tmp_path)
     script = "from backplane import ort_provider; print(ort_provider.get_library_path())"
     check_provider(call("venv/bin/python", "-c", script, cwd=tmp_path).strip(), tmp_path)
