@@ -47,16 +47,15 @@ emulated() {
 
 # The kernels that have instructions of their own on Arm, and whole models.
 test_arm64_briefly() {
-  local cpu pattern model backplane
+  local cpu pattern backplane
   build arm64 backplane_cli backplane_cpu backplane_reference
   for cpu in "${ARM64_CPUS[@]}"; do
     backplane=(qemu-aarch64 -cpu "$cpu" build/arm64/bin/backplane)
     for pattern in MatMul MatMulInteger MatMulNBits QLinearConv; do
       "${backplane[@]}" check cpu --filter "$pattern"
     done
-    for model in tests/models/tiny/{bert-sdpa-dynamo,resnet-traced}.onnx; do
-      "${backplane[@]}" compare "$model" --device cpu
-    done
+    "${backplane[@]}" compare tests/models/tiny/resnet-traced.onnx --device cpu
+    "${backplane[@]}" compare tests/models/tiny/bert-sdpa-dynamo.onnx --device cpu --shape input_ids=2x19
   done
 }
 
@@ -75,7 +74,12 @@ test_arm64() {
   export BACKPLANE_CLI=$PWD/build/arm64/bin/backplane CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++
   for cpu in ${QEMU_CPU:-"${ARM64_CPUS[@]}"}; do
     export QEMU_CPU=$cpu
-    [ $# -gt 0 ] || emulated ctest --test-dir build/arm64 --output-on-failure --parallel "$(nproc)"
+    if [ $# -eq 0 ]; then
+      emulated ctest --test-dir build/arm64 --output-on-failure --parallel "$(nproc)"
+      # Only the command is emulated here, which spares the exporter and the peer.
+      emulated "$(need models.pip)/bin/python" -m pytest -m models tests/models/test_real.py \
+        -k test_the_command_matches
+    fi
     emulated "$python" -m pytest -o 'pythonpath=tests build/arm64/python' \
       --ignore=tests/plugins/{cuda,opencl} "$@"
   done

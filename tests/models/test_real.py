@@ -60,6 +60,14 @@ def test_reference_takes_at_most_a_tenth_of_the_time(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["minilm", "resnet50-traced"])
+def test_the_command_matches(name):
+    inputs = zoo.inputs(name)
+    outputs = cli.run(zoo.path(name), inputs, "--device", "cpu", "--strict")
+    expected = peer.session(zoo.path(name)).run(None, inputs)
+    assert peer.relative_error(outputs, expected) <= checks.TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["minilm", "resnet50-traced"])
 def test_without_the_cpu_plugin_reference_answers_and_says_so(name, tmp_path):
     checks.assert_matches_without_cpu_plugin(name, tmp_path)
 

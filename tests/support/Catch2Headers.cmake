@@ -14,6 +14,8 @@ file(CONFIGURE OUTPUT ${folder}/main.cpp
 
 add_library(catch2_main STATIC ${folder}/main.cpp)
 target_compile_options(catch2_main PRIVATE -O0)
-target_include_directories(catch2_main SYSTEM BEFORE PUBLIC ${folder} ${BACKPLANE_CATCH2_2})
+# Not a system folder, so that it comes before one that has version 3.
+target_include_directories(catch2_main PUBLIC ${folder})
+target_include_directories(catch2_main SYSTEM PUBLIC ${BACKPLANE_CATCH2_2})
 add_library(Catch2::Catch2 ALIAS catch2_main)
 add_library(Catch2::Catch2WithMain ALIAS catch2_main)
