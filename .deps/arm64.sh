@@ -3,6 +3,8 @@
 
 # Processors with and without the dot-product extension.
 ARM64_CPUS=(neoverse-n1 cortex-a72)
+# qemu has a thread of its own, leaks for each that ends, and cannot start one after a fork.
+BEYOND_QEMU='one_pool_that_sleeps|check_toy|a_child_runs_its_parents_program'
 
 # need_debian PROGRAM PACKAGE: the only installation that takes root.
 need_debian() {
@@ -34,6 +36,11 @@ configure_arm64() {
   configure arm64 -DBACKPLANE_PYTHON=ON "-DPython_EXECUTABLE=$python" "-DBACKPLANE_CATCH2_2=$catch2"
 }
 
+qemu() {
+  local prefix
+  prefix=$(need qemu.conda) && echo "$prefix/bin/qemu-execve-aarch64"
+}
+
 # emulated COMMAND...: there, Arm64 programs start as others do, also from each other. The kernel is
 # told so in a private namespace, which takes Linux 6.7 and no root.
 emulated() {
@@ -42,7 +49,7 @@ emulated() {
   # shellcheck disable=SC2016 # The inner shell expands them.
   unshare --map-root-user --mount bash -ec 'cd /proc/sys/fs; mount -t binfmt_misc none binfmt_misc
     printf %s "$0" >binfmt_misc/register; cd "$OLDPWD"; exec "$@"' \
-    ":arm64:M::$elf:$mask:$(command -v qemu-aarch64):P" "$@"
+    ":arm64:M::$elf:$mask:$(qemu):P" "$@"
 }
 
 # The kernels that have instructions of their own on Arm, and whole models.
@@ -50,7 +57,7 @@ test_arm64_briefly() {
   local cpu pattern backplane
   build arm64 backplane_cli backplane_cpu backplane_reference
   for cpu in "${ARM64_CPUS[@]}"; do
-    backplane=(qemu-aarch64 -cpu "$cpu" build/arm64/bin/backplane)
+    backplane=("$(qemu)" -cpu "$cpu" build/arm64/bin/backplane)
     for pattern in MatMul MatMulInteger MatMulNBits QLinearConv; do
       "${backplane[@]}" check cpu --filter "$pattern"
     done
@@ -62,7 +69,6 @@ test_arm64_briefly() {
 # test_arm64 [--short | PYTEST_ARG...]
 test_arm64() {
   local python cpu
-  need_debian qemu-aarch64 qemu-user
   export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
   configure_arm64
   if [ "${1:-}" = --short ]; then
@@ -75,7 +81,8 @@ test_arm64() {
   for cpu in ${QEMU_CPU:-"${ARM64_CPUS[@]}"}; do
     export QEMU_CPU=$cpu
     if [ $# -eq 0 ]; then
-      emulated ctest --test-dir build/arm64 --output-on-failure --parallel "$(nproc)"
+      emulated ctest --test-dir build/arm64 --output-on-failure --parallel "$(nproc)" \
+        --exclude-regex "$BEYOND_QEMU"
       # Only the command is emulated here, which spares the exporter and the peer.
       emulated "$(need models.pip)/bin/python" -m pytest -m models tests/models/test_real.py \
         -k test_the_command_matches

@@ -20,7 +20,11 @@ function(backplane_test name)
   else()
     target_link_libraries(test_${name} PRIVATE Backplane::backplane)
   endif()
-  add_test(NAME ${name} COMMAND test_${name})
+  if(CMAKE_CROSSCOMPILING)
+    # qemu cannot start a thread in the fork of a process that has threads.
+    set(filter "~[forks]")
+  endif()
+  add_test(NAME ${name} COMMAND test_${name} ${filter})
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt core/*/CMakeLists.txt plugins/*/CMakeLists.txt)

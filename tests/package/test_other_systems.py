@@ -15,6 +15,10 @@ pytestmark = [
 ENTER = 'mount --rbind /proc proc && mount --rbind /dev dev && exec /usr/sbin/chroot . "$@"'
 
 
+def qemu_aarch64():
+    return need("qemu.conda") / "bin/qemu-execve-aarch64"
+
+
 def glibc_2_28(machine):
     return need(f"toolchain_{machine}.conda") / f"{machine}-conda-linux-gnu"
 
@@ -43,8 +47,8 @@ def test_the_archive_runs_on_a_system_with_only_glibc_2_28_and_its_cpp_runtime(t
 def test_the_arm64_archive_runs_with_glibc_2_28(tmp_path):
     unpack(tmp_path, "aarch64")
     system = glibc_2_28("aarch64")
-    qemu = ["qemu-aarch64", "-L", system / "sysroot", "-E", f"LD_LIBRARY_PATH={system}/lib"]
-    model = zoo.path("tiny-bert-sdpa-dynamo")
+    qemu = [qemu_aarch64(), "-L", system / "sysroot", "-E", f"LD_LIBRARY_PATH={system}/lib"]
+    model = zoo.path("tiny-resnet-traced")
     call(*qemu, "bin/backplane", "compare", model, "--device", "cpu", "--strict", cwd=tmp_path)
 
 
@@ -52,5 +56,5 @@ def test_the_arm64_wheel_runs_a_real_model(tmp_path):
     wheel = package(".whl", "aarch64")
     flags = ["--no-deps", "--platform=manylinux_2_28_aarch64", "--target=site"]
     call(sys.executable, "-m", "pip", "install", *flags, wheel, cwd=tmp_path)
-    python = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", need("emulated.arm64") / "bin/python"]
+    python = [qemu_aarch64(), "-L", "/usr/aarch64-linux-gnu", need("emulated.arm64") / "bin/python"]
     check_app(*python, "-c", PYTHON_APP, folder=tmp_path, PYTHONPATH=str(tmp_path / "site"))

@@ -122,7 +122,8 @@ TEST_CASE("a caller that fell asleep waiting is woken, and so are sleeping worke
 }
 
 #ifndef __SANITIZE_THREAD__  // ThreadSanitizer cannot start threads in such a child.
-TEST_CASE("a forked child gets new workers, and finds unlocked what another thread held") {
+TEST_CASE("a forked child gets new workers, and finds unlocked what another thread held",
+          "[forks]") {
   auto pool = std::make_unique<ThreadPool>(3);
   on_every_worker(*pool, [](size_t) {});
   CallMutex mutex;
