@@ -19,6 +19,11 @@ target_link_libraries(backplane_cpu PRIVATE ${CMAKE_DL_LIBS})
 # Its plain loops are for the compiler to vectorise.
 set_source_files_properties(elementwise/scalar_loops.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # It would load all of a tile's rows at once, and spill sums to make room.
+  set_source_files_properties(conv/implicit_gemm_tile.cpp matmul/block_loops.cpp matmul/tile.cpp
+    PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+endif()
 precompile_headers(backplane_cpu backplane/plugin.hpp)
 
 if(NOT dnnl_FOUND)

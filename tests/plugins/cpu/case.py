@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import platform
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 from support import cli, library
 
 #: Three threads cut work unevenly, whatever the machine.
 SETUPS = [{"cpu.isa": "auto", "threads": "3"}, {"cpu.isa": "avx2"}, {"cpu.isa": "portable"}]
+needs_onednn = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has oneDNN")
+ONEDNN = pytest.param("onednn", marks=needs_onednn)
 BF16 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 

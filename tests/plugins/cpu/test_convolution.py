@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from plugins.cpu.case import SETUPS, Case, assert_close, has_bf16
+from plugins.cpu.case import ONEDNN, SETUPS, Case, assert_close, has_bf16, needs_onednn
 from support import cli, library
 
 
@@ -299,7 +299,7 @@ def test_weights_may_be_inputs(
     c.check(c.op("Relu", y))
 
 
-@pytest.mark.parametrize("choice", ["auto", "onednn"])
+@pytest.mark.parametrize("choice", ["auto", ONEDNN])
 def test_a_depthwise_input_of_weights_takes_a_residual_of_any_width(choice: str) -> None:
     c = Case()
     x = c.input(1, 29, 8, 8)
@@ -319,6 +319,7 @@ def test_weights_that_change_are_read_on_every_run() -> None:
 
 
 @pytest.mark.parametrize("setup", SETUPS[1:])
+@needs_onednn
 def test_onednn_keeps_to_a_narrower_instruction_set(setup: dict[str, str]) -> None:
     """Its limit is for a whole process, so this starts one."""
     c = Case()

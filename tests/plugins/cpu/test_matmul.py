@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from plugins.cpu.case import BF16, Case, has_bf16
+from plugins.cpu.case import BF16, Case, has_bf16, needs_onednn
 
 #: Rows, depth and columns around the edges of tiles, panels, slices and blocks of rows.
 SIZES = [
@@ -209,6 +209,7 @@ def test_gemm_in_f64():
 
 
 @pytest.mark.parametrize("rows", [1, 37])
+@needs_onednn
 def test_onednn_multiplies_any_number_of_rows(rows):
     case = Case()
     y = case.op("MatMul", case.feed(case.data((rows, 70)), varying=1), case.weight(70, 33))

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 from models import zoo
-from plugins.cpu.case import SETUPS, Case, assert_close
+from plugins.cpu.case import ONEDNN, SETUPS, Case, assert_close
 from support import cli, library
 
 TRANSFORMERS = [name for name in zoo.tiny_names() if "sdpa" in name and name.endswith("dynamo")]
@@ -36,7 +36,7 @@ def test_an_unknown_library_is_named():
     assert "cpu.library must be auto, onednn or own, not 'mkl'" in result.stderr
 
 
-@pytest.mark.parametrize("choice", ["auto", "onednn", "own"])
+@pytest.mark.parametrize("choice", ["auto", ONEDNN, "own"])
 def test_onednn_is_loaded_only_when_asked_for(tmp_path, choice):
     c = Case()
     y = c.op("Conv", c.input(1, 4, 5, 5), c.input(4, 2, 3, 3), group=2)
