@@ -58,7 +58,7 @@ test_arm64_briefly() {
   build arm64 backplane_cli backplane_cpu backplane_reference
   for cpu in "${ARM64_CPUS[@]}"; do
     backplane=("$(qemu)" -cpu "$cpu" build/arm64/bin/backplane)
-    for pattern in MatMul MatMulInteger MatMulNBits QLinearConv; do
+    for pattern in MatMul MatMulInteger MatMulNBits QLinearConv RowQuantizedMatMul; do
       "${backplane[@]}" check cpu --filter "$pattern"
     done
     "${backplane[@]}" compare tests/models/tiny/resnet-traced.onnx --device cpu

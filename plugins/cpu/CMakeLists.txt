@@ -22,7 +22,7 @@ set_source_files_properties(elementwise/scalar_loops.cpp PROPERTIES
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # It would load all of a tile's rows at once, and spill sums to make room.
   set_source_files_properties(conv/implicit_gemm_tile.cpp matmul/block_loops.cpp matmul/tile.cpp
-    PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+    PROPERTIES COMPILE_OPTIONS -fno-schedule-insns SKIP_PRECOMPILE_HEADERS ON)
 endif()
 precompile_headers(backplane_cpu backplane/plugin.hpp)
 

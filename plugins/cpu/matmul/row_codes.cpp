@@ -47,7 +47,7 @@ size_t stride_of(const Matrix& a, Arithmetic arithmetic) {
 }  // namespace
 
 size_t row_codes_bytes(const Matrix& a, Arithmetic arithmetic) {
-  return a.rows * (stride_of(a, arithmetic) + sizeof(float) + sizeof(int32_t));
+  return a.rows * (stride_of(a, arithmetic) + sizeof(float) + (2 * sizeof(int32_t)));
 }
 
 Rows quantize_rows(const Machine& machine, const Matrix& a, Arithmetic arithmetic, void* scratch) {
@@ -57,6 +57,7 @@ Rows quantize_rows(const Machine& machine, const Matrix& a, Arithmetic arithmeti
   auto* codes = static_cast<std::byte*>(scratch);
   auto* scales = reinterpret_cast<float*>(codes + (a.rows * stride));
   auto* zero_points = reinterpret_cast<int32_t*>(scales + a.rows);
+  int32_t* const sums = zero_points + a.rows;
   machine.parallel_ranges(a.rows, grain_for(a.columns), [&](size_t row, size_t end, size_t) {
     for (; row < end; ++row) {
       const float* x = static_cast<const float*>(a.data) + (row * a.row_stride);
@@ -66,10 +67,12 @@ Rows quantize_rows(const Machine& machine, const Matrix& a, Arithmetic arithmeti
       const float scale = finite ? std::max((high / UINT8_MAX) - (low / UINT8_MAX), FLT_MIN) : 1;
       zero_points[row] = finite ? static_cast<int32_t>(std::nearbyint(-low / scale)) : 0;
       scales[row] = finite ? scale : NAN;
-      ops.narrow(x, a.columns, arithmetic, scale, zero_points[row], codes + (row * stride));
+      sums[row] =
+          ops.narrow(x, a.columns, arithmetic, scale, zero_points[row], codes + (row * stride));
     }
   });
   Rows rows{codes, a.rows, stride};
+  rows.sums = sums;
   rows.scales = scales;
   rows.zero_points = zero_points;
   return rows;
