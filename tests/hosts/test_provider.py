@@ -134,7 +134,11 @@ def test_a_model_is_split_around_strings_into_the_fewest_parts(capfd):
     assert_same(session, model, {"x": noise(9) * 50})
 
 
-def test_ml_ops_stay_with_the_host_and_work_on_weights_follows_its_reader():
+#: Leaves ai.onnx.ml to the host.
+NO_ML = {"ml.visible": ""}
+
+
+def test_unknown_ops_stay_with_the_host_and_work_on_weights_follows_its_reader():
     model = parse(
         """(float[N,8] x) => (float[N,8] y) {
         a = Exp(x)  w = DequantizeLinear(q, s)  n = ai.onnx.ml.Normalizer<norm="L1">(a)
@@ -142,7 +146,7 @@ def test_ml_ops_stay_with_the_host_and_work_on_weights_follows_its_reader():
         q=np.arange(8, dtype=np.int8),
         s=np.float32(0.5),
     )
-    session = open_session(model)
+    session = open_session(model, NO_ML)
     assert assigned(session, NAME) == [["DequantizeLinear", "Mul"], ["Exp"]]
     assert left_to_host(session) == ["Normalizer"]
     assert_same(session, model, {"x": noise(3, 8)})
@@ -201,7 +205,7 @@ def test_the_bodies_of_a_branch_that_needs_the_host_are_still_taken():
         else_branch = b () => (float[N,64] f) { e = Exp(x) f = ai.onnx.ml.Normalizer(e) }> }""",
         w=noise(64, 64),
     )
-    session = open_session(model)
+    session = open_session(model, NO_ML)
     assert assigned(session, NAME) == [["Exp"], ["MatMul"]]
     assert_same(session, model, *({"x": noise(2, 64), "flag": np.array(f)} for f in (True, False)))
 
@@ -286,13 +290,13 @@ def test_options_that_name_things_reach_the_part_that_has_them(capfd):
     model = parse(
         "(float[N,8] x) => (float[N,8] y) { a = Exp(x) n = ai.onnx.ml.Normalizer(a) y = Sin(n) }"
     )
-    session = open_session(model, {"pin.y": "reference", "dim.N": "2"}, talkative())
+    session = open_session(model, NO_ML | {"pin.y": "reference", "dim.N": "2"}, talkative())
     assert re.search(r"reference:0 +1 +\w+ +Sin", capfd.readouterr().err)
     assert_same(session, model, {"x": noise(2, 8)})
     with pytest.raises(InvalidArgument, match="N"):
         session.run(None, {"x": noise(3, 8)})
     with pytest.raises(Fail):
-        open_session(model, {"pin.n": "cpu"})
+        open_session(model, NO_ML | {"pin.n": "cpu"})
     assert "the option pin.n=cpu names nothing" in capfd.readouterr().err
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import subprocess
 import sys
 import weakref
@@ -61,9 +62,10 @@ assert "backplane" not in sys.modules
 assert torch.compile(lambda x: x + 1, backend="backplane")(torch.ones(1)) == 2
 assert "backplane.pytorch" in sys.modules and not {"onnx", "onnxscript"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
     script = "import sys, backplane; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
 
 
 def test_a_plugin_with_one_op_runs_it(tmp_path):
@@ -203,12 +205,10 @@ def test_other_dtypes_and_shapes_that_depend_on_data_stay_right():
 
 
 def test_a_product_without_a_fast_kernel_stays_in_pytorch():
-    x = torch.randn(3, 3, dtype=torch.float64)
-    report = explain(compiled(lambda x: x @ x), x)
-    assert_close(report.result, x @ x)
-    assert [each.reason for each in report.fallbacks] == [
-        "Backplane has only a slow MatMul for f64"
-    ]
+    x = torch.randn(3, 3, 3, dtype=torch.float64)
+    report = explain(compiled(lambda x: torch.conv1d(x, x)), x)
+    assert_close(report.result, torch.conv1d(x, x))
+    assert [each.reason for each in report.fallbacks] == ["Backplane has only a slow Conv for f64"]
 
 
 def test_numbers_that_vary_do_not_compile_again():
