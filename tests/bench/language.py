@@ -164,5 +164,5 @@ def profile_language(row: LanguageRow, settings: DecoderSettings) -> list[tuple[
     """For the prompt and for a decoded token: a title, the untraced time, and the report."""
     phases = [("the prompt", "time_prompt"), ("a decoded token", "time_token")]
     with closing(Worker(Speaker, "backplane", row, settings)) as worker:
-        answers = [(title, *worker.ask("profile", method)) for title, method in phases]
-    return [(f"{row.title}, {title}", whole_ms, report) for title, whole_ms, report in answers]
+        answers = [(title, worker.ask("profile", method)) for title, method in phases]
+    return [(f"{row.title}, {title}", whole_ms, report) for title, (whole_ms, report) in answers]

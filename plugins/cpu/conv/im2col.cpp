@@ -4,8 +4,8 @@
 // their sums.
 #include <numeric>
 
+#include "base/copy.hpp"
 #include "conv/implicit_gemm.hpp"
-#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // A transposed convolution by GEMM and col2im. Each pixel of x is multiplied by all the weights.
 // Each product is added to the pixel of y that its tap falls on. No weight is padded, whatever the
 // strides and dilations. The products of a block of pixels lie as [pixel][group][tap][output].
+#include "base/copy.hpp"
 #include "conv/method.hpp"
-#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // Sub-pixel convolution: a transposed one of stride s is an ordinary one of stride 1 with s outputs
 // at each place, as [place][phase][channel]. Those are then moved to their own pixels.
+#include "base/copy.hpp"
 #include "conv/method.hpp"
 #include "elementwise/loops.hpp"
-#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 namespace {

@@ -1,10 +1,10 @@
 // MatMul and Gemm of any operands. Those with constant weights run as linear layers instead.
 #include <algorithm>
 
+#include "base/copy.hpp"
 #include "families.hpp"
 #include "matmul/blocks.hpp"
 #include "matmul/doubles.hpp"
-#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 namespace {

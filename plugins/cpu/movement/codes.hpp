@@ -1,8 +1,8 @@
 // An op that only moves elements, between a DequantizeLinear and a QuantizeLinear, moves the codes.
 #pragma once
 
+#include "base/copy.hpp"
 #include "elementwise/code_table.hpp"
-#include "movement/copy.hpp"
 
 namespace backplane::cpu {
 

@@ -1,8 +1,8 @@
 // Ops that read where a tensor of indices says.
+#include "base/copy.hpp"
 #include "elementwise/loops.hpp"
 #include "families.hpp"
 #include "matmul/block_weights.hpp"
-#include "movement/copy.hpp"
 #include "movement/indices.hpp"
 
 namespace backplane::cpu {

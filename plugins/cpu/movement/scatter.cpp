@@ -1,7 +1,7 @@
 // Ops that write where a tensor of indices says. Updates to one place are applied in their order.
+#include "base/copy.hpp"
 #include "elementwise/loops.hpp"
 #include "families.hpp"
-#include "movement/copy.hpp"
 #include "movement/indices.hpp"
 
 namespace backplane::cpu {

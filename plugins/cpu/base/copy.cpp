@@ -1,4 +1,4 @@
-#include "movement/copy.hpp"
+#include "base/copy.hpp"
 
 namespace backplane::cpu {
 namespace {
