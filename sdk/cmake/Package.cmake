@@ -13,7 +13,8 @@ own_install(DIRECTORY ${PROJECT_SOURCE_DIR}/core/include/ ${PROJECT_SOURCE_DIR}/
   DESTINATION include)
 
 own_install(EXPORT BackplaneTargets NAMESPACE Backplane:: DESTINATION ${package})
-export(EXPORT BackplaneTargets NAMESPACE Backplane:: FILE ${built_package}/BackplaneTargets.cmake)
+export(TARGETS backplane backplane_sdk backplane_cli NAMESPACE Backplane::
+  FILE ${built_package}/BackplaneTargets.cmake)
 write_basic_package_version_file(${built_package}/BackplaneConfigVersion.cmake
   COMPATIBILITY SameMajorVersion)
 own_install(FILES ${built_package}/BackplaneConfigVersion.cmake DESTINATION ${package})
