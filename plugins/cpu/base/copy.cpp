@@ -6,16 +6,18 @@ namespace {
 /// The edge of a transposed block, which uses whole cache lines on both sides.
 constexpr size_t kBlock = 32;
 
-using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+using Quad = uint32_t __attribute__((vector_size(16)));
+/// Only for pointers: as a parameter, it crashes GCC 14 for Arm64.
+using StoredQuad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
 
 /// Reads kIn rows of four and writes kOut, in order. A missing fourth row is read as the third.
 template <int kIn = 4, int kOut = 4>
 void transpose_quads(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride) {
-  const auto row = [=](int i) {
-    return *reinterpret_cast<const Quad*>(from + (std::min(i, kIn - 1) * from_stride));
+  const auto row = [=](int i) -> Quad {
+    return *reinterpret_cast<const StoredQuad*>(from + (std::min(i, kIn - 1) * from_stride));
   };
   const auto put = [=](int i, Quad x) {
-    if (i < kOut) *reinterpret_cast<Quad*>(to + (i * to_stride)) = x;
+    if (i < kOut) *reinterpret_cast<StoredQuad*>(to + (i * to_stride)) = x;
   };
   const Quad low01 = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
   const Quad high01 = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
