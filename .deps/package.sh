@@ -4,11 +4,14 @@
 # make_packages ARCHITECTURE: one build gives both.
 make_packages() {
   local architecture=$1 tree=build/package-$1 tools compilers name
+  local platform=manylinux_2_28_$architecture
   local options=(BACKPLANE_WERROR=ON BACKPLANE_STATIC_RUNTIME=ON BACKPLANE_CUDA_ARCHITECTURES=)
   options+=(CMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
   if [ "$architecture" != "$(uname -m)" ]; then
     options+=(CMAKE_SYSTEM_NAME=Linux "CMAKE_SYSTEM_PROCESSOR=$architecture")
     options+=(CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON)
+    # auditwheel lets only this machine's platforms be named.
+    platform=auto
   fi
   tools=$(need package.pip)/bin
   compilers=$(need "toolchain_$architecture.conda")/bin/$architecture-conda-linux-gnu
@@ -29,7 +32,11 @@ make_packages() {
   "$tools/wheel" pack "$tree"/out/unpacked/* --dest-dir "$tree/out" >&2
   "$tools/abi3audit" --strict "$tree"/out/*.whl
   PATH=$tools:$PATH auditwheel repair "$tree"/out/*.whl --only-plat \
-    --plat "manylinux_2_28_$architecture" --wheel-dir dist
+    --plat "$platform" --wheel-dir dist
+  if [ "$platform" = auto ]; then
+    "$tools/wheel" tags --remove --platform-tag "manylinux_2_28_$architecture" \
+      dist/*manylinux_2_2[0-8]_"$architecture".whl >&2
+  fi
 
   name=backplane-$(sed -n 's/^CMAKE_PROJECT_VERSION:STATIC=//p' "$tree/CMakeCache.txt")-linux-$architecture
   cmake --install "$tree" --prefix "$tree/out/$name" --component Unspecified --strip >/dev/null
