@@ -47,7 +47,8 @@ def test_the_archive_runs_on_a_system_with_only_glibc_2_28_and_its_cpp_runtime(t
 def test_the_arm64_archive_runs_with_glibc_2_28(tmp_path):
     unpack(tmp_path, "aarch64")
     system = glibc_2_28("aarch64")
-    qemu = [qemu_aarch64(), "-L", system / "sysroot", "-E", f"LD_LIBRARY_PATH={system}/lib"]
+    (unwinder,) = system.parent.glob(f"lib/gcc/{system.name}/*/libgcc_s.so.1")
+    qemu = [qemu_aarch64(), "-L", system / "sysroot", "-E", f"LD_LIBRARY_PATH={unwinder.parent}"]
     model = zoo.path("tiny-resnet-traced")
     call(*qemu, "bin/backplane", "compare", model, "--device", "cpu", "--strict", cwd=tmp_path)
 
